@@ -1722,7 +1722,9 @@ type Model struct {
 	// Absent when unknown.
 	Prices *Prices `protobuf:"bytes,8,opt,name=prices,proto3" json:"prices,omitempty"`
 	// The server is known to answer one request at a time.
-	SingleSlot    bool `protobuf:"varint,9,opt,name=single_slot,json=singleSlot,proto3" json:"single_slot,omitempty"`
+	SingleSlot bool `protobuf:"varint,9,opt,name=single_slot,json=singleSlot,proto3" json:"single_slot,omitempty"`
+	// For a learned window: the one that had been assumed.
+	AssumedWindow int32 `protobuf:"varint,10,opt,name=assumed_window,json=assumedWindow,proto3" json:"assumed_window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1818,6 +1820,13 @@ func (x *Model) GetSingleSlot() bool {
 		return x.SingleSlot
 	}
 	return false
+}
+
+func (x *Model) GetAssumedWindow() int32 {
+	if x != nil {
+		return x.AssumedWindow
+	}
+	return 0
 }
 
 // Prices are in US dollars for a million tokens.
@@ -2044,7 +2053,7 @@ type Compaction struct {
 	// The messages up to `seen_through` that stay in view, in order.
 	Kept       []*Kept     `protobuf:"bytes,7,rep,name=kept,proto3" json:"kept,omitempty"`
 	Checkpoint *Checkpoint `protobuf:"bytes,8,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
-	// The checkpoint as the model is sent it.
+	// The checkpoint as the model is sent it, with the user's newest images.
 	Rendered *Message `protobuf:"bytes,9,opt,name=rendered,proto3" json:"rendered,omitempty"`
 	// The size of the context, in the provider's tokens.
 	TokensBefore int32 `protobuf:"varint,10,opt,name=tokens_before,json=tokensBefore,proto3" json:"tokens_before,omitempty"`
@@ -2264,7 +2273,6 @@ type Checkpoint struct {
 	Files         []*FileUse     `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty"`
 	Todos         []*Todo        `protobuf:"bytes,6,rep,name=todos,proto3" json:"todos,omitempty"`
 	Skills        []*LoadedSkill `protobuf:"bytes,7,rep,name=skills,proto3" json:"skills,omitempty"`
-	Images        []*Image       `protobuf:"bytes,8,rep,name=images,proto3" json:"images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2344,13 +2352,6 @@ func (x *Checkpoint) GetTodos() []*Todo {
 func (x *Checkpoint) GetSkills() []*LoadedSkill {
 	if x != nil {
 		return x.Skills
-	}
-	return nil
-}
-
-func (x *Checkpoint) GetImages() []*Image {
-	if x != nil {
-		return x.Images
 	}
 	return nil
 }
@@ -2990,7 +2991,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1e\n" +
 	"\n" +
 	"parameters\x18\x03 \x01(\tR\n" +
-	"parameters\"\x87\x03\n" +
+	"parameters\"\xae\x03\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x03api\x18\x02 \x01(\x0e2\x1b.longhaul.transcript.v1.ApiR\x03api\x12\x19\n" +
@@ -3001,7 +3002,9 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x10reasoning_effort\x18\a \x01(\tR\x0freasoningEffort\x126\n" +
 	"\x06prices\x18\b \x01(\v2\x1e.longhaul.transcript.v1.PricesR\x06prices\x12\x1f\n" +
 	"\vsingle_slot\x18\t \x01(\bR\n" +
-	"singleSlot\"z\n" +
+	"singleSlot\x12%\n" +
+	"\x0eassumed_window\x18\n" +
+	" \x01(\x05R\rassumedWindow\"z\n" +
 	"\x06Prices\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\x01R\x05input\x12!\n" +
 	"\fcached_input\x18\x02 \x01(\x01R\vcachedInput\x12\x1f\n" +
@@ -3045,7 +3048,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x05focus\x18\x0f \x01(\tR\x05focus\"a\n" +
 	"\x04Kept\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12A\n" +
-	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\x93\x03\n" +
+	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xdc\x02\n" +
 	"\n" +
 	"Checkpoint\x12@\n" +
 	"\n" +
@@ -3055,8 +3058,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06digest\x18\x04 \x03(\tR\x06digest\x125\n" +
 	"\x05files\x18\x05 \x03(\v2\x1f.longhaul.transcript.v1.FileUseR\x05files\x122\n" +
 	"\x05todos\x18\x06 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05todos\x12;\n" +
-	"\x06skills\x18\a \x03(\v2#.longhaul.transcript.v1.LoadedSkillR\x06skills\x125\n" +
-	"\x06images\x18\b \x03(\v2\x1d.longhaul.transcript.v1.ImageR\x06images\"k\n" +
+	"\x06skills\x18\a \x03(\v2#.longhaul.transcript.v1.LoadedSkillR\x06skills\"k\n" +
 	"\tUserWords\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
@@ -3253,18 +3255,17 @@ var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
 	29, // 35: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
 	30, // 36: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
 	31, // 37: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
-	15, // 38: longhaul.transcript.v1.Checkpoint.images:type_name -> longhaul.transcript.v1.Image
-	8,  // 39: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
-	9,  // 40: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
-	20, // 41: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
-	25, // 42: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
-	12, // 43: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
-	1,  // 44: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	8,  // 38: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
+	9,  // 39: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
+	20, // 40: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
+	25, // 41: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
+	12, // 42: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
+	1,  // 43: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_transcript_v1_transcript_proto_init() }

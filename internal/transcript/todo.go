@@ -1,0 +1,43 @@
+package transcript
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+// The list is in every checkpoint, so it is bounded.
+const maxTodos, maxTodoBytes = 50, 300
+
+// ParseTodos reads the arguments of a todo call. Its errors are for the model.
+func ParseTodos(arguments string) ([]*transcriptv1.Todo, error) {
+	var list struct {
+		Items []struct{ Text, Status string }
+	}
+	if err := json.Unmarshal([]byte(arguments), &list); err != nil || list.Items == nil {
+		return nil, errors.New(`send the whole list, as {"items":[{"text":"…","status":"pending"}]}`)
+	}
+	if len(list.Items) > maxTodos {
+		return nil, fmt.Errorf("the list has %d items; merge or drop some, to at most %d", len(list.Items), maxTodos)
+	}
+	todos := make([]*transcriptv1.Todo, len(list.Items))
+	for i, item := range list.Items {
+		if item.Text == "" || len(item.Text) > maxTodoBytes {
+			return nil, fmt.Errorf("item %d needs a text of 1 to %d bytes", i+1, maxTodoBytes)
+		}
+		todos[i] = &transcriptv1.Todo{Text: Clean(item.Text)}
+		switch item.Status {
+		case "pending", "":
+			todos[i].Status = transcriptv1.TodoStatus_TODO_STATUS_PENDING
+		case "active", "in_progress":
+			todos[i].Status = transcriptv1.TodoStatus_TODO_STATUS_ACTIVE
+		case "done", "completed":
+			todos[i].Status = transcriptv1.TodoStatus_TODO_STATUS_DONE
+		default:
+			return nil, fmt.Errorf("item %d has the status %q; use pending, active or done", i+1, item.Status)
+		}
+	}
+	return todos, nil
+}
