@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Keep all of them fit for macOS's bash 3.2.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# Progress goes to standard error, because callers read standard output.
+say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
+
+die() {
+	say "$@"
+	exit 1
+}
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+debian_root() { [ "$(id -u)" = 0 ] && [ -f /etc/debian_version ] && have apt-get; }
+
+# quietly runs a command and shows its output only if it fails.
+quietly() {
+	local output
+	output=$("$@" 2>&1 </dev/null) && return
+	printf '%s\n' "$output" >&2
+	return 1
+}
+
+apt_get() { quietly env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 "$@"; }
+
+# need PROGRAM[:PACKAGE]... installs the Debian packages of missing programs.
+# Where it may not install, it names them and fails.
+need() {
+	local item missing=()
+	for item; do
+		have "${item%%:*}" || missing+=("${item#*:}")
+	done
+	[ ${#missing[@]} -gt 0 ] || return 0
+	if ! debian_root; then
+		say "please install: ${missing[*]}"
+		return 1
+	fi
+	say "installing ${missing[*]}"
+	# One unreachable source fails the update, but need not fail the install.
+	apt_get update || true
+	apt_get install -y --no-install-recommends "${missing[@]}"
+}
+
+# Root's programs are not always on root's PATH.
+if debian_root; then PATH=$PATH:/usr/sbin:/sbin; fi
