@@ -39,7 +39,8 @@ type CompactorServiceClient interface {
 	GetBudget(ctx context.Context, in *GetBudgetRequest, opts ...grpc.CallOption) (*GetBudgetResponse, error)
 	// Compact goes down the ladder until a rung holds; a failing model is no
 	// error. The last message is the compaction, or `skipped`. It stores nothing,
-	// so cancelling it changes nothing.
+	// so cancelling it changes nothing. ABORTED when a manual compaction of a
+	// context under the threshold gets no summary: nothing forces a lower rung yet.
 	Compact(ctx context.Context, in *CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CompactResponse], error)
 }
 
@@ -105,7 +106,8 @@ type CompactorServiceServer interface {
 	GetBudget(context.Context, *GetBudgetRequest) (*GetBudgetResponse, error)
 	// Compact goes down the ladder until a rung holds; a failing model is no
 	// error. The last message is the compaction, or `skipped`. It stores nothing,
-	// so cancelling it changes nothing.
+	// so cancelling it changes nothing. ABORTED when a manual compaction of a
+	// context under the threshold gets no summary: nothing forces a lower rung yet.
 	Compact(*CompactRequest, grpc.ServerStreamingServer[CompactResponse]) error
 	mustEmbedUnimplementedCompactorServiceServer()
 }

@@ -1,0 +1,75 @@
+package compact
+
+import (
+	"errors"
+	"fmt"
+
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+const (
+	defaultShare        = 0.8
+	defaultKeepMessages = 6
+	// Models do worse and cost more long before a very large window is full.
+	maxDefaultThreshold = 256_000
+	maxReserve          = 16_000
+	maxDefaultTail      = 16_000
+	maxResult           = 8_000
+	maxSummary          = 8_000
+	// minRoom is the least space under the threshold in which a checkpoint and a step both fit.
+	minRoom = 1_500
+)
+
+// ErrNoRoom is a window that the system prompt and the tools leave no room in.
+var ErrNoRoom = errors.New("the window is too small")
+
+// NewBudget divides the window of settings' model.
+func NewBudget(settings *transcriptv1.Settings) (*transcriptv1.Budget, error) {
+	window, prefix, policy := settings.GetModel().GetContextWindow(), settings.GetPrefixTokens(), settings.GetPolicy()
+	if policy.GetKeepMessages() < 0 || policy.GetKeepTokens() < 0 {
+		return nil, errors.New("--keep-messages and --keep-tokens cannot be negative")
+	}
+	limit := window - min(window/8, maxReserve)
+	usual := min(int32(defaultShare*float64(window)), maxDefaultThreshold)
+	if usual-prefix < minRoom {
+		return nil, fmt.Errorf("%w: it has %d tokens, and the system prompt and tools take %d; use a window of %d or more, or fewer instructions and tools",
+			ErrNoRoom, window, prefix, int32(float64(prefix+minRoom)/defaultShare)+2)
+	}
+	threshold := usual
+	switch at := policy.GetCompactAt().(type) {
+	case *transcriptv1.Policy_CompactAtShare:
+		if !(at.CompactAtShare > 0 && at.CompactAtShare <= 1) {
+			return nil, fmt.Errorf("--compact-at %v is no share of the window; give one above 0 and at most 1", at.CompactAtShare)
+		}
+		threshold = min(int32(at.CompactAtShare*float64(window)), limit)
+	case *transcriptv1.Policy_CompactAtTokens:
+		threshold = min(at.CompactAtTokens, limit)
+	}
+	room := threshold - prefix
+	if room < minRoom {
+		return nil, fmt.Errorf("--compact-at comes to %d tokens, and the system prompt and tools take %d; raise it to %d or more",
+			threshold, prefix, prefix+minRoom)
+	}
+
+	budget := &transcriptv1.Budget{
+		Window:       window,
+		Limit:        limit,
+		Threshold:    threshold,
+		Retained:     room / 2,
+		KeepTokens:   min(window/10, maxDefaultTail),
+		KeepMessages: defaultKeepMessages,
+		StepResults:  min(window/3, (limit-prefix)/2),
+		UserMessage:  (limit - prefix) / 2,
+		Summary:      min(room/10, maxSummary),
+		MinSaving:    room / 4,
+	}
+	budget.Result = min(maxResult, window/8, budget.GetStepResults())
+	if policy != nil && policy.KeepTokens != nil {
+		budget.KeepTokens = policy.GetKeepTokens()
+	}
+	if policy != nil && policy.KeepMessages != nil {
+		budget.KeepMessages = policy.GetKeepMessages()
+	}
+	budget.Start = threshold - min(budget.GetKeepTokens(), room/4)
+	return budget, nil
+}

@@ -1,0 +1,138 @@
+// Package compact decides what a compaction keeps. It is pure: it asks no model
+// and no clock, and never changes the context that it is given.
+package compact
+
+import (
+	"slices"
+
+	"github.com/longhaul/longhaul/internal/transcript"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+// Job is one context to be compacted. Its exported sizes are in the provider's
+// tokens; everything inside this package is in estimated tokens.
+type Job struct {
+	Context *transcriptv1.Context
+	Trigger transcriptv1.Trigger
+	Budget  *transcriptv1.Budget
+	Size    int32
+	Scale   float64
+
+	messages []*transcriptv1.Message
+	// carried is the last checkpoint, brought up to date with the calls and answers since.
+	carried *transcriptv1.Checkpoint
+	// lastAnswer is the number of the newest reply that ended a turn.
+	lastAnswer int32
+}
+
+// NewJob sizes up a context.
+func NewJob(context *transcriptv1.Context, trigger transcriptv1.Trigger) (*Job, error) {
+	budget, err := NewBudget(context.GetSettings())
+	if err != nil {
+		return nil, err
+	}
+	job := &Job{
+		Context: context, Trigger: trigger, Budget: budget,
+		Size: transcript.Size(context), Scale: transcript.Scale(context),
+		messages: context.GetMessages(), lastAnswer: lastAnswer(context.GetMessages()),
+	}
+	job.carried = carry(context.GetCompaction(), job.messages)
+	return job, nil
+}
+
+// Needed reports whether the next request cannot be sent as it is.
+func (j *Job) Needed() bool {
+	return j.Trigger == transcriptv1.Trigger_TRIGGER_OVERFLOW || j.Size > j.Budget.GetLimit()
+}
+
+// Estimated turns a size in the provider's tokens into estimated ones.
+func (j *Job) Estimated(tokens int32) int32 {
+	return int32(float64(tokens) / j.Scale)
+}
+
+// lead is how much the context will still grow before a compaction begun in the background is swapped in.
+func (j *Job) lead() int32 {
+	if j.Trigger != transcriptv1.Trigger_TRIGGER_THRESHOLD {
+		return 0
+	}
+	return j.Estimated(j.Budget.GetThreshold() - min(max(j.Size, j.Budget.GetStart()), j.Budget.GetThreshold()))
+}
+
+// allowance is what the checkpoint and the kept messages may take together.
+func (j *Job) allowance() int32 {
+	return j.Estimated(j.Budget.GetRetained()) - j.lead()
+}
+
+// Keeping makes the compaction that leaves `kept` in view: some of the job's
+// messages in order, each either itself or a changed copy. The rest are folded
+// into the checkpoint. The summary is carried on as it is.
+func (j *Job) Keeping(strategy transcriptv1.Strategy, kept []*transcriptv1.Message) *transcriptv1.Compaction {
+	return j.compaction(strategy, j.checkpoint(kept, j.carried.GetSummary(), j.carried.GetDigest()), kept)
+}
+
+func (j *Job) compaction(strategy transcriptv1.Strategy, checkpoint draft, kept []*transcriptv1.Message) *transcriptv1.Compaction {
+	previous := j.Context.GetCompaction()
+	compaction := &transcriptv1.Compaction{
+		Trigger:      j.Trigger,
+		Strategy:     strategy,
+		Follows:      previous.GetNumber(),
+		SeenThrough:  previous.GetSeenThrough(),
+		Checkpoint:   checkpoint.Checkpoint,
+		Rendered:     checkpoint.render(),
+		TokensBefore: j.Size,
+	}
+	replacedBefore := map[int32]bool{}
+	for _, entry := range previous.GetKept() {
+		replacedBefore[entry.GetNumber()] = entry.GetReplacement() != nil
+	}
+	stays := byNumber(kept)
+	for _, message := range j.messages {
+		number := message.GetNumber()
+		compaction.SeenThrough = max(compaction.GetSeenThrough(), number)
+		if stays[number] != message {
+			compaction.Covered = append(compaction.Covered, number)
+		}
+		switch {
+		case stays[number] == nil:
+		case stays[number] != message || replacedBefore[number]:
+			compaction.Kept = append(compaction.Kept, &transcriptv1.Kept{Number: number, Replacement: stays[number]})
+		default:
+			compaction.Kept = append(compaction.Kept, &transcriptv1.Kept{Number: number})
+		}
+	}
+	after := j.Context.GetSettings().GetPrefixTokens() + compaction.GetRendered().GetTokens() + transcript.Tokens(kept)
+	compaction.TokensAfter = transcript.Scaled(after, j.Scale)
+	return compaction
+}
+
+// Excess is how many estimated tokens a compaction retains beyond what the budget allows.
+func (j *Job) Excess(compaction *transcriptv1.Compaction) int32 {
+	return j.Estimated(compaction.GetTokensAfter()) - j.Context.GetSettings().GetPrefixTokens() - j.allowance()
+}
+
+// leaving lists the job's messages that are not among kept.
+func (j *Job) leaving(kept []*transcriptv1.Message) []*transcriptv1.Message {
+	stays := byNumber(kept)
+	return slices.DeleteFunc(slices.Clone(j.messages), func(message *transcriptv1.Message) bool {
+		return stays[message.GetNumber()] != nil
+	})
+}
+
+func byNumber(messages []*transcriptv1.Message) map[int32]*transcriptv1.Message {
+	index := make(map[int32]*transcriptv1.Message, len(messages))
+	for _, message := range messages {
+		index[message.GetNumber()] = message
+	}
+	return index
+}
+
+// lastAnswer passes over an answer that Longhaul sent back, as when a check failed.
+func lastAnswer(messages []*transcriptv1.Message) int32 {
+	for i, message := range slices.Backward(messages) {
+		sentBack := i+1 < len(messages) && messages[i+1].GetOrigin() == transcriptv1.Origin_ORIGIN_NOTICE
+		if transcript.IsAnswer(message) && !sentBack {
+			return message.GetNumber()
+		}
+	}
+	return 0
+}

@@ -1,0 +1,56 @@
+package compact
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/longhaul/longhaul/internal/transcript"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+// What pruning spares as far as the budget allows.
+const sparedTurns, sparedOutput = 2, 40_000
+
+// Pruned turns old calls and results into stubs, oldest first: all that are not
+// spared, and then as many more as it takes. Skills and the newest step stay whole.
+func (j *Job) Pruned() (*transcriptv1.Compaction, error) {
+	excess := j.Excess(j.Keeping(transcriptv1.Strategy_STRATEGY_PRUNE, j.messages))
+	kept, spared := slices.Clone(j.messages), j.spared()
+	for i, message := range j.messages[:j.newestStep()] {
+		if i >= spared && excess <= 0 && !isResult(message) {
+			break
+		}
+		if message.GetRole() != transcriptv1.Role_ROLE_USER && !IsSkill(message) {
+			kept[i] = Stub(message)
+			excess -= message.GetTokens() - kept[i].GetTokens()
+		}
+	}
+	switch {
+	case excess > 0:
+		return nil, errors.New("clearing old calls and results would not free enough")
+	case slices.Equal(kept, j.messages):
+		return nil, errors.New("no call or result is old enough to clear")
+	}
+	return j.Keeping(transcriptv1.Strategy_STRATEGY_PRUNE, kept), nil
+}
+
+// spared is where the messages start that are in the last turns, the newest output or the tail.
+func (j *Job) spared() int {
+	var turns, output int32
+	for i, message := range slices.Backward(j.messages) {
+		if turns >= sparedTurns && output >= j.Estimated(sparedOutput) {
+			return min(i+1, j.WantedTail())
+		}
+		if transcript.IsPrompt(message) {
+			turns++
+		} else if isResult(message) {
+			output += message.GetTokens()
+		}
+	}
+	return 0
+}
+
+// IsSkill reports whether message holds a skill that the model loaded.
+func IsSkill(message *transcriptv1.Message) bool {
+	return message.GetToolName() == transcript.ToolSkill && message.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_OK
+}

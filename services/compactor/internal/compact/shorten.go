@@ -1,0 +1,107 @@
+package compact
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/longhaul/longhaul/internal/transcript"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/compactor/internal/tokens"
+)
+
+const (
+	// An argument this short, such as a path, costs little more than its stub and says much more.
+	shortArgument = 120
+	// minText is what a text that is cut down to its marker takes.
+	minText = 40
+)
+
+// squeeze fits the newest step into limit, if it can be done. The long arguments of
+// its calls go first, as they have done their work; then the longest texts are cut alike.
+func squeeze(step []*transcriptv1.Message, limit int32) ([]*transcriptv1.Message, bool) {
+	if transcript.Tokens(step) <= limit {
+		return step, true
+	}
+	step = slices.Clone(step)
+	texts := make([]int32, len(step))
+	room := limit
+	for i, message := range step {
+		if message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT {
+			step[i] = Stub(message)
+		}
+		texts[i] = tokens.Count(step[i].GetText())
+		room -= step[i].GetTokens() - texts[i]
+	}
+	share := fairShare(texts, room)
+	if share < minText {
+		return nil, false
+	}
+	for i, message := range step {
+		if texts[i] > share {
+			step[i] = Changed(message, func(changed *transcriptv1.Message) {
+				changed.Text = transcript.Fit(message.GetText(), message.GetNumber(), share, tokens.Count)
+			})
+		}
+	}
+	return step, transcript.Tokens(step) <= limit
+}
+
+// fairShare is the largest cap on each of sizes under which they add up to at most room.
+func fairShare(sizes []int32, room int32) int32 {
+	left := room
+	for i, size := range slices.Sorted(slices.Values(sizes)) {
+		if share := left / int32(len(sizes)-i); size > share {
+			return share
+		}
+		left -= size
+	}
+	return room
+}
+
+// Stub is a reply without its reasoning and long arguments, or a result without its
+// text. It is the message itself where that would save nothing.
+func Stub(message *transcriptv1.Message) *transcriptv1.Message {
+	pointer := fmt.Sprintf("[cleared; history_read message %d has it]", message.GetNumber())
+	stub := Changed(message, func(stub *transcriptv1.Message) {
+		if isResult(stub) {
+			stub.Text, stub.Images, stub.Diff = pointer, nil, ""
+		}
+		stub.Reasoning = nil
+		for _, call := range stub.GetToolCalls() {
+			call.Arguments = clearArguments(call.GetArguments(), pointer)
+		}
+	})
+	if stub.GetTokens() >= message.GetTokens() {
+		return message
+	}
+	return stub
+}
+
+// clearArguments keeps the arguments' names, so that the model sees no call that its tool would refuse.
+func clearArguments(arguments, pointer string) string {
+	var fields map[string]json.RawMessage
+	if len(arguments) <= shortArgument || json.Unmarshal([]byte(arguments), &fields) != nil {
+		return arguments
+	}
+	for name, value := range fields {
+		if len(value) > shortArgument {
+			fields[name] = json.RawMessage(`"` + pointer + `"`)
+		}
+	}
+	cleared, err := json.Marshal(fields)
+	if err != nil {
+		return arguments
+	}
+	return string(cleared)
+}
+
+// Changed is a copy of a message, changed and measured anew.
+func Changed(message *transcriptv1.Message, change func(*transcriptv1.Message)) *transcriptv1.Message {
+	changed := proto.CloneOf(message)
+	change(changed)
+	changed.Tokens = tokens.Message(changed)
+	return changed
+}

@@ -1,0 +1,106 @@
+package ladder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/longhaul/longhaul/internal/llm"
+	"github.com/longhaul/longhaul/internal/transcript"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/compactor/internal/tokens"
+)
+
+const (
+	// maxPieces bounds what one compaction can cost. Older messages are left to history_search.
+	maxPieces = 32
+	// pieceFrame covers the system prompt and the tags around a piece.
+	pieceFrame = 100
+	minPiece   = 500
+)
+
+// inPieces summarizes the history as plain text, one window at a time, each
+// summary carrying the one before it. It also says how many pieces that took.
+func (c *climb) inPieces(ctx context.Context, replaced *transcriptv1.Context, model *transcriptv1.Model, window int32) (string, int, error) {
+	length := min(c.Budget.GetSummary(), window/12)
+	instruction := c.instruction(length)
+	// A request holds a summary and is answered by one. A quarter is left for reasoning and for error.
+	room := c.Estimated(window*3/4-2*length) - tokens.Count(instruction) - pieceFrame
+	if room < minPiece {
+		return "", 0, errors.New("the window is too small for a summary request")
+	}
+	pieces, whole := split(replaced, room)
+	if !whole {
+		c.passOver("the oldest messages", fmt.Errorf("a summary reads at most %d pieces", maxPieces))
+	}
+
+	summary := ""
+	for i, piece := range pieces {
+		var prompt strings.Builder
+		if i > 0 {
+			c.progress("\n\n")
+			fmt.Fprintf(&prompt, "<summary_so_far>\n%s\n</summary_so_far>\n\n", transcript.Fit(summary, 0, c.Estimated(length), tokens.Count))
+		}
+		fmt.Fprintf(&prompt, "<conversation part=\"%d of %d\">\n%s\n</conversation>\n\n%s", i+1, len(pieces), piece, instruction)
+		var err error
+		summary, err = c.ask(ctx, model, llm.Request{
+			System:    summarizerRole,
+			Messages:  []*transcriptv1.Message{transcript.Notice(prompt.String())},
+			MaxOutput: transcript.OutputRoom(window, window*3/4-length),
+		})
+		if err != nil {
+			return "", 0, err
+		}
+	}
+	return summary, len(pieces), nil
+}
+
+// split writes a context as texts of at most room tokens. The first begins with
+// the last checkpoint. It reports whether every message found a place.
+func split(replaced *transcriptv1.Context, room int32) (pieces []string, whole bool) {
+	var piece []string
+	var size int32
+	flush := func() {
+		slices.Reverse(piece)
+		pieces, piece, size = append(pieces, strings.Join(piece, "\n")), nil, 0
+	}
+	add := func(text string) {
+		needs := tokens.Count(text) + 1
+		if size+needs > room && len(piece) > 0 {
+			flush()
+		}
+		piece, size = append(piece, text), size+needs
+	}
+	whole = true
+	for _, message := range slices.Backward(replaced.GetMessages()) {
+		if whole = len(pieces) < maxPieces-2; !whole {
+			break
+		}
+		add(fmt.Sprintf("[%d, %s]\n%s", message.GetNumber(), speaker(message),
+			transcript.Fit(transcript.Readable(message), 0, room/2, tokens.Count)))
+	}
+	if checkpoint := replaced.GetCompaction().GetRendered().GetText(); checkpoint != "" {
+		if tokens.Count(checkpoint) >= room {
+			// Its summary is the one part that code cannot carry on.
+			checkpoint = transcript.Fit(replaced.GetCompaction().GetCheckpoint().GetSummary(), 0, room-1, tokens.Count)
+		}
+		add(checkpoint)
+	}
+	flush()
+	slices.Reverse(pieces)
+	return pieces, whole
+}
+
+func speaker(message *transcriptv1.Message) string {
+	switch {
+	case transcript.IsPrompt(message):
+		return "user"
+	case message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT:
+		return "agent"
+	case message.GetRole() == transcriptv1.Role_ROLE_TOOL:
+		return "tool result"
+	}
+	return "notice"
+}

@@ -1,0 +1,191 @@
+// Package sandbox holds on to a session's container, and makes another when it is lost.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+)
+
+const (
+	// patience is how long sandboxd or its engine may take to come back.
+	patience   = 30 * time.Second
+	retryEvery = 250 * time.Millisecond
+	stopWithin = 15 * time.Second
+)
+
+// StartError is a sandbox that could not be made. No tool can run without one.
+type StartError struct{ Cause error }
+
+func (e *StartError) Error() string { return "the sandbox did not start: " + rpc.Message(e.Cause) }
+
+// Box is one session's sandbox. It is safe for concurrent use.
+type Box struct {
+	Client sandboxv1.SandboxServiceClient
+
+	sessionID string
+	spec      *sandboxv1.Spec
+
+	mu      sync.Mutex
+	image   string
+	current *container
+	// used is the container that was last handed out.
+	used     string
+	replaced bool
+}
+
+type container struct {
+	// id and err are set before ready is closed.
+	id    string
+	err   error
+	ready chan struct{}
+	// alive ends when the container does.
+	alive context.Context
+	end   context.CancelFunc
+}
+
+// New makes no container yet. The image is the one that Prepare gave; if it is empty, the box prepares one.
+func New(client sandboxv1.SandboxServiceClient, sessionID string, spec *sandboxv1.Spec, image string) *Box {
+	return &Box{Client: client, sessionID: sessionID, spec: spec, image: image}
+}
+
+// Prepare gets the image for a spec. onProgress may be nil.
+func Prepare(ctx context.Context, client sandboxv1.SandboxServiceClient, spec *sandboxv1.Spec, onProgress func(*sandboxv1.Progress)) (string, error) {
+	stream, err := client.Prepare(ctx, &sandboxv1.PrepareRequest{Spec: spec})
+	if err != nil {
+		return "", err
+	}
+	var image string
+	for response, err := range rpc.Each(stream) {
+		if err != nil {
+			return "", err
+		}
+		if image = response.GetImage(); response.GetProgress() != nil && onProgress != nil {
+			onProgress(response.GetProgress())
+		}
+	}
+	return image, nil
+}
+
+// Warm starts the container in the background, unless it is running.
+func (b *Box) Warm() {
+	b.container()
+}
+
+func (b *Box) container() *container {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.current == nil || b.current.alive.Err() != nil {
+		started := &container{ready: make(chan struct{})}
+		started.alive, started.end = context.WithCancel(context.Background())
+		go b.hold(started, b.current != nil && b.used != "")
+		b.current = started
+	}
+	return b.current
+}
+
+// hold keeps open the stream that the container lives by.
+func (b *Box) hold(c *container, again bool) {
+	defer c.end()
+	for deadline := time.Now().Add(patience); ; time.Sleep(retryEvery) {
+		stream, err := b.start(c)
+		if err == nil {
+			close(c.ready)
+			_, _ = stream.Recv() // It returns when the container is gone.
+			return
+		}
+		// An engine that is missing from the first is a mistake; one that was there is restarting.
+		mayPass := status.Code(err) == codes.Unavailable || again && status.Code(err) != codes.InvalidArgument
+		if !mayPass || c.alive.Err() != nil || time.Now().After(deadline) {
+			c.err = &StartError{Cause: err}
+			close(c.ready)
+			return
+		}
+	}
+}
+
+func (b *Box) start(c *container) (rpc.Receiver[sandboxv1.StartResponse], error) {
+	spec := proto.CloneOf(b.spec)
+	spec.Image = b.image
+	if spec.GetImage() == "" {
+		var err error
+		if spec.Image, err = Prepare(c.alive, b.Client, b.spec, nil); err != nil {
+			return nil, err
+		}
+	}
+	stream, err := b.Client.Start(c.alive, &sandboxv1.StartRequest{SessionId: b.sessionID, Spec: spec})
+	if err != nil {
+		return nil, err
+	}
+	started, err := stream.Recv()
+	c.id = started.GetSandboxId()
+	return stream, err
+}
+
+// Use waits for the container and calls work with its ID. If work finds it lost, the next Use makes another.
+func (b *Box) Use(ctx context.Context, work func(id string) error) error {
+	c := b.container()
+	select {
+	case <-c.ready:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if c.err != nil {
+		return c.err
+	}
+	b.mu.Lock()
+	b.replaced = b.replaced || b.used != "" && b.used != c.id
+	b.used = c.id
+	b.mu.Unlock()
+	err := work(c.id)
+	if IsLost(err) {
+		c.end()
+	}
+	return err
+}
+
+// IsLost reports whether err says that the container, or the service that held it, is gone.
+func IsLost(err error) bool {
+	_, neverStarted := errors.AsType[*StartError](err)
+	return !neverStarted && (status.Code(err) == codes.Aborted || status.Code(err) == codes.Unavailable)
+}
+
+// Replaced reports, once, that a new container has taken the place of a lost one.
+func (b *Box) Replaced() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	replaced := b.replaced
+	b.replaced = false
+	return replaced
+}
+
+// Close removes the container, and returns when it is gone.
+func (b *Box) Close() {
+	b.mu.Lock()
+	c := b.current
+	b.mu.Unlock()
+	if c == nil {
+		return
+	}
+	// Ending the stream removes the container too, but does not tell when.
+	defer c.end()
+	ctx, cancel := context.WithTimeout(c.alive, stopWithin)
+	defer cancel()
+	select {
+	case <-c.ready:
+		if c.err == nil {
+			stopping, cancel := context.WithTimeout(context.Background(), stopWithin)
+			defer cancel()
+			_, _ = b.Client.Stop(stopping, &sandboxv1.StopRequest{SandboxId: c.id})
+		}
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,96 @@
+package tools
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/text/runes"
+	"golang.org/x/text/transform"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+)
+
+const defaultTimeout, maxTimeout = 300 * time.Second, 24 * time.Hour
+
+func bash() Tool {
+	type arguments struct {
+		Command        string  `json:"command"`
+		TimeoutSeconds float64 `json:"timeout_seconds"`
+	}
+	return Define(transcript.ToolBash,
+		"Run a shell command in /workspace. Each call is a new shell with no input. Start a server with & and it outlives the call. Long output is cut in the middle.",
+		`{"type":"object","properties":{"command":{"type":"string"},"timeout_seconds":{"type":"integer","description":"300 by default"}},"required":["command"]}`,
+		func(ctx context.Context, call Call, args arguments) (Result, error) {
+			timeout := defaultTimeout
+			if args.TimeoutSeconds > 0 {
+				timeout = time.Duration(min(args.TimeoutSeconds, maxTimeout.Seconds()) * float64(time.Second))
+			}
+			return Shell(ctx, call, args.Command, timeout)
+		})
+}
+
+// Shell runs a command in the call's sandbox, and publishes its output as it comes.
+func Shell(ctx context.Context, call Call, command string, timeout time.Duration) (Result, error) {
+	output := &liveOutput{call: call}
+	var exit *sandboxv1.Exit
+	err := call.Box.Use(ctx, func(id string) error {
+		stream, err := call.Box.Client.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: id, Command: command, Timeout: durationpb.New(timeout)})
+		if err != nil {
+			return err
+		}
+		// A chunk can end in the middle of a character. Writes to liveOutput cannot fail.
+		text := transform.NewWriter(output, runes.ReplaceIllFormed())
+		defer func() { _ = text.Close() }()
+		for response, err := range rpc.Each(stream) {
+			if err != nil {
+				return err
+			}
+			_, _ = text.Write(response.GetOutput())
+			if skipped := response.GetSkippedBytes(); skipped > 0 {
+				_, _ = fmt.Fprintf(text, "\n[… %d bytes were not kept …]\n", skipped)
+			}
+			exit = response.GetExit()
+		}
+		return nil
+	})
+	result := Result{Text: output.all.String(), Failed: exit.GetCode() != 0 || exit.GetTimedOut()}
+	switch {
+	case err != nil:
+	case exit.GetTimedOut():
+		result.Text = WithLine(result.Text, fmt.Sprintf("[killed after %v; raise timeout_seconds, or run it in the background]", timeout))
+	case exit.GetCode() != 0:
+		result.Text = WithLine(result.Text, fmt.Sprintf("[exit code %d]", exit.GetCode()))
+	case result.Text == "":
+		result.Text = "[no output]"
+	}
+	return result, err
+}
+
+type liveOutput struct {
+	call Call
+	all  strings.Builder
+}
+
+func (o *liveOutput) Write(chunk []byte) (int, error) {
+	if len(chunk) > 0 {
+		o.call.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_ToolOutput{
+			ToolOutput: &orchestratorv1.ToolOutput{ToolCallId: o.call.GetId(), Text: string(chunk)},
+		}})
+	}
+	return o.all.Write(chunk)
+}
+
+// WithLine adds a last line to text.
+func WithLine(text, line string) string {
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	return text + line
+}
