@@ -1,0 +1,52 @@
+// Package demo is a scripted model that builds a flashcard app, so that the
+// agent can be tried without a key. Only the model is scripted: it is reached
+// over HTTP like any other, and checks what the real tools give back.
+package demo
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/tiktoken-go/tokenizer/codec"
+)
+
+const (
+	// Task is the prompt that the script answers.
+	Task = "Build a flashcard app like Anki with AI integration. It should store flashcards with front/back content in SQLite, " +
+		"use spaced repetition (SM-2 or similar), include an AI feature that generates flashcards from a topic, " +
+		"and be written in TypeScript with Bun."
+	// Model is the name to ask for.
+	Model = "scripted-demo"
+	// Window is the size in tokens past which a request is refused.
+	Window = 8000
+	// Usage tells how to use the finished app, from its folder.
+	Usage = `bun test
+bun run cards add "Capital of Peru?" "Lima"
+bun run cards review
+bun run cards generate "Roman history"   # needs OPENAI_API_KEY or OPENAI_BASE_URL`
+)
+
+// wordPause keeps the demo slow enough to watch.
+const wordPause = 8 * time.Millisecond
+
+// Serve starts a Chat Completions server on loopback, which runs until ctx ends. It needs no key.
+func Serve(ctx context.Context) (baseURL string, err error) {
+	script, err := loadScript()
+	if err != nil {
+		return "", fmt.Errorf("reading the demo's script: %w", err)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", fmt.Errorf("starting the scripted model: %w", err)
+	}
+	routes := http.NewServeMux()
+	routes.Handle("POST /v1/chat/completions", &model{script: script, codec: codec.NewO200kBase(), pause: wordPause})
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: time.Minute}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	// A server that stops early shows as a failed request.
+	go func() { _ = server.Serve(listener) }()
+	return "http://" + listener.Addr().String() + "/v1", nil
+}
