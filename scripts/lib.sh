@@ -45,3 +45,18 @@ need() {
 
 # Root's programs are not always on root's PATH.
 if debian_root; then PATH=$PATH:/usr/sbin:/sbin; fi
+
+misuse() {
+	say "$@"
+	exit 2
+}
+
+need_go() { have go || die "Go is not installed; get it from https://go.dev/dl/"; }
+
+# select_engine points Docker's variables at the private engine, if that is the one in use.
+select_engine() { eval "$("$root/scripts/engine" env)"; }
+
+build_agentctl() {
+	need_go
+	go build -C "$root" -o bin/agentctl ./cmd/agentctl
+}
