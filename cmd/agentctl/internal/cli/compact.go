@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+)
+
+func (a *app) compactCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "compact ID [FOCUS]",
+		Short: "Compact a session's context now",
+		Long:  "Compact a session's context now, and print the summary. FOCUS says what the\nsummary should dwell on. Nothing is deleted from the log.",
+		Example: `  agentctl compact 3f9a
+  agentctl compact 3f9a "the schema, and why we chose it"`,
+		Args:              arguments(1, 2),
+		ValidArgsFunction: a.completeFirstID,
+		RunE:              a.connected(a.compact),
+	}
+	config.AddFlags(command.Flags(), config.Provider, config.Model, config.Compaction)
+	return command
+}
+
+func (a *app) compact(ctx context.Context, client orchestrator, args []string) error {
+	open, err := a.opening(target{id: args[0]})
+	if err != nil {
+		return err
+	}
+	open.WithoutSandbox, open.Options.Sandbox, open.Options.WorkspaceNamed = true, nil, false
+	focus := transcript.Clean(strings.Join(args[1:], " "))
+	shown := &progress{out: a.stderr}
+	answer, err := a.follow(ctx, client, errand{
+		open:    open,
+		request: &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Compact{Compact: &orchestratorv1.Compact{Focus: focus}}},
+		answers: func(next *event) bool { return next.GetCompaction() != nil || next.GetCompactionSkipped() != "" },
+	}, shown)
+
+	switch compaction := answer.GetCompaction(); {
+	case compaction == nil && ctx.Err() != nil:
+		return errInterrupted
+	case err != nil || a.wantsJSON():
+		return err
+	case compaction == nil:
+		a.stdout.say("Not compacted: " + answer.GetCompactionSkipped())
+	default:
+		if summary := compaction.GetCheckpoint().GetSummary(); summary != "" {
+			a.stdout.say(summary)
+		}
+		shown.line(words.Bill(compaction.GetTotals()))
+	}
+	return nil
+}

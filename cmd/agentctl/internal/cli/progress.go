@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+const barWidth = 20
+
+// progress tells a person what a session is doing. On a terminal it streams the
+// model's text and redraws bars. Elsewhere it writes whole lines, fit for a log.
+type progress struct {
+	out *output
+	// session is nil until it has been opened.
+	session *transcriptv1.Session
+	totals  *transcriptv1.Totals
+
+	filter plain.Filter
+	// streamed is the text of the reply under way, and lastStreamed that of the one before.
+	streamed     strings.Builder
+	lastStreamed string
+	// midLine is set while the cursor is after streamed text or a bar.
+	midLine bool
+	// activity is what the last bar was for, and tenths how far it had come.
+	activity string
+	tenths   int64
+}
+
+func (p *progress) show(next *event) {
+	switch {
+	case next.GetOpened() != nil:
+		opened := next.GetOpened()
+		p.session, p.totals = opened.GetSession(), opened.GetSession().GetTotals()
+		facts := []string{"session " + p.session.GetId(), opened.GetModel().GetName(), words.Number(opened.GetBudget().GetWindow()) + "-token window"}
+		if opened.GetImage() != "" {
+			facts = append(facts, opened.GetImage())
+		}
+		p.line(strings.Join(facts, " · "))
+	case next.GetText() != "":
+		p.stream(next.GetText())
+	case next.GetReply() != nil:
+		p.reply(next.GetReply())
+	case next.GetToolCall() != nil:
+		p.line("→ " + words.Call(next.GetToolCall(), p.out.width()-4))
+	case next.GetToolResult().GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR:
+		// A command's exit code, like most causes, comes last.
+		text := strings.TrimSpace(next.GetToolResult().GetText())
+		p.line("  ✗ " + words.Short(text[strings.LastIndex(text, "\n")+1:], p.out.width()-6))
+	case next.GetCompactionStarted() != nil:
+		p.line("◇ compacting " + words.Number(next.GetCompactionStarted().GetContextTokens()) + " tokens")
+	case next.GetCompaction() != nil:
+		p.line("◆ " + words.Compaction(next.GetCompaction()))
+		for _, why := range next.GetCompaction().GetFallbacks() {
+			p.line("  passed over: " + plain.Line(why))
+		}
+	case next.GetUsage() != nil:
+		p.totals = next.GetUsage().GetSession()
+	case next.GetNotice() != "":
+		p.line("! " + next.GetNotice())
+	case next.GetRetry() != nil:
+		p.endReply()
+		p.line(fmt.Sprintf("! retrying in %s: %s", next.GetRetry().GetWait().AsDuration().Round(100*time.Millisecond), next.GetRetry().GetReason()))
+	case next.GetProgress() != nil:
+		p.bar(next.GetProgress())
+	}
+}
+
+func (p *progress) line(text string) {
+	p.endLine()
+	p.out.say(text)
+}
+
+func (p *progress) endLine() {
+	if p.midLine {
+		fmt.Fprintln(p.out)
+	}
+	p.midLine = false
+}
+
+func (p *progress) stream(delta string) {
+	if !p.out.isTerminal {
+		return
+	}
+	if p.streamed.Len() == 0 {
+		p.endLine()
+	}
+	p.streamed.WriteString(delta)
+	if text := p.filter.Next(delta); text != "" {
+		fmt.Fprint(p.out, text)
+		p.midLine = !strings.HasSuffix(text, "\n")
+	}
+}
+
+func (p *progress) reply(reply *transcriptv1.Message) {
+	// A reply without calls is the answer, which goes to standard output.
+	if p.streamed.Len() == 0 && len(reply.GetToolCalls()) > 0 && strings.TrimSpace(reply.GetText()) != "" {
+		p.line(reply.GetText())
+	}
+	p.endReply()
+}
+
+func (p *progress) endReply() {
+	p.endLine()
+	p.lastStreamed, p.filter = p.streamed.String(), plain.Filter{}
+	p.streamed.Reset()
+}
+
+func (p *progress) bar(step *sandboxv1.Progress) {
+	done, total := max(step.GetDoneBytes(), 0), step.GetTotalBytes()
+	text, tenths := words.Short(step.GetActivity(), p.out.width()-2), int64(0)
+	if total > 0 {
+		tenths = 10 * done / total
+		text = fmt.Sprintf("%s %s %s of %s", words.Short(step.GetActivity(), max(p.out.width()-barWidth-24, 10)),
+			gauge(done, total), humanize.Bytes(uint64(done)), humanize.Bytes(uint64(total)))
+	}
+	same := step.GetActivity() == p.activity
+	switch {
+	case p.out.isTerminal && total > 0:
+		if !same {
+			p.endLine()
+		}
+		fmt.Fprintf(p.out, "\r%-*s", p.out.width()-1, text)
+		p.midLine = true
+	case !same || tenths != p.tenths:
+		p.line(text)
+	}
+	p.activity, p.tenths = step.GetActivity(), tenths
+}
+
+func gauge(part, whole int64) string {
+	filled := int(min(max(barWidth*part/max(whole, 1), 0), barWidth))
+	return strings.Repeat("█", filled) + strings.Repeat("░", barWidth-filled)
+}

@@ -1,0 +1,118 @@
+// Package cli holds agentctl's commands. They only talk to the orchestrator, and show what it says.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/internal/rpc"
+)
+
+// app is what the commands share.
+type app struct {
+	stdin          *os.File
+	stdout, stderr *output
+	// settings is nil until the command line has been accepted.
+	settings *config.Settings
+	// flags are those of the command that runs.
+	flags *pflag.FlagSet
+}
+
+// Run carries out a command line, and returns the exit status. Cancelling ctx asks for a clean stop.
+func Run(ctx context.Context, args []string, stdin, stdout, stderr *os.File) int {
+	a := &app{stdin: stdin, stdout: newOutput(stdout), stderr: newOutput(stderr)}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		err = a.stdout.failure()
+	} else if _, known := statusOf(err); !known && a.settings == nil {
+		err = usagef("%s\nSee '%s --help'.", err, command.CommandPath())
+	}
+	if err == nil {
+		return exitDone
+	}
+	status, known := statusOf(err)
+	if !known && ctx.Err() != nil {
+		status, err = ExitInterrupted, errInterrupted
+	}
+	if message := plain.Text(rpc.Message(err)); message != "" {
+		fmt.Fprintln(a.stderr, "agentctl:", message)
+	}
+	return status
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "agentctl",
+		Short: "A coding agent for tasks that outlast the context window",
+		Long: `agentctl runs Longhaul, a coding agent for tasks that outlast the model's
+context window. Every command that the agent runs, runs in a container.
+
+Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or give --base-url for a local server.
+A flag beats AGENTCTL_FLAG_NAME, which beats ` + config.File() + ".",
+		Example: `  agentctl demo                          watch a scripted run; needs no key
+  agentctl doctor                        check the engine, the image and the model
+  agentctl run "Fix the failing tests"   work in the current folder
+  agentctl run --continue "Add docs"     go on with the folder's latest session`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	config.AddFlags(root.PersistentFlags(), config.Global)
+	root.AddCommand(
+		a.runCommand(),
+		a.sessionsCommand(),
+		a.contextCommand(),
+		a.compactCommand(),
+		a.doctorCommand(),
+		a.modelsCommand(),
+		a.demoCommand(),
+	)
+	root.InitDefaultCompletionCmd()
+	for _, command := range root.Commands() {
+		if !command.Runnable() {
+			// Cobra would answer a mistyped subcommand with the help and a status of 0.
+			command.Args = cobra.NoArgs
+			command.RunE = func(command *cobra.Command, _ []string) error { return command.Help() }
+		}
+	}
+	return root
+}
+
+// action makes a command's RunE of a function that needs the settings.
+func (a *app) action(do func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		if err := a.load(command); err != nil {
+			return err
+		}
+		return do(command.Context(), args)
+	}
+}
+
+func (a *app) load(command *cobra.Command) (err error) {
+	a.flags = command.Flags()
+	a.settings, err = config.Load(config.File(), a.flags)
+	return asUsage(err)
+}
+
+func (a *app) wantsJSON() bool {
+	return a.settings.JSON != nil && *a.settings.JSON
+}
+
+func version() string {
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		return build.Main.Version
+	}
+	return "(devel)"
+}

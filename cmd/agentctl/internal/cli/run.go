@@ -1,0 +1,220 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+const maxPromptBytes = 8 << 20
+
+// sessionFlags are the groups of flags that set up a session.
+var sessionFlags = []config.Group{config.Provider, config.Model, config.Compaction, config.Limits, config.Workspace, config.Image, config.Sandbox}
+
+// target is the session that a command works on. Its zero value is a new one.
+type target struct {
+	latest bool
+	id     string
+}
+
+func (a *app) addTargetFlags(command *cobra.Command, to *target) {
+	command.Flags().BoolVarP(&to.latest, "continue", "c", false, "go on with the folder's latest session")
+	command.Flags().StringVarP(&to.id, "session", "s", "", "go on with the session of this `ID`")
+	command.MarkFlagsMutuallyExclusive("continue", "session")
+	// It fails only for a flag that does not exist.
+	_ = command.RegisterFlagCompletionFunc("session", a.completeIDs)
+	command.PreRunE = func(command *cobra.Command, _ []string) error {
+		if command.Flags().Changed("session") && to.id == "" {
+			return usagef("--session is empty; 'agentctl sessions list' shows the IDs")
+		}
+		return nil
+	}
+}
+
+// opening says which session to open, and with what options.
+func (a *app) opening(to target) (*orchestratorv1.Open, error) {
+	options, err := a.settings.Options()
+	if err != nil {
+		return nil, asUsage(err)
+	}
+	open := &orchestratorv1.Open{Options: options}
+	if to.id != "" {
+		// A session has its own workspace, wherever it is resumed from.
+		open.Target = &orchestratorv1.Open_SessionId{SessionId: to.id}
+		return open, nil
+	}
+	if to.latest {
+		open.Target = &orchestratorv1.Open_Latest{Latest: true}
+	}
+	options.Sandbox.Workspace, err = a.settings.Folder()
+	return open, asUsage(err)
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var to target
+	command := &cobra.Command{
+		Use:   "run [PROMPT | -]",
+		Short: "Work on a task until it is done",
+		Long: `Run one turn. The answer goes to standard output, and progress to standard
+error. With - the prompt is read from standard input. With --continue or
+--session and no prompt, the session's open turn is finished.
+
+Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`,
+		Example: `  agentctl run "Add a --verbose flag, with tests"
+  agentctl run --until "go test ./..." --max-cost 5 - < task.md
+  agentctl run --base-url http://localhost:8080/v1 "Explain this repository"
+  agentctl run --continue`,
+		Args:              arguments(0, 1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			request, err := a.turnRequest(ctx, to, args)
+			if err != nil {
+				return err
+			}
+			open, err := a.opening(to)
+			if err != nil {
+				return err
+			}
+			return a.connect(func(client orchestrator) error {
+				shown := &progress{out: a.stderr}
+				err := a.runTurn(ctx, client, open, request, shown)
+				if status, _ := statusOf(err); err != nil && status != exitUsage && shown.session != nil && !a.wantsJSON() {
+					shown.line("to resume: " + a.resumeCommand(shown.session.GetId()))
+				}
+				return err
+			})
+		}),
+	}
+	a.addTargetFlags(command, &to)
+	config.AddFlags(command.Flags(), sessionFlags...)
+	return command
+}
+
+func (a *app) turnRequest(ctx context.Context, to target, args []string) (*orchestratorv1.SessionRequest, error) {
+	switch {
+	case len(args) == 0 && to == target{}:
+		return nil, usagef("give a prompt, or - to read one from standard input, or --continue to finish the last turn")
+	case len(args) == 0:
+		return &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Resume{Resume: &orchestratorv1.Resume{}}}, nil
+	case args[0] == "-":
+		text, err := a.readPrompt(ctx)
+		return promptRequest(text), err
+	default:
+		return promptRequest(args[0]), nil
+	}
+}
+
+func promptRequest(text string) *orchestratorv1.SessionRequest {
+	return &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Prompt{Prompt: &orchestratorv1.Prompt{Text: transcript.Clean(text)}}}
+}
+
+func (a *app) readPrompt(ctx context.Context) (string, error) {
+	text, err := readAtMost(ctx, config.Decoded(a.stdin), maxPromptBytes+1)
+	switch {
+	case err != nil:
+		return "", err
+	case len(text) > maxPromptBytes:
+		return "", usagef("the prompt is larger than 8 MiB; put the material in the workspace, and name it in the prompt")
+	case strings.TrimSpace(string(text)) == "":
+		return "", usagef("standard input held no prompt")
+	}
+	return strings.ReplaceAll(string(text), "\r\n", "\n"), nil
+}
+
+// readAtMost gives up when ctx ends, which a read of standard input does not do by itself.
+func readAtMost(ctx context.Context, from io.Reader, limit int64) ([]byte, error) {
+	var data []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = io.ReadAll(io.LimitReader(from, limit))
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return data, err
+	case <-ctx.Done():
+		return nil, errInterrupted
+	}
+}
+
+// follow runs an errand, and shows its events as JSON or as progress.
+func (a *app) follow(ctx context.Context, client orchestrator, job errand, shown *progress) (*event, error) {
+	if a.wantsJSON() {
+		return job.run(ctx, client, a.stdout.writeEvent)
+	}
+	defer shown.endLine()
+	return job.run(ctx, client, shown.show)
+}
+
+// runTurn returns nil only for a turn that is done.
+func (a *app) runTurn(ctx context.Context, client orchestrator, open *orchestratorv1.Open, request *orchestratorv1.SessionRequest, shown *progress) error {
+	job := errand{open: open, request: request, answers: func(next *event) bool { return next.GetTurnEnd() != nil }}
+	answer, err := a.follow(ctx, client, job, shown)
+	if err != nil {
+		return err
+	}
+	end := answer.GetTurnEnd()
+	if !a.wantsJSON() {
+		onScreen := a.stdout.isTerminal && end.GetAnswer() == shown.lastStreamed
+		if end.GetAnswer() != "" && !onScreen {
+			a.stdout.say(end.GetAnswer())
+		}
+		shown.line(fmt.Sprintf("%s after %s: %s", words.Enum(end.GetOutcome()), words.Count(end.GetSteps(), "step"), words.Bill(end.GetTotals())))
+		if shown.totals.GetRequests() > end.GetTotals().GetRequests() {
+			shown.line("whole session: " + words.Bill(shown.totals))
+		}
+	}
+	switch end.GetOutcome() {
+	case transcriptv1.Outcome_OUTCOME_DONE:
+		return nil
+	case transcriptv1.Outcome_OUTCOME_INCOMPLETE:
+		return exitError{exitIncomplete, end.GetReason()}
+	case transcriptv1.Outcome_OUTCOME_INTERRUPTED:
+		return exitError{ExitInterrupted, end.GetReason()}
+	default:
+		return exitError{exitFailed, end.GetReason()}
+	}
+}
+
+// resumeCommand repeats the flags that a session does not remember, or that it takes to find it.
+func (a *app) resumeCommand(id string) string {
+	line := "agentctl run --session " + id + a.repeat("addr", "data-dir", "base-url", "until", "max-cost", "max-steps")
+	if a.flags.Changed("env") {
+		// Only the names are shown: the values may be secrets.
+		for _, entry := range a.settings.Env {
+			name, _, _ := strings.Cut(entry, "=")
+			line += " --env " + shellWord(name)
+		}
+	}
+	return line
+}
+
+// repeat writes those of the named flags that the command line had.
+func (a *app) repeat(names ...string) (flags string) {
+	for _, name := range names {
+		if a.flags.Changed(name) {
+			flags += " --" + name + " " + shellWord(a.flags.Lookup(name).Value.String())
+		}
+	}
+	return flags
+}
+
+var bareWord = regexp.MustCompile(`^[\w./:@%+=,-]+$`)
+
+func shellWord(word string) string {
+	if bareWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

@@ -1,0 +1,233 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+func (a *app) sessionsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "sessions",
+		Short: "List, inspect, move and delete sessions",
+		Long:  "List, inspect, move and delete sessions. Any start of an ID will do, if no other\nsession has it.",
+	}
+	command.AddCommand(
+		a.listCommand(), a.showCommand(), a.searchCommand(), a.forkCommand(),
+		a.exportCommand(), a.importCommand(), a.removeCommand(), a.pruneCommand(),
+	)
+	return command
+}
+
+func (a *app) listCommand() *cobra.Command {
+	request := &orchestratorv1.ListSessionsRequest{}
+	command := &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List sessions, the latest first",
+		Example: "  agentctl sessions list --workspace .\n  agentctl sessions list --json | jq -r '.[0].id'",
+		Args:    arguments(0, 0),
+		RunE: a.connected(func(ctx context.Context, client orchestrator, _ []string) (err error) {
+			if request.GetLimit() < 0 {
+				return usagef("--limit cannot be negative")
+			}
+			if a.settings.Workspace != "" {
+				if request.Workspace, err = a.settings.Folder(); err != nil {
+					// The sessions of a folder outlive it.
+					request.Workspace = a.settings.Workspace
+				}
+			}
+			response, err := client.ListSessions(ctx, request)
+			if err != nil {
+				return err
+			}
+			return a.printSessions(response.GetSessions())
+		}),
+	}
+	config.AddFlags(command.Flags(), config.Workspace)
+	command.Flags().Lookup("workspace").Usage = "list only the sessions of this `FOLDER`"
+	command.Flags().Int32Var(&request.Limit, "limit", 0, "list at most `N` sessions")
+	return command
+}
+
+func (a *app) printSessions(sessions []*transcriptv1.Session) error {
+	if a.wantsJSON() {
+		return jsonList(a.stdout, sessions)
+	}
+	if len(sessions) == 0 {
+		a.stdout.say(`No sessions. Start one with 'agentctl run "PROMPT"', or try 'agentctl demo'.`)
+		return nil
+	}
+	rows := [][]string{{"ID", "UPDATED", "STATE", "MESSAGES", "COST", "WORKSPACE", "TITLE"}}
+	for _, session := range sessions {
+		rows = append(rows, []string{
+			session.GetId(), humanize.Time(session.GetUpdatedAt().AsTime()), words.State(session), words.Number(session.GetMessages()),
+			words.Cost(session.GetTotals()), session.GetWorkspace(), words.Short(session.GetTitle(), 50),
+		})
+	}
+	a.stdout.table(rows)
+	return nil
+}
+
+func (a *app) showCommand() *cobra.Command {
+	var full bool
+	command := &cobra.Command{
+		Use:               "show ID",
+		Short:             "Show a session, its cost by turn, and its log",
+		Example:           "  agentctl sessions show 3f9a\n  agentctl sessions show 3f9a --text | less",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeFirstID,
+		RunE: a.connected(func(ctx context.Context, client orchestrator, args []string) error {
+			response, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: args[0]})
+			if err != nil {
+				return err
+			}
+			if a.wantsJSON() {
+				return a.stdout.json(response)
+			}
+			a.printSession(response)
+			log, err := client.ReadLog(ctx, &orchestratorv1.ReadLogRequest{SessionId: response.GetSession().GetId(), WithFullText: full})
+			if err != nil {
+				return err
+			}
+			for next, err := range rpc.Each(log) {
+				if err != nil {
+					return err
+				}
+				a.printRecord(next.GetRecord(), full)
+			}
+			return nil
+		}),
+	}
+	command.Flags().BoolVar(&full, "text", false, "print every message and summary whole")
+	return command
+}
+
+func (a *app) printSession(response *orchestratorv1.GetSessionResponse) {
+	session := response.GetSession()
+	state := words.State(session)
+	if reason := session.GetOutcomeReason(); reason != "" {
+		state += ": " + reason
+	}
+	rows := [][]string{
+		{"Session", session.GetId()},
+		{"Title", session.GetTitle()},
+		{"Workspace", session.GetWorkspace()},
+		{"Model", session.GetModel()},
+		{"State", state},
+		{"Created", session.GetCreatedAt().AsTime().Local().Format(time.DateTime)},
+		{"Updated", session.GetUpdatedAt().AsTime().Local().Format(time.DateTime)},
+		{"Log", words.Count(session.GetMessages(), "message") + ", " + words.Count(session.GetCompactions(), "compaction")},
+	}
+	if session.GetForkedFrom() != "" {
+		rows = append(rows, []string{"Forked from", fmt.Sprintf("%s at #%d", session.GetForkedFrom(), session.GetForkedAt())})
+	}
+	for _, turn := range response.GetTurns() {
+		label := fmt.Sprintf("Turn at #%d", turn.GetTurn())
+		if turn.GetTurn() == 0 {
+			label = "Between turns"
+		}
+		rows = append(rows, []string{label, words.Bill(turn.GetTotals())})
+	}
+	a.stdout.table(append(rows, []string{"Total", words.Bill(session.GetTotals())}))
+	a.stdout.say("")
+}
+
+func (a *app) printRecord(record *transcriptv1.Record, full bool) {
+	var speaker, gist, text string
+	width := a.stdout.width() - 24
+	switch kind := record.GetKind().(type) {
+	case *transcriptv1.Record_Message:
+		speaker, gist = words.Speaker(kind.Message), words.Gist(kind.Message, width)
+		if full {
+			gist, text = words.Count(kind.Message.GetTokens(), "token"), transcript.Readable(kind.Message)
+		}
+	case *transcriptv1.Record_Compaction:
+		speaker, gist, text = "compaction", words.Compaction(kind.Compaction), kind.Compaction.GetRendered().GetText()
+	case *transcriptv1.Record_Settings:
+		model := kind.Settings.GetModel()
+		speaker, gist = "settings", fmt.Sprintf("%s, %s-token window", words.Short(model.GetName(), width), words.Number(model.GetContextWindow()))
+	}
+	a.stdout.sayf("#%-5d %-14s %s", record.GetNumber(), speaker, gist)
+	if full && text != "" {
+		a.stdout.say(text)
+		a.stdout.say("")
+	}
+}
+
+func (a *app) searchCommand() *cobra.Command {
+	request := &orchestratorv1.SearchSessionsRequest{}
+	command := &cobra.Command{
+		Use:               "search QUERY...",
+		Short:             "Search every message, compacted or not",
+		Example:           "  agentctl sessions search connection refused\n  agentctl sessions search --session 3f9a src/db.ts",
+		Args:              arguments(1, math.MaxInt),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.connected(func(ctx context.Context, client orchestrator, args []string) error {
+			if request.GetLimit() < 1 || request.GetLimit() > 100 {
+				return usagef("--limit must be from 1 to 100")
+			}
+			request.Query = transcript.Clean(strings.Join(args, " "))
+			response, err := client.SearchSessions(ctx, request)
+			switch {
+			case err != nil:
+				return err
+			case a.wantsJSON():
+				return jsonList(a.stdout, response.GetHits())
+			case len(response.GetHits()) == 0:
+				a.stdout.say("No message matches.")
+				return nil
+			}
+			rows := [][]string{{"SESSION", "MESSAGE", "FROM", "TEXT"}}
+			for _, hit := range response.GetHits() {
+				speaker := words.Speaker(&transcriptv1.Message{Role: hit.GetRole(), ToolName: hit.GetToolName()})
+				rows = append(rows, []string{hit.GetSessionId(), "#" + strconv.Itoa(int(hit.GetNumber())), speaker, hit.GetSnippet()})
+			}
+			a.stdout.table(rows)
+			return nil
+		}),
+	}
+	command.Flags().StringVarP(&request.SessionId, "session", "s", "", "search only the session of this `ID`")
+	command.Flags().Int32Var(&request.Limit, "limit", 10, "show at most `N` matches")
+	_ = command.RegisterFlagCompletionFunc("session", a.completeIDs)
+	return command
+}
+
+func (a *app) completeFirstID(command *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return a.completeIDs(command, args, typed)
+}
+
+func (a *app) completeIDs(command *cobra.Command, _ []string, typed string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {
+	err := a.connected(func(ctx context.Context, client orchestrator, _ []string) error {
+		// A shell must not hang on an orchestrator that does not answer.
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		response, err := client.ListSessions(ctx, &orchestratorv1.ListSessionsRequest{})
+		for _, session := range response.GetSessions() {
+			if strings.HasPrefix(session.GetId(), typed) {
+				ids = append(ids, cobra.CompletionWithDesc(session.GetId(), words.Short(session.GetTitle(), 50)))
+			}
+		}
+		return err
+	})(command, nil)
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	return ids, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
+}

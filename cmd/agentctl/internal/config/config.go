@@ -1,0 +1,158 @@
+// Package config gathers the user's settings. A flag beats AGENTCTL_FLAG_NAME,
+// which beats config.toml. Nothing is ever read from a workspace.
+//
+// A setting is a field of Settings and, if it has a flag, a row in flags.go.
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/adrg/xdg"
+	"github.com/pelletier/go-toml/v2"
+	"github.com/spf13/pflag"
+)
+
+const (
+	folderName   = "agentctl"
+	maxFileBytes = 1 << 20
+)
+
+// Settings holds what the user set. What they did not set is nil or empty, so
+// that the orchestrator can tell it from a choice. Paths are absolute.
+type Settings struct {
+	DataDir string `toml:"data_dir"`
+	Addr    string `toml:"addr"`
+	JSON    *bool  `toml:"json"`
+
+	Model           string `toml:"model"`
+	BaseURL         string `toml:"base_url"`
+	API             API    `toml:"api"`
+	ContextWindow   *Count `toml:"context_window"`
+	ReasoningEffort string `toml:"reasoning_effort"`
+	// Prices are by model, so that choosing another model does not bill it wrongly.
+	Prices map[string]Prices `toml:"prices"`
+
+	CompactAt           CompactAt `toml:"compact_at"`
+	KeepMessages        *Count    `toml:"keep_messages"`
+	KeepTokens          *Count    `toml:"keep_tokens"`
+	Strategy            Strategy  `toml:"strategy"`
+	SummaryModel        string    `toml:"summary_model"`
+	SummaryInstructions string    `toml:"summary_instructions"`
+	PlannerTurns        *Count    `toml:"planner_turns"`
+
+	MaxSteps *Count   `toml:"max_steps"`
+	MaxCost  *Dollars `toml:"max_cost"`
+	Until    string   `toml:"until"`
+
+	Workspace  string   `toml:"workspace"`
+	Image      string   `toml:"image"`
+	Dockerfile string   `toml:"dockerfile"`
+	Network    string   `toml:"network"`
+	Env        []string `toml:"env"`
+	Mounts     []Mount  `toml:"mount"`
+	Publish    []string `toml:"publish"`
+	ReadOnly   *bool    `toml:"read_only"`
+	GitWrite   *bool    `toml:"git_write"`
+}
+
+// Prices are in US dollars for a million tokens. Cached and cache-written input cost as input does unless they are given.
+type Prices struct {
+	Input       *Dollars `toml:"input"`
+	CachedInput *Dollars `toml:"cached_input"`
+	CacheWrite  *Dollars `toml:"cache_write"`
+	Output      *Dollars `toml:"output"`
+}
+
+// File is the path of config.toml, which need not exist.
+func File() string {
+	return filepath.Join(xdg.ConfigHome, folderName, "config.toml")
+}
+
+// Load reads the config file at path, then the environment, then the flags that AddFlags put in given.
+func Load(path string, given *pflag.FlagSet) (*Settings, error) {
+	settings := &Settings{}
+	if err := settings.readFile(path); err != nil {
+		return nil, err
+	}
+	// The file's relative paths start at its own folder, so that they never lead into whichever workspace is current.
+	if err := settings.makeAbsolute(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+	if err := settings.override(given); err != nil {
+		return nil, err
+	}
+	settings.DataDir = cmp.Or(settings.DataDir, filepath.Join(xdg.DataHome, folderName))
+	return settings, settings.makeAbsolute(".")
+}
+
+func (s *Settings) readFile(path string) error {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(Decoded(file), maxFileBytes+1))
+	if err != nil {
+		return err
+	}
+	if len(text) > maxFileBytes {
+		return fmt.Errorf("%s is larger than 1 MiB", path)
+	}
+	// TOML keeps a file's own line ends in strings of several lines.
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+
+	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(s); err != nil {
+		return explain(path, err)
+	}
+	for model, prices := range s.Prices {
+		if prices.Input == nil || prices.Output == nil {
+			return fmt.Errorf("%s: the prices of %q need both input and output", path, model)
+		}
+	}
+	return nil
+}
+
+func explain(path string, err error) error {
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		first := unknown.Errors[0]
+		line, _ := first.Position()
+		return fmt.Errorf("%s, line %d: unknown key %q; a key is the name of a flag with _ for -, and stands above any [table]",
+			path, line, strings.Join(first.Key(), "."))
+	}
+	if broken, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := broken.Position()
+		return fmt.Errorf("%s, line %d: %s", path, line, strings.TrimPrefix(broken.Error(), "toml: "))
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}
+
+func (s *Settings) makeAbsolute(base string) (err error) {
+	paths := []*string{&s.DataDir, &s.Workspace, &s.Dockerfile}
+	for i := range s.Mounts {
+		paths = append(paths, &s.Mounts[i].Source)
+	}
+	for _, path := range paths {
+		switch {
+		case *path == "":
+			continue
+		case *path == "~", strings.HasPrefix(filepath.ToSlash(*path), "~/"):
+			*path = filepath.Join(xdg.Home, (*path)[1:])
+		case !filepath.IsAbs(*path):
+			*path = filepath.Join(base, *path)
+		}
+		if *path, err = filepath.Abs(*path); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package config
+
+import (
+	"encoding"
+	"encoding/csv"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// Group is a set of flags that a command takes together.
+type Group int
+
+// The groups of flags.
+const (
+	// Global flags apply to every command.
+	Global Group = iota
+	// Provider flags say which server to ask.
+	Provider
+	Model
+	Compaction
+	// Limits bound a turn.
+	Limits
+	Workspace
+	// Image flags choose the sandbox's image.
+	Image
+	Sandbox
+)
+
+// flag is one row of the table. The word of its usage in backquotes names its value in the help.
+type flag struct {
+	group Group
+	name  string
+	field field
+	usage string
+}
+
+// field stores the values that a flag or a variable gave.
+type field struct {
+	set            func(values []string) error
+	isList, isBool bool
+}
+
+func (s *Settings) flags() []flag {
+	return []flag{
+		{Global, "data-dir", text(&s.DataDir), "`FOLDER` of the database (default: agentctl in the user's data folder)"},
+		{Global, "addr", text(&s.Addr), "use the orchestrator at this `ADDRESS`, HOST:PORT or unix:PATH"},
+		{Global, "json", boolean(&s.JSON), "write JSON"},
+
+		{Provider, "base-url", text(&s.BaseURL), "`URL` of the model server (default: that of the provider whose key is set)"},
+		{Provider, "api", parsed(&s.API), "the server's `API`: chat, responses or anthropic"},
+		{Model, "model", text(&s.Model), "`NAME` of the model"},
+		{Model, "context-window", optional(&s.ContextWindow), "the model's window in `TOKENS` (default: looked up)"},
+		{Model, "reasoning-effort", text(&s.ReasoningEffort), "the `LEVEL` of reasoning, such as low, medium or high"},
+
+		{Compaction, "compact-at", parsed(&s.CompactAt), "compact at this `SIZE`: a share of the window, or tokens (default 80%)"},
+		{Compaction, "keep-messages", optional(&s.KeepMessages), "keep the last `N` messages as they are (default 6)"},
+		{Compaction, "keep-tokens", optional(&s.KeepTokens), "or the last `TOKENS`, if that is more (default: a tenth of the window)"},
+		{Compaction, "strategy", parsed(&s.Strategy), "the `WAY` to compact: summary, prune or delete (default summary)"},
+		{Compaction, "summary-model", text(&s.SummaryModel), "`NAME` of another model for summaries; gives up the prompt cache"},
+
+		{Limits, "max-steps", optional(&s.MaxSteps), "stop a turn after `N` steps; 0 for no limit (default 1000)"},
+		{Limits, "max-cost", optional(&s.MaxCost), "stop a turn that has cost this many US `DOLLARS`"},
+		{Limits, "until", text(&s.Until), "keep working until this `COMMAND` succeeds in the sandbox"},
+
+		{Workspace, "workspace", text(&s.Workspace), "`FOLDER` to work in (default: the current one)"},
+		{Image, "image", replacing(&s.Image, &s.Dockerfile), "the sandbox's `IMAGE` (default: chosen from the workspace)"},
+		{Sandbox, "dockerfile", replacing(&s.Dockerfile, &s.Image), "build the sandbox's image from this `FILE`"},
+		{Sandbox, "network", text(&s.Network), "the sandbox's `NETWORK`; none cuts it off (default bridge)"},
+		{Sandbox, "env", texts(&s.Env), "set `NAME[=VALUE]` in the sandbox; a bare NAME passes yours on (repeatable)"},
+		{Sandbox, "mount", mounts(&s.Mounts), "mount `SOURCE:TARGET[:ro]` in the sandbox (repeatable)"},
+		{Sandbox, "publish", texts(&s.Publish), "publish `[HOST:]PORT` of the sandbox, on loopback (repeatable)"},
+		{Sandbox, "read-only", boolean(&s.ReadOnly), "mount the workspace read-only"},
+		{Sandbox, "git-write", boolean(&s.GitWrite), "let the agent write to .git"},
+	}
+}
+
+// AddFlags gives a command the flags of some groups. Load reads them.
+func AddFlags(to *pflag.FlagSet, groups ...Group) {
+	to.SortFlags = false
+	for _, flag := range new(Settings).flags() {
+		switch {
+		case !slices.Contains(groups, flag.group):
+		case flag.field.isBool:
+			to.Bool(flag.name, false, flag.usage)
+		case flag.field.isList:
+			to.StringArray(flag.name, nil, flag.usage)
+		default:
+			to.String(flag.name, "", flag.usage)
+		}
+	}
+}
+
+// override applies every variable and then every flag. A list replaces the one beneath it.
+func (s *Settings) override(given *pflag.FlagSet) error {
+	if given.Changed("image") && given.Changed("dockerfile") {
+		return fmt.Errorf("give --image or --dockerfile, not both")
+	}
+	for _, flag := range s.flags() {
+		variable := "AGENTCTL_" + strings.ToUpper(strings.ReplaceAll(flag.name, "-", "_"))
+		if value := os.Getenv(variable); value != "" && !given.Changed(flag.name) {
+			if err := flag.field.setFromVariable(value); err != nil {
+				return fmt.Errorf("%s: %w", variable, err)
+			}
+		}
+	}
+	for _, flag := range s.flags() {
+		if !given.Changed(flag.name) {
+			continue
+		}
+		value := given.Lookup(flag.name).Value
+		values := []string{value.String()}
+		if list, ok := value.(pflag.SliceValue); ok {
+			values = list.GetSlice()
+		}
+		if err := flag.field.set(values); err != nil {
+			return fmt.Errorf("--%s: %w", flag.name, err)
+		}
+	}
+	return nil
+}
+
+func (f field) setFromVariable(value string) error {
+	if !f.isList {
+		return f.set([]string{value})
+	}
+	rows, err := csv.NewReader(strings.NewReader(value)).ReadAll()
+	if err != nil {
+		return fmt.Errorf("not a list with commas between its items: %w", err)
+	}
+	return f.set(slices.Concat(rows...))
+}
+
+func text(into *string) field {
+	return field{set: func(values []string) error {
+		*into = values[0]
+		return nil
+	}}
+}
+
+// replacing is a text that also does away with its alternative from a weaker source.
+func replacing(into, alternative *string) field {
+	return field{set: func(values []string) error {
+		*into, *alternative = values[0], ""
+		return nil
+	}}
+}
+
+func texts(into *[]string) field {
+	return field{isList: true, set: func(values []string) error {
+		*into = values
+		return nil
+	}}
+}
+
+func mounts(into *[]Mount) field {
+	return field{isList: true, set: func(values []string) error {
+		*into = make([]Mount, len(values))
+		for i, value := range values {
+			if err := (*into)[i].UnmarshalText([]byte(value)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
+}
+
+func boolean(into **bool) field {
+	return field{isBool: true, set: func(values []string) error {
+		value, err := strconv.ParseBool(values[0])
+		if err != nil {
+			return fmt.Errorf("%q is neither true nor false", values[0])
+		}
+		*into = &value
+		return nil
+	}}
+}
+
+func parsed(into encoding.TextUnmarshaler) field {
+	return field{set: func(values []string) error { return into.UnmarshalText([]byte(values[0])) }}
+}
+
+func optional[T Count | Dollars, P interface {
+	*T
+	encoding.TextUnmarshaler
+}](into *P) field {
+	return field{set: func(values []string) error {
+		*into = new(T)
+		return (*into).UnmarshalText([]byte(values[0]))
+	}}
+}

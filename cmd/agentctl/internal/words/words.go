@@ -1,0 +1,139 @@
+// Package words puts the parts of a session into words, each on one line that is safe for a terminal.
+package words
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/internal/transcript"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+const unknown = "unknown"
+
+// Short is the start of a text, about width bytes of it.
+func Short(text string, width int) string {
+	// Only the start is cleaned, so that a huge text costs no more than a small one.
+	return transcript.Line(plain.Line(transcript.Head(text, 64*width)), width)
+}
+
+// Number writes n with thousands separated.
+func Number[N int | int32 | int64](n N) string {
+	return humanize.Comma(int64(n))
+}
+
+// Count is "1 step" or "2 steps".
+func Count[N int | int32 | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return Number(n) + " " + noun + "s"
+}
+
+// Percent is the share that part has of whole.
+func Percent[N int32 | int64](part, whole N) string {
+	return fmt.Sprintf("%.0f%%", 100*float64(part)/float64(max(whole, 1)))
+}
+
+// Enum is a value's own word: "done" for OUTCOME_DONE.
+func Enum(value protoreflect.Enum) string {
+	known := value.Descriptor().Values().ByNumber(value.Number())
+	if known == nil || value.Number() == 0 {
+		return unknown
+	}
+	name := string(known.Name())
+	return strings.ToLower(name[strings.LastIndex(name, "_")+1:])
+}
+
+// Cost never passes off the requests that have a price as the whole bill.
+func Cost(totals *transcriptv1.Totals) string {
+	switch unpriced := totals.GetUnpricedRequests(); {
+	case unpriced == 0:
+		return dollars(totals.GetCostUsd())
+	case unpriced < totals.GetRequests():
+		return dollars(totals.GetCostUsd()) + " + " + unknown
+	default:
+		return unknown
+	}
+}
+
+func dollars(amount float64) string {
+	if 0 < amount && amount < 1 {
+		return fmt.Sprintf("$%.4f", amount)
+	}
+	return fmt.Sprintf("$%.2f", amount)
+}
+
+// Bill gives the requests, tokens and cost of a turn or a session.
+func Bill(totals *transcriptv1.Totals) string {
+	return fmt.Sprintf("%s, %s tokens in (%s cached), %s out, cost %s",
+		Count(totals.GetRequests(), "request"), Number(totals.GetInputTokens()),
+		Percent(totals.GetCachedTokens(), totals.GetInputTokens()), Number(totals.GetOutputTokens()), Cost(totals))
+}
+
+// State tells how a session stands.
+func State(session *transcriptv1.Session) string {
+	switch {
+	case session.GetInUse():
+		return "running"
+	case session.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED:
+		return "open"
+	default:
+		return Enum(session.GetOutcome())
+	}
+}
+
+// Compaction names the rung that ran and what it saved.
+func Compaction(compaction *transcriptv1.Compaction) string {
+	return fmt.Sprintf("compacted by %s: %s → %s tokens, %s replaced", Enum(compaction.GetStrategy()),
+		Number(compaction.GetTokensBefore()), Number(compaction.GetTokensAfter()), Count(len(compaction.GetCovered()), "message"))
+}
+
+// Call is a tool's name and the argument that says most about the call.
+func Call(call *transcriptv1.ToolCall, width int) string {
+	var arguments struct{ Command, Path, Query string }
+	// Arguments of another shape are shown as they are.
+	_ = json.Unmarshal([]byte(call.GetArguments()), &arguments)
+	subject := cmp.Or(arguments.Command, arguments.Path, arguments.Query, call.GetArguments())
+	if call.GetName() == transcript.ToolTodo {
+		if todos, err := transcript.ParseTodos(call.GetArguments()); err == nil {
+			subject = progressOf(todos)
+		}
+	}
+	return Short(plain.Line(call.GetName())+" "+subject, width)
+}
+
+func progressOf(todos []*transcriptv1.Todo) string {
+	done, active := 0, ""
+	for _, todo := range todos {
+		if todo.GetStatus() == transcriptv1.TodoStatus_TODO_STATUS_DONE {
+			done++
+		} else if todo.GetStatus() == transcriptv1.TodoStatus_TODO_STATUS_ACTIVE {
+			active = ", now: " + todo.GetText()
+		}
+	}
+	return fmt.Sprintf("%d of %d done%s", done, len(todos), active)
+}
+
+// Speaker is who wrote a message: user, pin, notice, assistant, or the name of a tool.
+func Speaker(message *transcriptv1.Message) string {
+	if message.GetOrigin() != transcriptv1.Origin_ORIGIN_UNSPECIFIED {
+		return Enum(message.GetOrigin())
+	}
+	return cmp.Or(Short(message.GetToolName(), 40), Enum(message.GetRole()))
+}
+
+// Gist is the start of a message: its calls if it has any, or else its text.
+func Gist(message *transcriptv1.Message, width int) string {
+	var calls []string
+	for _, call := range message.GetToolCalls() {
+		calls = append(calls, Call(call, width))
+	}
+	return Short(cmp.Or(strings.Join(calls, "; "), message.GetText()), width)
+}
