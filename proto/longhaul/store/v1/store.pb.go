@@ -1093,7 +1093,7 @@ type SearchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for every session.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// At most 4 KiB.
+	// At most 4 KiB, of which the first 64 words count.
 	Query string `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
 	// 10 by default, at most 100.
 	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
@@ -1197,6 +1197,87 @@ func (x *SearchResponse) GetHits() []*v1.SearchHit {
 	return nil
 }
 
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{24}
+}
+
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next part of an SQLite file.
+	Chunk         []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *BackupResponse) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
 var File_longhaul_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_longhaul_store_v1_store_proto_rawDesc = "" +
@@ -1272,7 +1353,10 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\x05R\x05limit\"G\n" +
 	"\x0eSearchResponse\x125\n" +
-	"\x04hits\x18\x01 \x03(\v2!.longhaul.transcript.v1.SearchHitR\x04hits2\xcb\b\n" +
+	"\x04hits\x18\x01 \x03(\v2!.longhaul.transcript.v1.SearchHitR\x04hits\"\x0f\n" +
+	"\rBackupRequest\"&\n" +
+	"\x0eBackupResponse\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\x9c\t\n" +
 	"\fStoreService\x12d\n" +
 	"\rCreateSession\x12'.longhaul.store.v1.CreateSessionRequest\x1a(.longhaul.store.v1.CreateSessionResponse(\x01\x12\\\n" +
 	"\vForkSession\x12%.longhaul.store.v1.ForkSessionRequest\x1a&.longhaul.store.v1.ForkSessionResponse\x12Y\n" +
@@ -1286,7 +1370,8 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\x06Append\x12 .longhaul.store.v1.AppendRequest\x1a!.longhaul.store.v1.AppendResponse\x12^\n" +
 	"\vLoadContext\x12%.longhaul.store.v1.LoadContextRequest\x1a&.longhaul.store.v1.LoadContextResponse0\x01\x12R\n" +
 	"\aReadLog\x12!.longhaul.store.v1.ReadLogRequest\x1a\".longhaul.store.v1.ReadLogResponse0\x01\x12M\n" +
-	"\x06Search\x12 .longhaul.store.v1.SearchRequest\x1a!.longhaul.store.v1.SearchResponseBCZAgithub.com/longhaul/longhaul/proto/longhaul/store/v1;storev1b\x06proto3"
+	"\x06Search\x12 .longhaul.store.v1.SearchRequest\x1a!.longhaul.store.v1.SearchResponse\x12O\n" +
+	"\x06Backup\x12 .longhaul.store.v1.BackupRequest\x1a!.longhaul.store.v1.BackupResponse0\x01BCZAgithub.com/longhaul/longhaul/proto/longhaul/store/v1;storev1b\x06proto3"
 
 var (
 	file_longhaul_store_v1_store_proto_rawDescOnce sync.Once
@@ -1300,7 +1385,7 @@ func file_longhaul_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_longhaul_store_v1_store_proto_rawDescData
 }
 
-var file_longhaul_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_longhaul_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_longhaul_store_v1_store_proto_goTypes = []any{
 	(*CreateSessionRequest)(nil),  // 0: longhaul.store.v1.CreateSessionRequest
 	(*CreateSessionResponse)(nil), // 1: longhaul.store.v1.CreateSessionResponse
@@ -1326,29 +1411,31 @@ var file_longhaul_store_v1_store_proto_goTypes = []any{
 	(*ReadLogResponse)(nil),       // 21: longhaul.store.v1.ReadLogResponse
 	(*SearchRequest)(nil),         // 22: longhaul.store.v1.SearchRequest
 	(*SearchResponse)(nil),        // 23: longhaul.store.v1.SearchResponse
-	(*v1.Record)(nil),             // 24: longhaul.transcript.v1.Record
-	(*v1.Session)(nil),            // 25: longhaul.transcript.v1.Session
-	(*v1.TurnTotals)(nil),         // 26: longhaul.transcript.v1.TurnTotals
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*v1.Charge)(nil),             // 28: longhaul.transcript.v1.Charge
-	(v1.Outcome)(0),               // 29: longhaul.transcript.v1.Outcome
-	(*v1.SearchHit)(nil),          // 30: longhaul.transcript.v1.SearchHit
+	(*BackupRequest)(nil),         // 24: longhaul.store.v1.BackupRequest
+	(*BackupResponse)(nil),        // 25: longhaul.store.v1.BackupResponse
+	(*v1.Record)(nil),             // 26: longhaul.transcript.v1.Record
+	(*v1.Session)(nil),            // 27: longhaul.transcript.v1.Session
+	(*v1.TurnTotals)(nil),         // 28: longhaul.transcript.v1.TurnTotals
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*v1.Charge)(nil),             // 30: longhaul.transcript.v1.Charge
+	(v1.Outcome)(0),               // 31: longhaul.transcript.v1.Outcome
+	(*v1.SearchHit)(nil),          // 32: longhaul.transcript.v1.SearchHit
 }
 var file_longhaul_store_v1_store_proto_depIdxs = []int32{
-	24, // 0: longhaul.store.v1.CreateSessionRequest.records:type_name -> longhaul.transcript.v1.Record
-	25, // 1: longhaul.store.v1.CreateSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	25, // 2: longhaul.store.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	25, // 3: longhaul.store.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	26, // 4: longhaul.store.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	25, // 5: longhaul.store.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	27, // 6: longhaul.store.v1.PruneSessionsRequest.before:type_name -> google.protobuf.Timestamp
-	25, // 7: longhaul.store.v1.LeaseResponse.session:type_name -> longhaul.transcript.v1.Session
-	24, // 8: longhaul.store.v1.AppendRequest.records:type_name -> longhaul.transcript.v1.Record
-	28, // 9: longhaul.store.v1.AppendRequest.charges:type_name -> longhaul.transcript.v1.Charge
-	29, // 10: longhaul.store.v1.AppendRequest.outcome:type_name -> longhaul.transcript.v1.Outcome
-	24, // 11: longhaul.store.v1.LoadContextResponse.record:type_name -> longhaul.transcript.v1.Record
-	24, // 12: longhaul.store.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	30, // 13: longhaul.store.v1.SearchResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	26, // 0: longhaul.store.v1.CreateSessionRequest.records:type_name -> longhaul.transcript.v1.Record
+	27, // 1: longhaul.store.v1.CreateSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	27, // 2: longhaul.store.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	27, // 3: longhaul.store.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	28, // 4: longhaul.store.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	27, // 5: longhaul.store.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	29, // 6: longhaul.store.v1.PruneSessionsRequest.before:type_name -> google.protobuf.Timestamp
+	27, // 7: longhaul.store.v1.LeaseResponse.session:type_name -> longhaul.transcript.v1.Session
+	26, // 8: longhaul.store.v1.AppendRequest.records:type_name -> longhaul.transcript.v1.Record
+	30, // 9: longhaul.store.v1.AppendRequest.charges:type_name -> longhaul.transcript.v1.Charge
+	31, // 10: longhaul.store.v1.AppendRequest.outcome:type_name -> longhaul.transcript.v1.Outcome
+	26, // 11: longhaul.store.v1.LoadContextResponse.record:type_name -> longhaul.transcript.v1.Record
+	26, // 12: longhaul.store.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	32, // 13: longhaul.store.v1.SearchResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
 	0,  // 14: longhaul.store.v1.StoreService.CreateSession:input_type -> longhaul.store.v1.CreateSessionRequest
 	2,  // 15: longhaul.store.v1.StoreService.ForkSession:input_type -> longhaul.store.v1.ForkSessionRequest
 	4,  // 16: longhaul.store.v1.StoreService.GetSession:input_type -> longhaul.store.v1.GetSessionRequest
@@ -1361,20 +1448,22 @@ var file_longhaul_store_v1_store_proto_depIdxs = []int32{
 	18, // 23: longhaul.store.v1.StoreService.LoadContext:input_type -> longhaul.store.v1.LoadContextRequest
 	20, // 24: longhaul.store.v1.StoreService.ReadLog:input_type -> longhaul.store.v1.ReadLogRequest
 	22, // 25: longhaul.store.v1.StoreService.Search:input_type -> longhaul.store.v1.SearchRequest
-	1,  // 26: longhaul.store.v1.StoreService.CreateSession:output_type -> longhaul.store.v1.CreateSessionResponse
-	3,  // 27: longhaul.store.v1.StoreService.ForkSession:output_type -> longhaul.store.v1.ForkSessionResponse
-	5,  // 28: longhaul.store.v1.StoreService.GetSession:output_type -> longhaul.store.v1.GetSessionResponse
-	7,  // 29: longhaul.store.v1.StoreService.ListSessions:output_type -> longhaul.store.v1.ListSessionsResponse
-	9,  // 30: longhaul.store.v1.StoreService.SetTitle:output_type -> longhaul.store.v1.SetTitleResponse
-	11, // 31: longhaul.store.v1.StoreService.DeleteSession:output_type -> longhaul.store.v1.DeleteSessionResponse
-	13, // 32: longhaul.store.v1.StoreService.PruneSessions:output_type -> longhaul.store.v1.PruneSessionsResponse
-	15, // 33: longhaul.store.v1.StoreService.Lease:output_type -> longhaul.store.v1.LeaseResponse
-	17, // 34: longhaul.store.v1.StoreService.Append:output_type -> longhaul.store.v1.AppendResponse
-	19, // 35: longhaul.store.v1.StoreService.LoadContext:output_type -> longhaul.store.v1.LoadContextResponse
-	21, // 36: longhaul.store.v1.StoreService.ReadLog:output_type -> longhaul.store.v1.ReadLogResponse
-	23, // 37: longhaul.store.v1.StoreService.Search:output_type -> longhaul.store.v1.SearchResponse
-	26, // [26:38] is the sub-list for method output_type
-	14, // [14:26] is the sub-list for method input_type
+	24, // 26: longhaul.store.v1.StoreService.Backup:input_type -> longhaul.store.v1.BackupRequest
+	1,  // 27: longhaul.store.v1.StoreService.CreateSession:output_type -> longhaul.store.v1.CreateSessionResponse
+	3,  // 28: longhaul.store.v1.StoreService.ForkSession:output_type -> longhaul.store.v1.ForkSessionResponse
+	5,  // 29: longhaul.store.v1.StoreService.GetSession:output_type -> longhaul.store.v1.GetSessionResponse
+	7,  // 30: longhaul.store.v1.StoreService.ListSessions:output_type -> longhaul.store.v1.ListSessionsResponse
+	9,  // 31: longhaul.store.v1.StoreService.SetTitle:output_type -> longhaul.store.v1.SetTitleResponse
+	11, // 32: longhaul.store.v1.StoreService.DeleteSession:output_type -> longhaul.store.v1.DeleteSessionResponse
+	13, // 33: longhaul.store.v1.StoreService.PruneSessions:output_type -> longhaul.store.v1.PruneSessionsResponse
+	15, // 34: longhaul.store.v1.StoreService.Lease:output_type -> longhaul.store.v1.LeaseResponse
+	17, // 35: longhaul.store.v1.StoreService.Append:output_type -> longhaul.store.v1.AppendResponse
+	19, // 36: longhaul.store.v1.StoreService.LoadContext:output_type -> longhaul.store.v1.LoadContextResponse
+	21, // 37: longhaul.store.v1.StoreService.ReadLog:output_type -> longhaul.store.v1.ReadLogResponse
+	23, // 38: longhaul.store.v1.StoreService.Search:output_type -> longhaul.store.v1.SearchResponse
+	25, // 39: longhaul.store.v1.StoreService.Backup:output_type -> longhaul.store.v1.BackupResponse
+	27, // [27:40] is the sub-list for method output_type
+	14, // [14:27] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1391,7 +1480,7 @@ func file_longhaul_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_store_v1_store_proto_rawDesc), len(file_longhaul_store_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,6 +31,7 @@ const (
 	StoreService_LoadContext_FullMethodName   = "/longhaul.store.v1.StoreService/LoadContext"
 	StoreService_ReadLog_FullMethodName       = "/longhaul.store.v1.StoreService/ReadLog"
 	StoreService_Search_FullMethodName        = "/longhaul.store.v1.StoreService/Search"
+	StoreService_Backup_FullMethodName        = "/longhaul.store.v1.StoreService/Backup"
 )
 
 // StoreServiceClient is the client API for StoreService service.
@@ -45,10 +46,12 @@ const (
 //	NOT_FOUND: no such session.
 //	FAILED_PRECONDITION: another writer holds the session.
 //	RESOURCE_EXHAUSTED: the disk is full. Nothing was written.
+//	UNAVAILABLE: the store is stopping, or another program has locked the database.
 //	DATA_LOSS: the database is damaged.
 type StoreServiceClient interface {
 	// CreateSession makes a session with the records that follow the first
 	// request, if any. Nothing is stored unless the stream ends cleanly.
+	// INVALID_ARGUMENT past 512 MiB, or when the records are not numbered in order.
 	CreateSession(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[CreateSessionRequest, CreateSessionResponse], error)
 	// ForkSession copies the log up to a record into a new session, whose bill starts at zero.
 	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
@@ -64,6 +67,7 @@ type StoreServiceClient interface {
 	PruneSessions(ctx context.Context, in *PruneSessionsRequest, opts ...grpc.CallOption) (*PruneSessionsResponse, error)
 	// Lease makes the caller the session's one writer, and sends one message. The
 	// lease lasts as long as the stream, so the death of either end frees it at once.
+	// A release takes a moment to arrive, so a held session is refused only after a second.
 	Lease(ctx context.Context, in *LeaseRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LeaseResponse], error)
 	// Append adds to a log and its bill, all or nothing. Safe to retry: records
 	// that are already there, equal, are not added again.
@@ -81,6 +85,9 @@ type StoreServiceClient interface {
 	// first, then all of its words, then any. Calls of the history tools and their
 	// results are not searched.
 	Search(ctx context.Context, in *SearchRequest, opts ...grpc.CallOption) (*SearchResponse, error)
+	// Backup sends a consistent copy of the database, in chunks, while writers go
+	// on. The copy is whole only if the stream ends cleanly.
+	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 }
 
 type storeServiceClient struct {
@@ -241,6 +248,25 @@ func (c *storeServiceClient) Search(ctx context.Context, in *SearchRequest, opts
 	return out, nil
 }
 
+func (c *storeServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &StoreService_ServiceDesc.Streams[4], StoreService_Backup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BackupRequest, BackupResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type StoreService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
+
 // StoreServiceServer is the server API for StoreService service.
 // All implementations must embed UnimplementedStoreServiceServer
 // for forward compatibility.
@@ -253,10 +279,12 @@ func (c *storeServiceClient) Search(ctx context.Context, in *SearchRequest, opts
 //	NOT_FOUND: no such session.
 //	FAILED_PRECONDITION: another writer holds the session.
 //	RESOURCE_EXHAUSTED: the disk is full. Nothing was written.
+//	UNAVAILABLE: the store is stopping, or another program has locked the database.
 //	DATA_LOSS: the database is damaged.
 type StoreServiceServer interface {
 	// CreateSession makes a session with the records that follow the first
 	// request, if any. Nothing is stored unless the stream ends cleanly.
+	// INVALID_ARGUMENT past 512 MiB, or when the records are not numbered in order.
 	CreateSession(grpc.ClientStreamingServer[CreateSessionRequest, CreateSessionResponse]) error
 	// ForkSession copies the log up to a record into a new session, whose bill starts at zero.
 	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
@@ -272,6 +300,7 @@ type StoreServiceServer interface {
 	PruneSessions(context.Context, *PruneSessionsRequest) (*PruneSessionsResponse, error)
 	// Lease makes the caller the session's one writer, and sends one message. The
 	// lease lasts as long as the stream, so the death of either end frees it at once.
+	// A release takes a moment to arrive, so a held session is refused only after a second.
 	Lease(*LeaseRequest, grpc.ServerStreamingServer[LeaseResponse]) error
 	// Append adds to a log and its bill, all or nothing. Safe to retry: records
 	// that are already there, equal, are not added again.
@@ -289,6 +318,9 @@ type StoreServiceServer interface {
 	// first, then all of its words, then any. Calls of the history tools and their
 	// results are not searched.
 	Search(context.Context, *SearchRequest) (*SearchResponse, error)
+	// Backup sends a consistent copy of the database, in chunks, while writers go
+	// on. The copy is whole only if the stream ends cleanly.
+	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	mustEmbedUnimplementedStoreServiceServer()
 }
 
@@ -334,6 +366,9 @@ func (UnimplementedStoreServiceServer) ReadLog(*ReadLogRequest, grpc.ServerStrea
 }
 func (UnimplementedStoreServiceServer) Search(context.Context, *SearchRequest) (*SearchResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Search not implemented")
+}
+func (UnimplementedStoreServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
+	return status.Error(codes.Unimplemented, "method Backup not implemented")
 }
 func (UnimplementedStoreServiceServer) mustEmbedUnimplementedStoreServiceServer() {}
 func (UnimplementedStoreServiceServer) testEmbeddedByValue()                      {}
@@ -540,6 +575,17 @@ func _StoreService_Search_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _StoreService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(BackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(StoreServiceServer).Backup(m, &grpc.GenericServerStream[BackupRequest, BackupResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type StoreService_BackupServer = grpc.ServerStreamingServer[BackupResponse]
+
 // StoreService_ServiceDesc is the grpc.ServiceDesc for StoreService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -599,6 +645,11 @@ var StoreService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ReadLog",
 			Handler:       _StoreService_ReadLog_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Backup",
+			Handler:       _StoreService_Backup_Handler,
 			ServerStreams: true,
 		},
 	},

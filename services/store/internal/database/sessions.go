@@ -1,0 +1,208 @@
+package database
+
+import (
+	"cmp"
+	"crypto/rand"
+	"database/sql"
+	"encoding/hex"
+	"fmt"
+	"strings"
+	"time"
+
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+const selectSessions = `SELECT id, workspace, title, created_at, updated_at, forked_from, forked_at, fence,
+	outcome, outcome_reason, model, last_record, messages, compactions, requests, unpriced_requests,
+	input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd FROM sessions `
+
+type sessionRow struct {
+	ID            string `db:"id"`
+	Workspace     string `db:"workspace"`
+	Title         string `db:"title"`
+	CreatedAt     string `db:"created_at"`
+	UpdatedAt     string `db:"updated_at"`
+	ForkedFrom    string `db:"forked_from"`
+	ForkedAt      int32  `db:"forked_at"`
+	Fence         int64  `db:"fence"`
+	Outcome       string `db:"outcome"`
+	OutcomeReason string `db:"outcome_reason"`
+	Model         string `db:"model"`
+	LastRecord    int32  `db:"last_record"`
+	Messages      int32  `db:"messages"`
+	Compactions   int32  `db:"compactions"`
+	totalsRow
+}
+
+func (row sessionRow) session() *transcriptv1.Session {
+	return &transcriptv1.Session{
+		Id: row.ID, Workspace: row.Workspace, Title: row.Title, Model: row.Model,
+		CreatedAt: timeField(row.CreatedAt), UpdatedAt: timeField(row.UpdatedAt),
+		ForkedFrom: row.ForkedFrom, ForkedAt: row.ForkedAt,
+		Outcome:       transcriptv1.Outcome(transcriptv1.Outcome_value["OUTCOME_"+strings.ToUpper(row.Outcome)]),
+		OutcomeReason: row.OutcomeReason,
+		LastRecord:    row.LastRecord, Messages: row.Messages, Compactions: row.Compactions,
+		Totals: row.totals(),
+	}
+}
+
+func loadSession(s *statements, id string) (session *transcriptv1.Session, fence int64, err error) {
+	row, err := one[sessionRow](s, selectSessions+"WHERE id = ?", id)
+	if err != nil {
+		return nil, 0, orNotFound(err, id)
+	}
+	return row.session(), row.Fence, nil
+}
+
+func insertSession(tx *statements, workspace, forkedFrom string, forkedAt int32) (*transcriptv1.Session, error) {
+	var random [6]byte
+	_, _ = rand.Read(random[:]) // It never fails.
+	id, now := hex.EncodeToString(random[:]), timeColumn(time.Now())
+	err := tx.exec("INSERT INTO sessions (id, workspace, created_at, updated_at, forked_from, forked_at) VALUES (?, ?, ?, ?, ?, ?)",
+		id, workspace, now, now, forkedFrom, forkedAt)
+	if err != nil {
+		return nil, err
+	}
+	session, _, err := loadSession(tx, id)
+	return session, err
+}
+
+// saveSession stores what appending changes, and marks the session as updated.
+func saveSession(tx *statements, session *transcriptv1.Session) error {
+	now, totals := timeColumn(time.Now()), session.GetTotals()
+	session.UpdatedAt = timeField(now)
+	return tx.exec(`UPDATE sessions SET title = ?, updated_at = ?, outcome = ?, outcome_reason = ?, model = ?,
+		last_record = ?, messages = ?, compactions = ?, requests = ?, unpriced_requests = ?,
+		input_tokens = ?, cached_tokens = ?, cache_write_tokens = ?, output_tokens = ?, cost_usd = ? WHERE id = ?`,
+		session.GetTitle(), now, enumColumn(session.GetOutcome()), session.GetOutcomeReason(), session.GetModel(),
+		session.GetLastRecord(), session.GetMessages(), session.GetCompactions(), totals.GetRequests(), totals.GetUnpricedRequests(),
+		totals.GetInputTokens(), totals.GetCachedTokens(), totals.GetCacheWriteTokens(), totals.GetOutputTokens(), totals.GetCostUsd(),
+		session.GetId())
+}
+
+// Create makes a session whose log starts with records.
+func (db *DB) Create(workspace string, records []*transcriptv1.Record) (session *transcriptv1.Session, err error) {
+	err = db.transact(func(tx *statements) error {
+		if session, err = insertSession(tx, workspace, "", 0); err != nil {
+			return err
+		}
+		for _, record := range records {
+			if err := db.insertRecord(tx, session, record); err != nil {
+				return err
+			}
+		}
+		return saveSession(tx, session)
+	})
+	return session, err
+}
+
+// Fork copies a log up to a record, or all of it for 0, into a new session.
+func (db *DB) Fork(id string, through int32) (fork *transcriptv1.Session, err error) {
+	err = db.transact(func(tx *statements) error {
+		source, _, err := loadSession(tx, id)
+		if err != nil {
+			return err
+		}
+		if through < 0 || through > source.GetLastRecord() {
+			return fmt.Errorf("%w: %d; the last one of session %s is %d", ErrPastEnd, through, id, source.GetLastRecord())
+		}
+		through = cmp.Or(through, source.GetLastRecord())
+		if fork, err = insertSession(tx, source.GetWorkspace(), id, through); err != nil {
+			return err
+		}
+		fork.Title = source.GetTitle()
+		for number := range through {
+			record, err := db.readRecord(tx, id, number+1, true)
+			if err != nil {
+				return err
+			}
+			if err := db.insertRecord(tx, fork, record); err != nil {
+				return err
+			}
+		}
+		if through == source.GetLastRecord() {
+			fork.Outcome, fork.OutcomeReason = source.GetOutcome(), source.GetOutcomeReason()
+		}
+		return saveSession(tx, fork)
+	})
+	return fork, err
+}
+
+// Session gives the session with exactly this ID.
+func (db *DB) Session(id string) (*transcriptv1.Session, error) {
+	session, _, err := loadSession(db.read, id)
+	return session, db.explain(err)
+}
+
+// Find gives the one session whose ID starts with prefix.
+func (db *DB) Find(prefix string) (*transcriptv1.Session, error) {
+	if prefix == "" {
+		return nil, fmt.Errorf("%w: give a session's ID, or the start of one", ErrInvalid)
+	}
+	// Every character of an ID sorts before "~".
+	rows, err := all[sessionRow](db.read, selectSessions+"WHERE id >= ? AND id < ? ORDER BY id LIMIT 2", prefix, prefix+"~")
+	switch {
+	case err != nil:
+		return nil, db.explain(err)
+	case len(rows) == 0:
+		return nil, orNotFound(sql.ErrNoRows, prefix)
+	case len(rows) > 1:
+		return nil, fmt.Errorf("%w: several sessions start with %q, such as %s and %s; give more of the ID", ErrInvalid, prefix, rows[0].ID, rows[1].ID)
+	}
+	return rows[0].session(), nil
+}
+
+// List gives the latest sessions of a workspace, or of all for "". A limit of 0 is none.
+func (db *DB) List(workspace string, limit int32) ([]*transcriptv1.Session, error) {
+	if limit < 0 {
+		return nil, fmt.Errorf("%w: the limit is %d; give a number above 0, or 0 for all", ErrInvalid, limit)
+	}
+	rows, err := all[sessionRow](db.read, selectSessions+"WHERE ? IN ('', workspace) ORDER BY updated_at DESC, rowid DESC LIMIT ?", workspace, cmp.Or(limit, -1))
+	sessions := make([]*transcriptv1.Session, len(rows))
+	for i, row := range rows {
+		sessions[i] = row.session()
+	}
+	return sessions, db.explain(err)
+}
+
+// SetTitle does not count as an update, so it leaves the order of the list alone.
+func (db *DB) SetTitle(id, title string) error {
+	return db.transact(func(tx *statements) error {
+		_, err := one[string](tx, "UPDATE sessions SET title = ? WHERE id = ? RETURNING id", title, id)
+		return orNotFound(err, id)
+	})
+}
+
+// Fence shuts out a session's earlier writers, and gives the number that the new one must show.
+func (db *DB) Fence(id string) (session *transcriptv1.Session, fence int64, err error) {
+	err = db.transact(func(tx *statements) error {
+		if err := tx.exec("UPDATE sessions SET fence = fence + 1 WHERE id = ?", id); err != nil {
+			return err
+		}
+		session, fence, err = loadSession(tx, id)
+		return err
+	})
+	return session, fence, err
+}
+
+// UpdatedBefore lists the IDs of the sessions that have not changed since a time, oldest first.
+func (db *DB) UpdatedBefore(t time.Time) ([]string, error) {
+	ids, err := all[string](db.read, "SELECT id FROM sessions WHERE updated_at < ? ORDER BY updated_at", timeColumn(t))
+	return ids, db.explain(err)
+}
+
+// Delete removes a session with all that belongs to it.
+func (db *DB) Delete(id string) error {
+	err := db.transact(func(tx *statements) error {
+		_, err := one[string](tx, "DELETE FROM sessions WHERE id = ? RETURNING id", id)
+		return orNotFound(err, id)
+	})
+	if err == nil {
+		// If the file cannot shrink now, its free pages are used again later.
+		_ = db.transact(func(tx *statements) error {
+			_, err := all[struct{}](tx, "PRAGMA incremental_vacuum")
+			return err
+		})
+	}
+	return err
+}
