@@ -1,0 +1,66 @@
+package llm
+
+import (
+	"cmp"
+
+	"github.com/anthropics/anthropic-sdk-go/v2"
+)
+
+func readAnthropic(d *draft, data []byte) (bool, error) {
+	if isDone(data) {
+		return true, nil
+	}
+	var event anthropic.MessageStreamEventUnion
+	if err := decodeEvent(data, &event); err != nil {
+		return false, err
+	}
+	switch event.Type {
+	case "error":
+		return false, newRefusal(0, nil, data)
+	case "message_start":
+		usage := event.Message.Usage
+		countAnthropicInput(d, usage.InputTokens, usage.CacheReadInputTokens, usage.CacheCreationInputTokens)
+	case "content_block_start":
+		switch block := event.ContentBlock; block.Type {
+		case "text":
+			d.addText(block.Text)
+		case "thinking", "redacted_thinking":
+			started := d.startThought()
+			started.Signature, started.Encrypted = block.Signature, block.Data
+			d.addReasoning(block.Thinking)
+		case "tool_use":
+			d.startCall(int(event.Index), block.ID, block.Name)
+		}
+	case "content_block_delta":
+		d.addText(event.Delta.Text)
+		d.addReasoning(event.Delta.Thinking)
+		d.addArguments(d.callAt(int(event.Index)), event.Delta.PartialJSON)
+		if event.Delta.Signature != "" {
+			d.currentThought().Signature += event.Delta.Signature
+		}
+	case "message_delta":
+		usage := event.Usage
+		countAnthropicInput(d, usage.InputTokens, usage.CacheReadInputTokens, usage.CacheCreationInputTokens)
+		d.usage.OutputTokens, d.usage.ReasoningTokens = int32(usage.OutputTokens), int32(usage.OutputTokensDetails.ThinkingTokens)
+		switch reason := event.Delta.StopReason; reason {
+		case "":
+		case anthropic.StopReasonEndTurn, anthropic.StopReasonToolUse, anthropic.StopReasonStopSequence:
+			d.end(FinishDone, "")
+		case anthropic.StopReasonMaxTokens, anthropic.StopReasonModelContextWindowExceeded:
+			d.end(FinishLength, "")
+		default:
+			d.end(FinishOther, string(reason))
+		}
+	case "message_stop":
+		return true, nil
+	}
+	return false, nil
+}
+
+// countAnthropicInput adds up three counts that the API keeps apart. A later event may repeat any of them.
+func countAnthropicInput(d *draft, uncached, cached, written int64) {
+	usage := &d.usage
+	rest := cmp.Or(int32(uncached), usage.InputTokens-usage.CachedTokens-usage.CacheWriteTokens)
+	usage.CachedTokens, usage.CacheWriteTokens = cmp.Or(int32(cached), usage.CachedTokens), cmp.Or(int32(written), usage.CacheWriteTokens)
+	usage.InputTokens = rest + usage.CachedTokens + usage.CacheWriteTokens
+}

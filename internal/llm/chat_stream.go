@@ -1,0 +1,186 @@
+package llm
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+
+	"github.com/tidwall/gjson"
+	"github.com/tidwall/sjson"
+)
+
+// chatChunk has the fields that compatible servers add to the SDK's, and is lenient where they differ.
+type chatChunk struct {
+	Object  string          `json:"object"`
+	Error   json.RawMessage `json:"error"`
+	Choices []struct {
+		Delta        chatDelta `json:"delta"`
+		FinishReason string    `json:"finish_reason"`
+	} `json:"choices"`
+	Usage *chatUsage `json:"usage"`
+}
+
+type chatDelta struct {
+	// Content is a string, or a list of parts from Mistral's reasoning models.
+	Content          json.RawMessage   `json:"content"`
+	Refusal          string            `json:"refusal"`
+	ReasoningContent string            `json:"reasoning_content"`
+	Reasoning        string            `json:"reasoning"`
+	ReasoningDetails []json.RawMessage `json:"reasoning_details"`
+	ToolCalls        []chatCallDelta   `json:"tool_calls"`
+}
+
+type chatCallDelta struct {
+	Index    int    `json:"index"`
+	ID       string `json:"id"`
+	Function struct {
+		Name string `json:"name"`
+		// Arguments are a piece of a string, or from some servers a whole object.
+		Arguments json.RawMessage `json:"arguments"`
+	} `json:"function"`
+	ExtraContent json.RawMessage `json:"extra_content"`
+}
+
+type chatUsage struct {
+	Prompt        int32 `json:"prompt_tokens"`
+	Completion    int32 `json:"completion_tokens"`
+	PromptDetails struct {
+		Cached     int32 `json:"cached_tokens"`
+		CacheWrite int32 `json:"cache_write_tokens"`
+	} `json:"prompt_tokens_details"`
+	CompletionDetails struct {
+		Reasoning int32 `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details"`
+	DeepSeekCached int32 `json:"prompt_cache_hit_tokens"`
+	KimiCached     int32 `json:"cached_tokens"`
+}
+
+// decodeEvent leaves the event as it is for empty data, which some gateways send to keep a stream alive.
+func decodeEvent[T any](data []byte, event *T) error {
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil
+	}
+	if err := json.Unmarshal(data, event); err != nil {
+		return fmt.Errorf("malformed event: %w", err)
+	}
+	return nil
+}
+
+func isDone(data []byte) bool { return bytes.HasPrefix(data, []byte("[DONE]")) }
+
+func isSet(value json.RawMessage) bool { return len(value) > 0 && string(value) != "null" }
+
+func readChat(d *draft, data []byte) (bool, error) {
+	if isDone(data) {
+		return true, nil
+	}
+	var chunk chatChunk
+	if err := decodeEvent(data, &chunk); err != nil {
+		return false, err
+	}
+	if isSet(chunk.Error) || chunk.Object == "error" {
+		return false, newRefusal(0, nil, data)
+	}
+	if usage := chunk.Usage; usage != nil && usage.Prompt+usage.Completion > 0 {
+		d.usage.InputTokens, d.usage.OutputTokens = usage.Prompt, usage.Completion
+		d.usage.CachedTokens = cmp.Or(usage.PromptDetails.Cached, usage.DeepSeekCached, usage.KimiCached)
+		d.usage.CacheWriteTokens, d.usage.ReasoningTokens = usage.PromptDetails.CacheWrite, usage.CompletionDetails.Reasoning
+	}
+	if len(chunk.Choices) == 0 {
+		return false, nil
+	}
+	choice := chunk.Choices[0]
+	readChatDelta(d, choice.Delta)
+	switch choice.FinishReason {
+	case "":
+	case "stop", "tool_calls", "function_call", "eos", "end_turn":
+		d.end(FinishDone, "")
+	case "length", "model_length":
+		d.end(FinishLength, "")
+	case "error", "network_error", "insufficient_system_resource":
+		return false, &refusal{words: "the reply ended with " + choice.FinishReason}
+	default:
+		d.end(FinishOther, choice.FinishReason)
+	}
+	return false, nil
+}
+
+func readChatDelta(d *draft, delta chatDelta) {
+	if delta.ReasoningContent != "" {
+		d.currentThought().Field = "reasoning_content"
+	} else if delta.Reasoning != "" {
+		d.currentThought().Field = "reasoning"
+	}
+	d.addReasoning(cmp.Or(delta.ReasoningContent, delta.Reasoning))
+	for _, detail := range delta.ReasoningDetails {
+		d.currentThought().addDetail(detail)
+	}
+	if content := gjson.ParseBytes(delta.Content); content.IsArray() {
+		for _, part := range content.Array() {
+			d.addReasoning(part.Get("thinking.0.text").Str)
+			d.addText(part.Get("text").Str)
+		}
+	} else {
+		d.addText(valid(content.Str))
+	}
+	if delta.Refusal != "" {
+		d.addText(delta.Refusal)
+		d.finish, d.reason = FinishOther, "refusal"
+	}
+	for _, piece := range delta.ToolCalls {
+		call := chatCallFor(d, piece)
+		call.id, call.name = cmp.Or(call.id, piece.ID), cmp.Or(call.name, piece.Function.Name)
+		d.addArguments(call, gjson.ParseBytes(piece.Function.Arguments).String())
+		if isSet(piece.ExtraContent) {
+			call.providerData = string(piece.ExtraContent)
+		}
+	}
+}
+
+// chatCallFor finds the call that a piece belongs to. The index alone does not tell: some
+// servers leave it out or always send 0, and some send no ID, or the same one for every call.
+func chatCallFor(d *draft, piece chatCallDelta) *draftCall {
+	call := d.callAt(piece.Index)
+	switch {
+	case call == nil:
+	case piece.ID != "" && call.id != "" && piece.ID != call.id:
+		for _, earlier := range d.calls {
+			if earlier.id == piece.ID && piece.Function.Name == "" {
+				return earlier
+			}
+		}
+		if piece.Function.Name == "" {
+			return call
+		}
+	case piece.Function.Name == "" || call.name == "":
+		return call
+	case piece.Function.Name == call.name && (!opensObject(piece.Function.Arguments) || !isObject(call.arguments.String())):
+		return call
+	}
+	return d.startCall(piece.Index, piece.ID, piece.Function.Name)
+}
+
+func opensObject(arguments json.RawMessage) bool {
+	return bytes.HasPrefix(bytes.TrimPrefix(arguments, []byte(`"`)), []byte("{"))
+}
+
+// addDetail joins the pieces of a block of OpenRouter's reasoning, whose signature covers the whole text.
+func (t *draftThought) addDetail(piece json.RawMessage) {
+	next := gjson.ParseBytes(piece)
+	field := map[string]string{"reasoning.text": "text", "reasoning.summary": "summary"}[next.Get("type").Str]
+	if n := len(t.Details); n > 0 && field != "" {
+		last := gjson.ParseBytes(t.Details[n-1])
+		if last.Get("type").Str == next.Get("type").Str && last.Get("index").Raw == next.Get("index").Raw && last.Get("signature").Str == "" {
+			merged, err := sjson.SetBytes(t.Details[n-1], field, last.Get(field).Str+next.Get(field).Str)
+			if signature := next.Get("signature").Str; err == nil && signature != "" {
+				merged, err = sjson.SetBytes(merged, "signature", signature)
+			}
+			if err == nil {
+				t.Details[n-1] = merged
+				return
+			}
+		}
+	}
+	t.Details = append(t.Details, piece)
+}

@@ -1,0 +1,114 @@
+package llm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+// maxAdaptations bounds how often one request is changed to suit a server.
+const maxAdaptations = 8
+
+// adapter is what differs between the APIs.
+type adapter struct {
+	encode func(*encoder) ([]byte, error)
+	// read adds one event to a draft, and reports whether it is the stream's last.
+	read func(*draft, []byte) (bool, error)
+}
+
+type client struct {
+	adapter
+	endpoint endpoint
+	model    *transcriptv1.Model
+
+	mu      sync.Mutex
+	dialect dialect
+	cache   encodings
+}
+
+// New makes a client for a model that Resolve has filled in. It makes no request.
+func New(credentials Credentials, model *transcriptv1.Model) (Client, error) {
+	endpoint, err := newEndpoint(credentials, model)
+	if err != nil {
+		return nil, err
+	}
+	c := &client{endpoint: endpoint, model: model, dialect: firstDialect(model)}
+	switch model.GetApi() {
+	case transcriptv1.Api_API_CHAT, transcriptv1.Api_API_UNSPECIFIED:
+		c.adapter = adapter{encodeChat, readChat}
+	case transcriptv1.Api_API_RESPONSES:
+		c.adapter = adapter{encodeResponses, readResponses}
+	case transcriptv1.Api_API_ANTHROPIC:
+		c.adapter = adapter{encodeAnthropic, readAnthropic}
+	default:
+		return nil, fmt.Errorf("API %d is not known to this version; use --api chat, responses or anthropic", model.GetApi())
+	}
+	return c, nil
+}
+
+func (c *client) Stream(ctx context.Context, request Request, onDelta func(Delta)) (Reply, error) {
+	if onDelta == nil {
+		onDelta = func(Delta) {}
+	}
+	for adaptations := 0; ; adaptations++ {
+		body, used, err := c.body(request)
+		if err != nil {
+			return Reply{}, &Error{Message: oneLine("cannot encode the request: " + err.Error())}
+		}
+		reply := &draft{onDelta: onDelta}
+		err = c.endpoint.stream(ctx, body, request.Purpose, cmp.Or(request.IdleTimeout, defaultIdleTimeout),
+			func(data []byte) (bool, error) { return c.read(reply, data) })
+		refused, _ := errors.AsType[*refusal](err)
+		switch {
+		case ctx.Err() != nil:
+			return Reply{}, ctx.Err()
+		case reply.ended && refused == nil:
+			// What a broken stream loses after its finish reason is at most the usage.
+			return reply.finished(c.model, request)
+		case err == nil:
+			err = io.ErrUnexpectedEOF
+		}
+		failure := c.endpoint.failure(err)
+		if refused == nil || !reply.isEmpty() || adaptations == maxAdaptations {
+			return Reply{}, failure
+		}
+		if room, ok := c.smallerCap(failure, used.outputCap(c.model, request)); ok {
+			request.MaxOutput = room
+		} else if failure.Kind == Overflow || !c.adapt(used, refused, request) {
+			return Reply{}, failure
+		}
+	}
+}
+
+func (c *client) body(request Request) ([]byte, dialect, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer c.cache.sweep()
+	body, err := c.encode(&encoder{Request: request, model: c.model, dialect: c.dialect, cache: &c.cache})
+	return body, c.dialect, err
+}
+
+// smallerCap mends an overflow that only the output cap caused, on servers that count
+// it against the window. A window smaller than was thought is left for the caller to learn.
+func (c *client) smallerCap(failure *Error, asked int32) (int32, bool) {
+	room := failure.Window - failure.Sent
+	return room, failure.Kind == Overflow && failure.Sent > 0 && failure.Window >= c.model.GetContextWindow() &&
+		room < asked && room >= min(failure.Window/16, 8000) && room > 0
+}
+
+// adapt learns from a refusal, and reports whether the request would now be another.
+func (c *client) adapt(used dialect, refused *refusal, request Request) bool {
+	learned := used.after(refused, c.model, request)
+	if learned == used {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dialect = learned
+	return true
+}
