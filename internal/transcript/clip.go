@@ -6,13 +6,13 @@ import (
 	"unicode/utf8"
 )
 
-// maxBytesPerToken spares Fit from counting a megabyte in order to keep a page of it.
-const maxBytesPerToken = 8
+// MaxBytesPerToken spares Fit from counting a megabyte in order to keep a page of it.
+const MaxBytesPerToken = 8
 
 // Fit shortens the text of message `number` until count gives at most limit. It
 // keeps the start and the end, and says between them how to read the rest.
 func Fit(text string, number, limit int32, count func(string) int32) string {
-	keep := min(len(text), int(max(limit, 0))*maxBytesPerToken)
+	keep := min(len(text), int(max(limit, 0))*MaxBytesPerToken)
 	for {
 		clipped := clip(text, number, keep)
 		tokens := count(clipped)

@@ -77,6 +77,11 @@ func Scale(context *transcriptv1.Context) float64 {
 	return min(max(float64(reported)/float64(estimated), minScale), maxScale)
 }
 
+// Counted reports whether the provider has given a count to go by.
+func Counted(context *transcriptv1.Context) bool {
+	return slices.ContainsFunc(context.GetMessages(), counted)
+}
+
 // counted reports whether a reply has a count to go by. One under a quarter of
 // the estimate is from a server that counts nothing, or only part of a request.
 func counted(reply *transcriptv1.Message) bool {

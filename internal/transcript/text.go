@@ -19,6 +19,7 @@ const (
 	ToolHistorySearch = "history_search"
 	ToolHistoryRead   = "history_read"
 	ToolSkill         = "skill"
+	ToolAskUser       = "ask_user"
 )
 
 // Readable is a message as the history tools search and show it: its uncapped text, then its calls.

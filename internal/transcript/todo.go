@@ -11,6 +11,21 @@ import (
 // The list is in every checkpoint, so it is bounded.
 const maxTodos, maxTodoBytes = 50, 300
 
+// Todos is the list as the model last wrote it.
+func Todos(context *transcriptv1.Context) []*transcriptv1.Todo {
+	todos := context.GetCompaction().GetCheckpoint().GetTodos()
+	for _, message := range context.GetMessages() {
+		for _, call := range message.GetToolCalls() {
+			if call.GetName() == ToolTodo && message.GetNumber() > context.GetCompaction().GetSeenThrough() {
+				if written, err := ParseTodos(call.GetArguments()); err == nil {
+					todos = written
+				}
+			}
+		}
+	}
+	return todos
+}
+
 // ParseTodos reads the arguments of a todo call. Its errors are for the model.
 func ParseTodos(arguments string) ([]*transcriptv1.Todo, error) {
 	var list struct {

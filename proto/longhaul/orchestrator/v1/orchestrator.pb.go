@@ -35,6 +35,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Resume
 	//	*SessionRequest_Configure
 	//	*SessionRequest_Pin
+	//	*SessionRequest_Answer
 	Request       isSessionRequest_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -140,6 +141,15 @@ func (x *SessionRequest) GetPin() *Pin {
 	return nil
 }
 
+func (x *SessionRequest) GetAnswer() *Answer {
+	if x != nil {
+		if x, ok := x.Request.(*SessionRequest_Answer); ok {
+			return x.Answer
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Request interface {
 	isSessionRequest_Request()
 }
@@ -178,6 +188,11 @@ type SessionRequest_Pin struct {
 	Pin *Pin `protobuf:"bytes,7,opt,name=pin,proto3,oneof"`
 }
 
+type SessionRequest_Answer struct {
+	// Answers a `question`.
+	Answer *Answer `protobuf:"bytes,8,opt,name=answer,proto3,oneof"`
+}
+
 func (*SessionRequest_Open) isSessionRequest_Request() {}
 
 func (*SessionRequest_Prompt) isSessionRequest_Request() {}
@@ -192,6 +207,8 @@ func (*SessionRequest_Configure) isSessionRequest_Request() {}
 
 func (*SessionRequest_Pin) isSessionRequest_Request() {}
 
+func (*SessionRequest_Answer) isSessionRequest_Request() {}
+
 type Open struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// With none of these, a new session is made.
@@ -203,7 +220,8 @@ type Open struct {
 	//	*Open_Attach
 	Target  isOpen_Target `protobuf_oneof:"target"`
 	Options *Options      `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	// Do not check for an engine and an image now: the client means only to compact.
+	// The client means only to compact: no engine or image is checked, and the
+	// session keeps its system prompt and tools.
 	WithoutSandbox bool `protobuf:"varint,5,opt,name=without_sandbox,json=withoutSandbox,proto3" json:"without_sandbox,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -382,7 +400,14 @@ type Options struct {
 	// US dollars for each turn; 0 for no limit.
 	MaxCostUsd float64 `protobuf:"fixed64,6,opt,name=max_cost_usd,json=maxCostUsd,proto3" json:"max_cost_usd,omitempty"`
 	// A command that must succeed in the sandbox before a turn counts as done.
-	Until         string `protobuf:"bytes,7,opt,name=until,proto3" json:"until,omitempty"`
+	Until string `protobuf:"bytes,7,opt,name=until,proto3" json:"until,omitempty"`
+	// Someone is there to answer, so the model is offered `ask_user`.
+	Interactive bool `protobuf:"varint,8,opt,name=interactive,proto3" json:"interactive,omitempty"`
+	// They go into the system prompt, in order. Together at most 256 KiB.
+	Instructions []*Instructions `protobuf:"bytes,9,rep,name=instructions,proto3" json:"instructions,omitempty"`
+	// At most 200. Of two with one name, the later counts.
+	Skills        []*Skill     `protobuf:"bytes,10,rep,name=skills,proto3" json:"skills,omitempty"`
+	McpServers    []*McpServer `protobuf:"bytes,11,rep,name=mcp_servers,json=mcpServers,proto3" json:"mcp_servers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -466,10 +491,313 @@ func (x *Options) GetUntil() string {
 	return ""
 }
 
+func (x *Options) GetInteractive() bool {
+	if x != nil {
+		return x.Interactive
+	}
+	return false
+}
+
+func (x *Options) GetInstructions() []*Instructions {
+	if x != nil {
+		return x.Instructions
+	}
+	return nil
+}
+
+func (x *Options) GetSkills() []*Skill {
+	if x != nil {
+		return x.Skills
+	}
+	return nil
+}
+
+func (x *Options) GetMcpServers() []*McpServer {
+	if x != nil {
+		return x.McpServers
+	}
+	return nil
+}
+
+// Instructions are the text of a file such as AGENTS.md.
+type Instructions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What to call the file.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Instructions) Reset() {
+	*x = Instructions{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Instructions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Instructions) ProtoMessage() {}
+
+func (x *Instructions) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Instructions.ProtoReflect.Descriptor instead.
+func (*Instructions) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Instructions) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Instructions) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+// Skill is listed to the model by its description, and loaded by the `skill` tool.
+type Skill struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Description string                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// SKILL.md without its front matter.
+	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// Where its files are in the sandbox, if they are there already.
+	Folder string `protobuf:"bytes,4,opt,name=folder,proto3" json:"folder,omitempty"`
+	// Otherwise its files, which are copied into the sandbox when it is loaded.
+	Files         []*SkillFile `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Skill) Reset() {
+	*x = Skill{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Skill) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Skill) ProtoMessage() {}
+
+func (x *Skill) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Skill.ProtoReflect.Descriptor instead.
+func (*Skill) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Skill) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Skill) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Skill) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Skill) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+func (x *Skill) GetFiles() []*SkillFile {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+type SkillFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative, with slashes.
+	Path          string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Content       []byte `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	Executable    bool   `protobuf:"varint,3,opt,name=executable,proto3" json:"executable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SkillFile) Reset() {
+	*x = SkillFile{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SkillFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SkillFile) ProtoMessage() {}
+
+func (x *SkillFile) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SkillFile.ProtoReflect.Descriptor instead.
+func (*SkillFile) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SkillFile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *SkillFile) GetContent() []byte {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+func (x *SkillFile) GetExecutable() bool {
+	if x != nil {
+		return x.Executable
+	}
+	return false
+}
+
+// McpServer adds its tools to the session, each named SERVER__TOOL. It is not stored.
+type McpServer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A stdio server, which runs inside the sandbox, and NAME=VALUE pairs for it.
+	Command []string `protobuf:"bytes,2,rep,name=command,proto3" json:"command,omitempty"`
+	Env     []string `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty"`
+	// Or else a streamable HTTP server, and "Name: value" lines for it.
+	Url           string   `protobuf:"bytes,4,opt,name=url,proto3" json:"url,omitempty"`
+	Headers       []string `protobuf:"bytes,5,rep,name=headers,proto3" json:"headers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpServer) Reset() {
+	*x = McpServer{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpServer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpServer) ProtoMessage() {}
+
+func (x *McpServer) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpServer.ProtoReflect.Descriptor instead.
+func (*McpServer) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *McpServer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *McpServer) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *McpServer) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *McpServer) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *McpServer) GetHeaders() []string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
 type Prompt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 8 MiB. What does not fit the window is stored whole, and the model is sent its start and end.
-	Text          string      `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// At most 8, of 3.75 MiB each: PNG, JPEG, GIF or WebP.
 	Images        []*v1.Image `protobuf:"bytes,2,rep,name=images,proto3" json:"images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -477,7 +805,7 @@ type Prompt struct {
 
 func (x *Prompt) Reset() {
 	*x = Prompt{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[4]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +817,7 @@ func (x *Prompt) String() string {
 func (*Prompt) ProtoMessage() {}
 
 func (x *Prompt) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[4]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +830,7 @@ func (x *Prompt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prompt.ProtoReflect.Descriptor instead.
 func (*Prompt) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Prompt) GetText() string {
@@ -527,7 +855,7 @@ type Interrupt struct {
 
 func (x *Interrupt) Reset() {
 	*x = Interrupt{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[5]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +867,7 @@ func (x *Interrupt) String() string {
 func (*Interrupt) ProtoMessage() {}
 
 func (x *Interrupt) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[5]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +880,7 @@ func (x *Interrupt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interrupt.ProtoReflect.Descriptor instead.
 func (*Interrupt) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{9}
 }
 
 type Compact struct {
@@ -564,7 +892,7 @@ type Compact struct {
 
 func (x *Compact) Reset() {
 	*x = Compact{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[6]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -576,7 +904,7 @@ func (x *Compact) String() string {
 func (*Compact) ProtoMessage() {}
 
 func (x *Compact) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[6]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -589,7 +917,7 @@ func (x *Compact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compact.ProtoReflect.Descriptor instead.
 func (*Compact) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Compact) GetFocus() string {
@@ -607,7 +935,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[7]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -619,7 +947,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[7]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -632,7 +960,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{11}
 }
 
 type Pin struct {
@@ -644,7 +972,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[8]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -656,7 +984,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[8]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -669,10 +997,62 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Pin) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+type Answer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ToolCallId    string                 `protobuf:"bytes,1,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	Text          string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer) Reset() {
+	*x = Answer{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer) ProtoMessage() {}
+
+func (x *Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer.ProtoReflect.Descriptor instead.
+func (*Answer) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Answer) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
+	}
+	return ""
+}
+
+func (x *Answer) GetText() string {
 	if x != nil {
 		return x.Text
 	}
@@ -707,6 +1087,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Todos
 	//	*SessionResponse_Configured
 	//	*SessionResponse_Rejected
+	//	*SessionResponse_Question
 	Event         isSessionResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -714,7 +1095,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[9]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +1107,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[9]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +1120,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SessionResponse) GetRecord() int32 {
@@ -936,6 +1317,15 @@ func (x *SessionResponse) GetRejected() string {
 	return ""
 }
 
+func (x *SessionResponse) GetQuestion() *Question {
+	if x != nil {
+		if x, ok := x.Event.(*SessionResponse_Question); ok {
+			return x.Question
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Event interface {
 	isSessionResponse_Event()
 }
@@ -1031,6 +1421,11 @@ type SessionResponse_Rejected struct {
 	Rejected string `protobuf:"bytes,21,opt,name=rejected,proto3,oneof"`
 }
 
+type SessionResponse_Question struct {
+	// The turn waits for an `answer`, an `interrupt`, or the leaving of the client that opened the session.
+	Question *Question `protobuf:"bytes,22,opt,name=question,proto3,oneof"`
+}
+
 func (*SessionResponse_Opened) isSessionResponse_Event() {}
 
 func (*SessionResponse_Prompt) isSessionResponse_Event() {}
@@ -1071,6 +1466,69 @@ func (*SessionResponse_Configured) isSessionResponse_Event() {}
 
 func (*SessionResponse_Rejected) isSessionResponse_Event() {}
 
+func (*SessionResponse_Question) isSessionResponse_Event() {}
+
+type Question struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	ToolCallId string                 `protobuf:"bytes,1,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	Text       string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// Suggestions. Any text is an answer.
+	Choices       []string `protobuf:"bytes,3,rep,name=choices,proto3" json:"choices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Question) Reset() {
+	*x = Question{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Question) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Question) ProtoMessage() {}
+
+func (x *Question) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Question.ProtoReflect.Descriptor instead.
+func (*Question) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Question) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
+	}
+	return ""
+}
+
+func (x *Question) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Question) GetChoices() []string {
+	if x != nil {
+		return x.Choices
+	}
+	return nil
+}
+
 type Opened struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session *v1.Session            `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -1079,13 +1537,15 @@ type Opened struct {
 	// The size of the context now.
 	ContextTokens int32  `protobuf:"varint,4,opt,name=context_tokens,json=contextTokens,proto3" json:"context_tokens,omitempty"`
 	Image         string `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
+	// The model's todo list.
+	Todos         []*v1.Todo `protobuf:"bytes,6,rep,name=todos,proto3" json:"todos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[10]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1557,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[10]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1570,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Opened) GetSession() *v1.Session {
@@ -1148,6 +1608,13 @@ func (x *Opened) GetImage() string {
 	return ""
 }
 
+func (x *Opened) GetTodos() []*v1.Todo {
+	if x != nil {
+		return x.Todos
+	}
+	return nil
+}
+
 type ToolOutput struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	ToolCallId string                 `protobuf:"bytes,1,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
@@ -1159,7 +1626,7 @@ type ToolOutput struct {
 
 func (x *ToolOutput) Reset() {
 	*x = ToolOutput{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[11]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1638,7 @@ func (x *ToolOutput) String() string {
 func (*ToolOutput) ProtoMessage() {}
 
 func (x *ToolOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[11]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,7 +1651,7 @@ func (x *ToolOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutput.ProtoReflect.Descriptor instead.
 func (*ToolOutput) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ToolOutput) GetToolCallId() string {
@@ -1211,7 +1678,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1690,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1703,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CompactionStarted) GetTrigger() v1.Trigger {
@@ -1267,7 +1734,7 @@ type UsageReport struct {
 
 func (x *UsageReport) Reset() {
 	*x = UsageReport{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1746,7 @@ func (x *UsageReport) String() string {
 func (*UsageReport) ProtoMessage() {}
 
 func (x *UsageReport) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1759,7 @@ func (x *UsageReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageReport.ProtoReflect.Descriptor instead.
 func (*UsageReport) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UsageReport) GetCharge() *v1.Charge {
@@ -1345,7 +1812,7 @@ type TurnEnd struct {
 
 func (x *TurnEnd) Reset() {
 	*x = TurnEnd{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1357,7 +1824,7 @@ func (x *TurnEnd) String() string {
 func (*TurnEnd) ProtoMessage() {}
 
 func (x *TurnEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1370,7 +1837,7 @@ func (x *TurnEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnd.ProtoReflect.Descriptor instead.
 func (*TurnEnd) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TurnEnd) GetOutcome() v1.Outcome {
@@ -1418,7 +1885,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1897,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1910,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Retry) GetReason() string {
@@ -1469,7 +1936,7 @@ type TodoList struct {
 
 func (x *TodoList) Reset() {
 	*x = TodoList{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1948,7 @@ func (x *TodoList) String() string {
 func (*TodoList) ProtoMessage() {}
 
 func (x *TodoList) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1961,7 @@ func (x *TodoList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TodoList.ProtoReflect.Descriptor instead.
 func (*TodoList) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TodoList) GetItems() []*v1.Todo {
@@ -1516,7 +1983,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1995,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +2008,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListSessionsRequest) GetWorkspace() string {
@@ -1567,7 +2034,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1579,7 +2046,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1592,7 +2059,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*v1.Session {
@@ -1611,7 +2078,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +2090,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +2103,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -1656,7 +2123,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1668,7 +2135,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1681,7 +2148,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetSessionResponse) GetSession() *v1.Session {
@@ -1708,7 +2175,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1720,7 +2187,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1733,7 +2200,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReadLogRequest) GetSessionId() string {
@@ -1759,7 +2226,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1771,7 +2238,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1784,7 +2251,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadLogResponse) GetRecord() *v1.Record {
@@ -1803,7 +2270,7 @@ type GetContextRequest struct {
 
 func (x *GetContextRequest) Reset() {
 	*x = GetContextRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +2282,7 @@ func (x *GetContextRequest) String() string {
 func (*GetContextRequest) ProtoMessage() {}
 
 func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1828,7 +2295,7 @@ func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextRequest.ProtoReflect.Descriptor instead.
 func (*GetContextRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetContextRequest) GetSessionId() string {
@@ -1853,7 +2320,7 @@ type GetContextResponse struct {
 
 func (x *GetContextResponse) Reset() {
 	*x = GetContextResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +2332,7 @@ func (x *GetContextResponse) String() string {
 func (*GetContextResponse) ProtoMessage() {}
 
 func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +2345,7 @@ func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextResponse.ProtoReflect.Descriptor instead.
 func (*GetContextResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetContextResponse) GetContext() *v1.Context {
@@ -1922,7 +2389,7 @@ type SearchSessionsRequest struct {
 
 func (x *SearchSessionsRequest) Reset() {
 	*x = SearchSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1934,7 +2401,7 @@ func (x *SearchSessionsRequest) String() string {
 func (*SearchSessionsRequest) ProtoMessage() {}
 
 func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1947,7 +2414,7 @@ func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsRequest.ProtoReflect.Descriptor instead.
 func (*SearchSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SearchSessionsRequest) GetSessionId() string {
@@ -1980,7 +2447,7 @@ type SearchSessionsResponse struct {
 
 func (x *SearchSessionsResponse) Reset() {
 	*x = SearchSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1992,7 +2459,7 @@ func (x *SearchSessionsResponse) String() string {
 func (*SearchSessionsResponse) ProtoMessage() {}
 
 func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2005,7 +2472,7 @@ func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsResponse.ProtoReflect.Descriptor instead.
 func (*SearchSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SearchSessionsResponse) GetHits() []*v1.SearchHit {
@@ -2027,7 +2494,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2039,7 +2506,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2052,7 +2519,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ImportSessionRequest) GetWorkspace() string {
@@ -2080,7 +2547,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2092,7 +2559,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2105,7 +2572,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ImportSessionResponse) GetSession() *v1.Session {
@@ -2131,7 +2598,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2143,7 +2610,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2156,7 +2623,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -2176,7 +2643,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2188,7 +2655,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2201,7 +2668,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ExportSessionResponse) GetLine() string {
@@ -2222,7 +2689,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2701,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2714,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -2273,7 +2740,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2285,7 +2752,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2298,12 +2765,207 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ForkSessionResponse) GetSession() *v1.Session {
 	if x != nil {
 		return x.Session
+	}
+	return nil
+}
+
+type GetDiffRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Since the latest turn began, instead of the first.
+	LastTurn      bool `protobuf:"varint,2,opt,name=last_turn,json=lastTurn,proto3" json:"last_turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDiffRequest) Reset() {
+	*x = GetDiffRequest{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDiffRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDiffRequest) ProtoMessage() {}
+
+func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
+func (*GetDiffRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *GetDiffRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *GetDiffRequest) GetLastTurn() bool {
+	if x != nil {
+		return x.LastTurn
+	}
+	return false
+}
+
+type GetDiffResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It need not be UTF-8.
+	Diff          []byte `protobuf:"bytes,1,opt,name=diff,proto3" json:"diff,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDiffResponse) Reset() {
+	*x = GetDiffResponse{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDiffResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDiffResponse) ProtoMessage() {}
+
+func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
+func (*GetDiffResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *GetDiffResponse) GetDiff() []byte {
+	if x != nil {
+		return x.Diff
+	}
+	return nil
+}
+
+type UndoRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Take back the latest undo instead.
+	Redo          bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoRequest) Reset() {
+	*x = UndoRequest{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoRequest) ProtoMessage() {}
+
+func (x *UndoRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
+func (*UndoRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *UndoRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *UndoRequest) GetRedo() bool {
+	if x != nil {
+		return x.Redo
+	}
+	return false
+}
+
+type UndoResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Restored      *v11.Restored          `protobuf:"bytes,1,opt,name=restored,proto3" json:"restored,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoResponse) Reset() {
+	*x = UndoResponse{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoResponse) ProtoMessage() {}
+
+func (x *UndoResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
+func (*UndoResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *UndoResponse) GetRestored() *v11.Restored {
+	if x != nil {
+		return x.Restored
 	}
 	return nil
 }
@@ -2317,7 +2979,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2991,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +3004,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -2361,7 +3023,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +3035,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +3048,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeleteSessionResponse) GetSessionId() string {
@@ -2405,7 +3067,7 @@ type PruneSessionsRequest struct {
 
 func (x *PruneSessionsRequest) Reset() {
 	*x = PruneSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2417,7 +3079,7 @@ func (x *PruneSessionsRequest) String() string {
 func (*PruneSessionsRequest) ProtoMessage() {}
 
 func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2430,7 +3092,7 @@ func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsRequest.ProtoReflect.Descriptor instead.
 func (*PruneSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *PruneSessionsRequest) GetOlderThan() *durationpb.Duration {
@@ -2449,7 +3111,7 @@ type PruneSessionsResponse struct {
 
 func (x *PruneSessionsResponse) Reset() {
 	*x = PruneSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +3123,7 @@ func (x *PruneSessionsResponse) String() string {
 func (*PruneSessionsResponse) ProtoMessage() {}
 
 func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +3136,7 @@ func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsResponse.ProtoReflect.Descriptor instead.
 func (*PruneSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *PruneSessionsResponse) GetDeletedIds() []string {
@@ -2493,7 +3155,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2505,7 +3167,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2518,7 +3180,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DiagnoseRequest) GetOptions() *Options {
@@ -2537,7 +3199,7 @@ type DiagnoseResponse struct {
 
 func (x *DiagnoseResponse) Reset() {
 	*x = DiagnoseResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +3211,7 @@ func (x *DiagnoseResponse) String() string {
 func (*DiagnoseResponse) ProtoMessage() {}
 
 func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +3224,7 @@ func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseResponse.ProtoReflect.Descriptor instead.
 func (*DiagnoseResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *DiagnoseResponse) GetFindings() []*Finding {
@@ -2585,7 +3247,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +3259,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +3272,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Finding) GetSubject() string {
@@ -2644,7 +3306,7 @@ type ListModelsRequest struct {
 
 func (x *ListModelsRequest) Reset() {
 	*x = ListModelsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2656,7 +3318,7 @@ func (x *ListModelsRequest) String() string {
 func (*ListModelsRequest) ProtoMessage() {}
 
 func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2669,7 +3331,7 @@ func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsRequest.ProtoReflect.Descriptor instead.
 func (*ListModelsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListModelsRequest) GetModel() *v1.Model {
@@ -2688,7 +3350,7 @@ type ListModelsResponse struct {
 
 func (x *ListModelsResponse) Reset() {
 	*x = ListModelsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2700,7 +3362,7 @@ func (x *ListModelsResponse) String() string {
 func (*ListModelsResponse) ProtoMessage() {}
 
 func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2713,7 +3375,7 @@ func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsResponse.ProtoReflect.Descriptor instead.
 func (*ListModelsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListModelsResponse) GetModels() []*v1.Model {
@@ -2723,11 +3385,92 @@ func (x *ListModelsResponse) GetModels() []*v1.Model {
 	return nil
 }
 
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
+}
+
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next part of an SQLite file.
+	Chunk         []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *BackupResponse) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
 var File_longhaul_orchestrator_v1_orchestrator_proto protoreflect.FileDescriptor
 
 const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
-	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xc3\x03\n" +
+	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xff\x03\n" +
 	"\x0eSessionRequest\x124\n" +
 	"\x04open\x18\x01 \x01(\v2\x1e.longhaul.orchestrator.v1.OpenH\x00R\x04open\x12:\n" +
 	"\x06prompt\x18\x02 \x01(\v2 .longhaul.orchestrator.v1.PromptH\x00R\x06prompt\x12C\n" +
@@ -2735,7 +3478,8 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\acompact\x18\x04 \x01(\v2!.longhaul.orchestrator.v1.CompactH\x00R\acompact\x12:\n" +
 	"\x06resume\x18\x05 \x01(\v2 .longhaul.orchestrator.v1.ResumeH\x00R\x06resume\x12A\n" +
 	"\tconfigure\x18\x06 \x01(\v2!.longhaul.orchestrator.v1.OptionsH\x00R\tconfigure\x121\n" +
-	"\x03pin\x18\a \x01(\v2\x1d.longhaul.orchestrator.v1.PinH\x00R\x03pinB\t\n" +
+	"\x03pin\x18\a \x01(\v2\x1d.longhaul.orchestrator.v1.PinH\x00R\x03pin\x12:\n" +
+	"\x06answer\x18\b \x01(\v2 .longhaul.orchestrator.v1.AnswerH\x00R\x06answerB\t\n" +
 	"\arequest\"\xed\x01\n" +
 	"\x04Open\x12\x1f\n" +
 	"\n" +
@@ -2748,7 +3492,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06Attach\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12!\n" +
-	"\fafter_record\x18\x02 \x01(\x05R\vafterRecord\"\xbc\x02\n" +
+	"\fafter_record\x18\x02 \x01(\x05R\vafterRecord\"\xa9\x04\n" +
 	"\aOptions\x123\n" +
 	"\x05model\x18\x01 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06policy\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PolicyR\x06policy\x123\n" +
@@ -2757,9 +3501,36 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\tmax_steps\x18\x05 \x01(\x05H\x00R\bmaxSteps\x88\x01\x01\x12 \n" +
 	"\fmax_cost_usd\x18\x06 \x01(\x01R\n" +
 	"maxCostUsd\x12\x14\n" +
-	"\x05until\x18\a \x01(\tR\x05untilB\f\n" +
+	"\x05until\x18\a \x01(\tR\x05until\x12 \n" +
+	"\vinteractive\x18\b \x01(\bR\vinteractive\x12J\n" +
+	"\finstructions\x18\t \x03(\v2&.longhaul.orchestrator.v1.InstructionsR\finstructions\x127\n" +
+	"\x06skills\x18\n" +
+	" \x03(\v2\x1f.longhaul.orchestrator.v1.SkillR\x06skills\x12D\n" +
+	"\vmcp_servers\x18\v \x03(\v2#.longhaul.orchestrator.v1.McpServerR\n" +
+	"mcpServersB\f\n" +
 	"\n" +
-	"_max_steps\"S\n" +
+	"_max_steps\"6\n" +
+	"\fInstructions\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\xa4\x01\n" +
+	"\x05Skill\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\x12\x16\n" +
+	"\x06folder\x18\x04 \x01(\tR\x06folder\x129\n" +
+	"\x05files\x18\x05 \x03(\v2#.longhaul.orchestrator.v1.SkillFileR\x05files\"Y\n" +
+	"\tSkillFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n" +
+	"\acontent\x18\x02 \x01(\fR\acontent\x12\x1e\n" +
+	"\n" +
+	"executable\x18\x03 \x01(\bR\n" +
+	"executable\"w\n" +
+	"\tMcpServer\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\acommand\x18\x02 \x03(\tR\acommand\x12\x10\n" +
+	"\x03env\x18\x03 \x03(\tR\x03env\x12\x10\n" +
+	"\x03url\x18\x04 \x01(\tR\x03url\x12\x18\n" +
+	"\aheaders\x18\x05 \x03(\tR\aheaders\"S\n" +
 	"\x06Prompt\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x125\n" +
 	"\x06images\x18\x02 \x03(\v2\x1d.longhaul.transcript.v1.ImageR\x06images\"\v\n" +
@@ -2768,7 +3539,11 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x05focus\x18\x01 \x01(\tR\x05focus\"\b\n" +
 	"\x06Resume\"\x19\n" +
 	"\x03Pin\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\"\x8d\t\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\">\n" +
+	"\x06Answer\x12 \n" +
+	"\ftool_call_id\x18\x01 \x01(\tR\n" +
+	"toolCallId\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\xcf\t\n" +
 	"\x0fSessionResponse\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\x05R\x06record\x12:\n" +
 	"\x06opened\x18\x02 \x01(\v2 .longhaul.orchestrator.v1.OpenedH\x00R\x06opened\x129\n" +
@@ -2797,14 +3572,21 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
 	"configured\x18\x14 \x01(\v2 .longhaul.orchestrator.v1.OpenedH\x00R\n" +
 	"configured\x12\x1c\n" +
-	"\brejected\x18\x15 \x01(\tH\x00R\brejectedB\a\n" +
-	"\x05event\"\xed\x01\n" +
+	"\brejected\x18\x15 \x01(\tH\x00R\brejected\x12@\n" +
+	"\bquestion\x18\x16 \x01(\v2\".longhaul.orchestrator.v1.QuestionH\x00R\bquestionB\a\n" +
+	"\x05event\"Z\n" +
+	"\bQuestion\x12 \n" +
+	"\ftool_call_id\x18\x01 \x01(\tR\n" +
+	"toolCallId\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x18\n" +
+	"\achoices\x18\x03 \x03(\tR\achoices\"\xa1\x02\n" +
 	"\x06Opened\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x123\n" +
 	"\x05model\x18\x02 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06budget\x18\x03 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\x12%\n" +
 	"\x0econtext_tokens\x18\x04 \x01(\x05R\rcontextTokens\x12\x14\n" +
-	"\x05image\x18\x05 \x01(\tR\x05image\"B\n" +
+	"\x05image\x18\x05 \x01(\tR\x05image\x122\n" +
+	"\x05todos\x18\x06 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05todos\"B\n" +
 	"\n" +
 	"ToolOutput\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
@@ -2878,7 +3660,19 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x0e\n" +
 	"\x02at\x18\x02 \x01(\x05R\x02at\"P\n" +
 	"\x13ForkSessionResponse\x129\n" +
-	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\"5\n" +
+	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\"L\n" +
+	"\x0eGetDiffRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\"%\n" +
+	"\x0fGetDiffResponse\x12\x12\n" +
+	"\x04diff\x18\x01 \x01(\fR\x04diff\"@\n" +
+	"\vUndoRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04redo\x18\x02 \x01(\bR\x04redo\"I\n" +
+	"\fUndoResponse\x129\n" +
+	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\"5\n" +
 	"\x14DeleteSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"6\n" +
@@ -2902,7 +3696,10 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x11ListModelsRequest\x123\n" +
 	"\x05model\x18\x01 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\"K\n" +
 	"\x12ListModelsResponse\x125\n" +
-	"\x06models\x18\x01 \x03(\v2\x1d.longhaul.transcript.v1.ModelR\x06models2\x95\v\n" +
+	"\x06models\x18\x01 \x03(\v2\x1d.longhaul.transcript.v1.ModelR\x06models\"\x0f\n" +
+	"\rBackupRequest\"&\n" +
+	"\x0eBackupResponse\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\xad\r\n" +
 	"\x13OrchestratorService\x12b\n" +
 	"\aSession\x12(.longhaul.orchestrator.v1.SessionRequest\x1a).longhaul.orchestrator.v1.SessionResponse(\x010\x01\x12m\n" +
 	"\fListSessions\x12-.longhaul.orchestrator.v1.ListSessionsRequest\x1a..longhaul.orchestrator.v1.ListSessionsResponse\x12g\n" +
@@ -2914,12 +3711,15 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x0eSearchSessions\x12/.longhaul.orchestrator.v1.SearchSessionsRequest\x1a0.longhaul.orchestrator.v1.SearchSessionsResponse\x12r\n" +
 	"\rImportSession\x12..longhaul.orchestrator.v1.ImportSessionRequest\x1a/.longhaul.orchestrator.v1.ImportSessionResponse(\x01\x12r\n" +
 	"\rExportSession\x12..longhaul.orchestrator.v1.ExportSessionRequest\x1a/.longhaul.orchestrator.v1.ExportSessionResponse0\x01\x12j\n" +
-	"\vForkSession\x12,.longhaul.orchestrator.v1.ForkSessionRequest\x1a-.longhaul.orchestrator.v1.ForkSessionResponse\x12p\n" +
+	"\vForkSession\x12,.longhaul.orchestrator.v1.ForkSessionRequest\x1a-.longhaul.orchestrator.v1.ForkSessionResponse\x12`\n" +
+	"\aGetDiff\x12(.longhaul.orchestrator.v1.GetDiffRequest\x1a).longhaul.orchestrator.v1.GetDiffResponse0\x01\x12U\n" +
+	"\x04Undo\x12%.longhaul.orchestrator.v1.UndoRequest\x1a&.longhaul.orchestrator.v1.UndoResponse\x12p\n" +
 	"\rDeleteSession\x12..longhaul.orchestrator.v1.DeleteSessionRequest\x1a/.longhaul.orchestrator.v1.DeleteSessionResponse\x12p\n" +
 	"\rPruneSessions\x12..longhaul.orchestrator.v1.PruneSessionsRequest\x1a/.longhaul.orchestrator.v1.PruneSessionsResponse\x12a\n" +
 	"\bDiagnose\x12).longhaul.orchestrator.v1.DiagnoseRequest\x1a*.longhaul.orchestrator.v1.DiagnoseResponse\x12g\n" +
 	"\n" +
-	"ListModels\x12+.longhaul.orchestrator.v1.ListModelsRequest\x1a,.longhaul.orchestrator.v1.ListModelsResponseBQZOgithub.com/longhaul/longhaul/proto/longhaul/orchestrator/v1;orchestratorv1b\x06proto3"
+	"ListModels\x12+.longhaul.orchestrator.v1.ListModelsRequest\x1a,.longhaul.orchestrator.v1.ListModelsResponse\x12]\n" +
+	"\x06Backup\x12'.longhaul.orchestrator.v1.BackupRequest\x1a(.longhaul.orchestrator.v1.BackupResponse0\x01BQZOgithub.com/longhaul/longhaul/proto/longhaul/orchestrator/v1;orchestratorv1b\x06proto3"
 
 var (
 	file_longhaul_orchestrator_v1_orchestrator_proto_rawDescOnce sync.Once
@@ -2933,156 +3733,183 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP() []byte {
 	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescData
 }
 
-var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(*SessionRequest)(nil),         // 0: longhaul.orchestrator.v1.SessionRequest
 	(*Open)(nil),                   // 1: longhaul.orchestrator.v1.Open
 	(*Attach)(nil),                 // 2: longhaul.orchestrator.v1.Attach
 	(*Options)(nil),                // 3: longhaul.orchestrator.v1.Options
-	(*Prompt)(nil),                 // 4: longhaul.orchestrator.v1.Prompt
-	(*Interrupt)(nil),              // 5: longhaul.orchestrator.v1.Interrupt
-	(*Compact)(nil),                // 6: longhaul.orchestrator.v1.Compact
-	(*Resume)(nil),                 // 7: longhaul.orchestrator.v1.Resume
-	(*Pin)(nil),                    // 8: longhaul.orchestrator.v1.Pin
-	(*SessionResponse)(nil),        // 9: longhaul.orchestrator.v1.SessionResponse
-	(*Opened)(nil),                 // 10: longhaul.orchestrator.v1.Opened
-	(*ToolOutput)(nil),             // 11: longhaul.orchestrator.v1.ToolOutput
-	(*CompactionStarted)(nil),      // 12: longhaul.orchestrator.v1.CompactionStarted
-	(*UsageReport)(nil),            // 13: longhaul.orchestrator.v1.UsageReport
-	(*TurnEnd)(nil),                // 14: longhaul.orchestrator.v1.TurnEnd
-	(*Retry)(nil),                  // 15: longhaul.orchestrator.v1.Retry
-	(*TodoList)(nil),               // 16: longhaul.orchestrator.v1.TodoList
-	(*ListSessionsRequest)(nil),    // 17: longhaul.orchestrator.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),   // 18: longhaul.orchestrator.v1.ListSessionsResponse
-	(*GetSessionRequest)(nil),      // 19: longhaul.orchestrator.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),     // 20: longhaul.orchestrator.v1.GetSessionResponse
-	(*ReadLogRequest)(nil),         // 21: longhaul.orchestrator.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),        // 22: longhaul.orchestrator.v1.ReadLogResponse
-	(*GetContextRequest)(nil),      // 23: longhaul.orchestrator.v1.GetContextRequest
-	(*GetContextResponse)(nil),     // 24: longhaul.orchestrator.v1.GetContextResponse
-	(*SearchSessionsRequest)(nil),  // 25: longhaul.orchestrator.v1.SearchSessionsRequest
-	(*SearchSessionsResponse)(nil), // 26: longhaul.orchestrator.v1.SearchSessionsResponse
-	(*ImportSessionRequest)(nil),   // 27: longhaul.orchestrator.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),  // 28: longhaul.orchestrator.v1.ImportSessionResponse
-	(*ExportSessionRequest)(nil),   // 29: longhaul.orchestrator.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),  // 30: longhaul.orchestrator.v1.ExportSessionResponse
-	(*ForkSessionRequest)(nil),     // 31: longhaul.orchestrator.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),    // 32: longhaul.orchestrator.v1.ForkSessionResponse
-	(*DeleteSessionRequest)(nil),   // 33: longhaul.orchestrator.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),  // 34: longhaul.orchestrator.v1.DeleteSessionResponse
-	(*PruneSessionsRequest)(nil),   // 35: longhaul.orchestrator.v1.PruneSessionsRequest
-	(*PruneSessionsResponse)(nil),  // 36: longhaul.orchestrator.v1.PruneSessionsResponse
-	(*DiagnoseRequest)(nil),        // 37: longhaul.orchestrator.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),       // 38: longhaul.orchestrator.v1.DiagnoseResponse
-	(*Finding)(nil),                // 39: longhaul.orchestrator.v1.Finding
-	(*ListModelsRequest)(nil),      // 40: longhaul.orchestrator.v1.ListModelsRequest
-	(*ListModelsResponse)(nil),     // 41: longhaul.orchestrator.v1.ListModelsResponse
-	(*v1.Model)(nil),               // 42: longhaul.transcript.v1.Model
-	(*v1.Policy)(nil),              // 43: longhaul.transcript.v1.Policy
-	(*v11.Spec)(nil),               // 44: longhaul.sandbox.v1.Spec
-	(*v1.Image)(nil),               // 45: longhaul.transcript.v1.Image
-	(*v1.Message)(nil),             // 46: longhaul.transcript.v1.Message
-	(*v1.ToolCall)(nil),            // 47: longhaul.transcript.v1.ToolCall
-	(*v1.Compaction)(nil),          // 48: longhaul.transcript.v1.Compaction
-	(*v11.Progress)(nil),           // 49: longhaul.sandbox.v1.Progress
-	(*v1.Session)(nil),             // 50: longhaul.transcript.v1.Session
-	(*v1.Budget)(nil),              // 51: longhaul.transcript.v1.Budget
-	(v1.Trigger)(0),                // 52: longhaul.transcript.v1.Trigger
-	(*v1.Charge)(nil),              // 53: longhaul.transcript.v1.Charge
-	(*v1.Totals)(nil),              // 54: longhaul.transcript.v1.Totals
-	(v1.Outcome)(0),                // 55: longhaul.transcript.v1.Outcome
-	(*durationpb.Duration)(nil),    // 56: google.protobuf.Duration
-	(*v1.Todo)(nil),                // 57: longhaul.transcript.v1.Todo
-	(*v1.TurnTotals)(nil),          // 58: longhaul.transcript.v1.TurnTotals
-	(*v1.Record)(nil),              // 59: longhaul.transcript.v1.Record
-	(*v1.Context)(nil),             // 60: longhaul.transcript.v1.Context
-	(*v1.SearchHit)(nil),           // 61: longhaul.transcript.v1.SearchHit
+	(*Instructions)(nil),           // 4: longhaul.orchestrator.v1.Instructions
+	(*Skill)(nil),                  // 5: longhaul.orchestrator.v1.Skill
+	(*SkillFile)(nil),              // 6: longhaul.orchestrator.v1.SkillFile
+	(*McpServer)(nil),              // 7: longhaul.orchestrator.v1.McpServer
+	(*Prompt)(nil),                 // 8: longhaul.orchestrator.v1.Prompt
+	(*Interrupt)(nil),              // 9: longhaul.orchestrator.v1.Interrupt
+	(*Compact)(nil),                // 10: longhaul.orchestrator.v1.Compact
+	(*Resume)(nil),                 // 11: longhaul.orchestrator.v1.Resume
+	(*Pin)(nil),                    // 12: longhaul.orchestrator.v1.Pin
+	(*Answer)(nil),                 // 13: longhaul.orchestrator.v1.Answer
+	(*SessionResponse)(nil),        // 14: longhaul.orchestrator.v1.SessionResponse
+	(*Question)(nil),               // 15: longhaul.orchestrator.v1.Question
+	(*Opened)(nil),                 // 16: longhaul.orchestrator.v1.Opened
+	(*ToolOutput)(nil),             // 17: longhaul.orchestrator.v1.ToolOutput
+	(*CompactionStarted)(nil),      // 18: longhaul.orchestrator.v1.CompactionStarted
+	(*UsageReport)(nil),            // 19: longhaul.orchestrator.v1.UsageReport
+	(*TurnEnd)(nil),                // 20: longhaul.orchestrator.v1.TurnEnd
+	(*Retry)(nil),                  // 21: longhaul.orchestrator.v1.Retry
+	(*TodoList)(nil),               // 22: longhaul.orchestrator.v1.TodoList
+	(*ListSessionsRequest)(nil),    // 23: longhaul.orchestrator.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),   // 24: longhaul.orchestrator.v1.ListSessionsResponse
+	(*GetSessionRequest)(nil),      // 25: longhaul.orchestrator.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),     // 26: longhaul.orchestrator.v1.GetSessionResponse
+	(*ReadLogRequest)(nil),         // 27: longhaul.orchestrator.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),        // 28: longhaul.orchestrator.v1.ReadLogResponse
+	(*GetContextRequest)(nil),      // 29: longhaul.orchestrator.v1.GetContextRequest
+	(*GetContextResponse)(nil),     // 30: longhaul.orchestrator.v1.GetContextResponse
+	(*SearchSessionsRequest)(nil),  // 31: longhaul.orchestrator.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil), // 32: longhaul.orchestrator.v1.SearchSessionsResponse
+	(*ImportSessionRequest)(nil),   // 33: longhaul.orchestrator.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),  // 34: longhaul.orchestrator.v1.ImportSessionResponse
+	(*ExportSessionRequest)(nil),   // 35: longhaul.orchestrator.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),  // 36: longhaul.orchestrator.v1.ExportSessionResponse
+	(*ForkSessionRequest)(nil),     // 37: longhaul.orchestrator.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),    // 38: longhaul.orchestrator.v1.ForkSessionResponse
+	(*GetDiffRequest)(nil),         // 39: longhaul.orchestrator.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),        // 40: longhaul.orchestrator.v1.GetDiffResponse
+	(*UndoRequest)(nil),            // 41: longhaul.orchestrator.v1.UndoRequest
+	(*UndoResponse)(nil),           // 42: longhaul.orchestrator.v1.UndoResponse
+	(*DeleteSessionRequest)(nil),   // 43: longhaul.orchestrator.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),  // 44: longhaul.orchestrator.v1.DeleteSessionResponse
+	(*PruneSessionsRequest)(nil),   // 45: longhaul.orchestrator.v1.PruneSessionsRequest
+	(*PruneSessionsResponse)(nil),  // 46: longhaul.orchestrator.v1.PruneSessionsResponse
+	(*DiagnoseRequest)(nil),        // 47: longhaul.orchestrator.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),       // 48: longhaul.orchestrator.v1.DiagnoseResponse
+	(*Finding)(nil),                // 49: longhaul.orchestrator.v1.Finding
+	(*ListModelsRequest)(nil),      // 50: longhaul.orchestrator.v1.ListModelsRequest
+	(*ListModelsResponse)(nil),     // 51: longhaul.orchestrator.v1.ListModelsResponse
+	(*BackupRequest)(nil),          // 52: longhaul.orchestrator.v1.BackupRequest
+	(*BackupResponse)(nil),         // 53: longhaul.orchestrator.v1.BackupResponse
+	(*v1.Model)(nil),               // 54: longhaul.transcript.v1.Model
+	(*v1.Policy)(nil),              // 55: longhaul.transcript.v1.Policy
+	(*v11.Spec)(nil),               // 56: longhaul.sandbox.v1.Spec
+	(*v1.Image)(nil),               // 57: longhaul.transcript.v1.Image
+	(*v1.Message)(nil),             // 58: longhaul.transcript.v1.Message
+	(*v1.ToolCall)(nil),            // 59: longhaul.transcript.v1.ToolCall
+	(*v1.Compaction)(nil),          // 60: longhaul.transcript.v1.Compaction
+	(*v11.Progress)(nil),           // 61: longhaul.sandbox.v1.Progress
+	(*v1.Session)(nil),             // 62: longhaul.transcript.v1.Session
+	(*v1.Budget)(nil),              // 63: longhaul.transcript.v1.Budget
+	(*v1.Todo)(nil),                // 64: longhaul.transcript.v1.Todo
+	(v1.Trigger)(0),                // 65: longhaul.transcript.v1.Trigger
+	(*v1.Charge)(nil),              // 66: longhaul.transcript.v1.Charge
+	(*v1.Totals)(nil),              // 67: longhaul.transcript.v1.Totals
+	(v1.Outcome)(0),                // 68: longhaul.transcript.v1.Outcome
+	(*durationpb.Duration)(nil),    // 69: google.protobuf.Duration
+	(*v1.TurnTotals)(nil),          // 70: longhaul.transcript.v1.TurnTotals
+	(*v1.Record)(nil),              // 71: longhaul.transcript.v1.Record
+	(*v1.Context)(nil),             // 72: longhaul.transcript.v1.Context
+	(*v1.SearchHit)(nil),           // 73: longhaul.transcript.v1.SearchHit
+	(*v11.Restored)(nil),           // 74: longhaul.sandbox.v1.Restored
 }
 var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	1,  // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
-	4,  // 1: longhaul.orchestrator.v1.SessionRequest.prompt:type_name -> longhaul.orchestrator.v1.Prompt
-	5,  // 2: longhaul.orchestrator.v1.SessionRequest.interrupt:type_name -> longhaul.orchestrator.v1.Interrupt
-	6,  // 3: longhaul.orchestrator.v1.SessionRequest.compact:type_name -> longhaul.orchestrator.v1.Compact
-	7,  // 4: longhaul.orchestrator.v1.SessionRequest.resume:type_name -> longhaul.orchestrator.v1.Resume
+	8,  // 1: longhaul.orchestrator.v1.SessionRequest.prompt:type_name -> longhaul.orchestrator.v1.Prompt
+	9,  // 2: longhaul.orchestrator.v1.SessionRequest.interrupt:type_name -> longhaul.orchestrator.v1.Interrupt
+	10, // 3: longhaul.orchestrator.v1.SessionRequest.compact:type_name -> longhaul.orchestrator.v1.Compact
+	11, // 4: longhaul.orchestrator.v1.SessionRequest.resume:type_name -> longhaul.orchestrator.v1.Resume
 	3,  // 5: longhaul.orchestrator.v1.SessionRequest.configure:type_name -> longhaul.orchestrator.v1.Options
-	8,  // 6: longhaul.orchestrator.v1.SessionRequest.pin:type_name -> longhaul.orchestrator.v1.Pin
-	2,  // 7: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
-	3,  // 8: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
-	42, // 9: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
-	43, // 10: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
-	44, // 11: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
-	45, // 12: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
-	10, // 13: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
-	46, // 14: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
-	46, // 15: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
-	47, // 16: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	11, // 17: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
-	46, // 18: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
-	12, // 19: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
-	48, // 20: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	13, // 21: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
-	14, // 22: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
-	15, // 23: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
-	49, // 24: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	16, // 25: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
-	10, // 26: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
-	50, // 27: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
-	42, // 28: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
-	51, // 29: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
-	52, // 30: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
-	53, // 31: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
-	54, // 32: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
-	54, // 33: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
-	51, // 34: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
-	55, // 35: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
-	54, // 36: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
-	56, // 37: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
-	57, // 38: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
-	50, // 39: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	50, // 40: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	58, // 41: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	59, // 42: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	60, // 43: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
-	51, // 44: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	61, // 45: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	50, // 46: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	50, // 47: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	56, // 48: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
-	3,  // 49: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
-	39, // 50: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
-	42, // 51: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
-	42, // 52: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
-	0,  // 53: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
-	17, // 54: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
-	19, // 55: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
-	21, // 56: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
-	23, // 57: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
-	25, // 58: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
-	27, // 59: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
-	29, // 60: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
-	31, // 61: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
-	33, // 62: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
-	35, // 63: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
-	37, // 64: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
-	40, // 65: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
-	9,  // 66: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
-	18, // 67: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
-	20, // 68: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
-	22, // 69: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
-	24, // 70: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
-	26, // 71: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
-	28, // 72: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
-	30, // 73: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
-	32, // 74: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
-	34, // 75: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
-	36, // 76: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
-	38, // 77: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
-	41, // 78: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
-	66, // [66:79] is the sub-list for method output_type
-	53, // [53:66] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	12, // 6: longhaul.orchestrator.v1.SessionRequest.pin:type_name -> longhaul.orchestrator.v1.Pin
+	13, // 7: longhaul.orchestrator.v1.SessionRequest.answer:type_name -> longhaul.orchestrator.v1.Answer
+	2,  // 8: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
+	3,  // 9: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
+	54, // 10: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
+	55, // 11: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
+	56, // 12: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	4,  // 13: longhaul.orchestrator.v1.Options.instructions:type_name -> longhaul.orchestrator.v1.Instructions
+	5,  // 14: longhaul.orchestrator.v1.Options.skills:type_name -> longhaul.orchestrator.v1.Skill
+	7,  // 15: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
+	6,  // 16: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
+	57, // 17: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
+	16, // 18: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
+	58, // 19: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
+	58, // 20: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
+	59, // 21: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	17, // 22: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
+	58, // 23: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
+	18, // 24: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
+	60, // 25: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	19, // 26: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
+	20, // 27: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
+	21, // 28: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
+	61, // 29: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	22, // 30: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
+	16, // 31: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
+	15, // 32: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
+	62, // 33: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
+	54, // 34: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
+	63, // 35: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
+	64, // 36: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
+	65, // 37: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
+	66, // 38: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
+	67, // 39: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
+	67, // 40: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
+	63, // 41: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
+	68, // 42: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
+	67, // 43: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
+	69, // 44: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
+	64, // 45: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
+	62, // 46: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	62, // 47: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	70, // 48: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	71, // 49: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	72, // 50: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
+	63, // 51: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	73, // 52: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	62, // 53: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	62, // 54: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	74, // 55: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	69, // 56: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
+	3,  // 57: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
+	49, // 58: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
+	54, // 59: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
+	54, // 60: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
+	0,  // 61: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
+	23, // 62: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
+	25, // 63: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
+	27, // 64: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
+	29, // 65: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
+	31, // 66: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
+	33, // 67: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
+	35, // 68: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
+	37, // 69: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
+	39, // 70: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
+	41, // 71: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
+	43, // 72: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
+	45, // 73: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
+	47, // 74: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
+	50, // 75: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
+	52, // 76: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
+	14, // 77: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
+	24, // 78: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
+	26, // 79: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
+	28, // 80: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
+	30, // 81: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
+	32, // 82: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
+	34, // 83: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
+	36, // 84: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
+	38, // 85: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
+	40, // 86: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
+	42, // 87: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
+	44, // 88: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
+	46, // 89: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
+	48, // 90: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
+	51, // 91: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
+	53, // 92: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
+	77, // [77:93] is the sub-list for method output_type
+	61, // [61:77] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_orchestrator_proto_init() }
@@ -3098,6 +3925,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*SessionRequest_Resume)(nil),
 		(*SessionRequest_Configure)(nil),
 		(*SessionRequest_Pin)(nil),
+		(*SessionRequest_Answer)(nil),
 	}
 	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[1].OneofWrappers = []any{
 		(*Open_SessionId)(nil),
@@ -3105,7 +3933,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*Open_Attach)(nil),
 	}
 	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[3].OneofWrappers = []any{}
-	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[9].OneofWrappers = []any{
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14].OneofWrappers = []any{
 		(*SessionResponse_Opened)(nil),
 		(*SessionResponse_Prompt)(nil),
 		(*SessionResponse_Text)(nil),
@@ -3126,6 +3954,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*SessionResponse_Todos)(nil),
 		(*SessionResponse_Configured)(nil),
 		(*SessionResponse_Rejected)(nil),
+		(*SessionResponse_Question)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3133,7 +3962,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc), len(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   42,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

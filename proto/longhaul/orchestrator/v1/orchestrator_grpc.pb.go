@@ -28,10 +28,13 @@ const (
 	OrchestratorService_ImportSession_FullMethodName  = "/longhaul.orchestrator.v1.OrchestratorService/ImportSession"
 	OrchestratorService_ExportSession_FullMethodName  = "/longhaul.orchestrator.v1.OrchestratorService/ExportSession"
 	OrchestratorService_ForkSession_FullMethodName    = "/longhaul.orchestrator.v1.OrchestratorService/ForkSession"
+	OrchestratorService_GetDiff_FullMethodName        = "/longhaul.orchestrator.v1.OrchestratorService/GetDiff"
+	OrchestratorService_Undo_FullMethodName           = "/longhaul.orchestrator.v1.OrchestratorService/Undo"
 	OrchestratorService_DeleteSession_FullMethodName  = "/longhaul.orchestrator.v1.OrchestratorService/DeleteSession"
 	OrchestratorService_PruneSessions_FullMethodName  = "/longhaul.orchestrator.v1.OrchestratorService/PruneSessions"
 	OrchestratorService_Diagnose_FullMethodName       = "/longhaul.orchestrator.v1.OrchestratorService/Diagnose"
 	OrchestratorService_ListModels_FullMethodName     = "/longhaul.orchestrator.v1.OrchestratorService/ListModels"
+	OrchestratorService_Backup_FullMethodName         = "/longhaul.orchestrator.v1.OrchestratorService/Backup"
 )
 
 // OrchestratorServiceClient is the client API for OrchestratorService service.
@@ -72,6 +75,13 @@ type OrchestratorServiceClient interface {
 	ExportSession(ctx context.Context, in *ExportSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportSessionResponse], error)
 	// ForkSession branches a session. A cut among a reply's results moves on to the last of them.
 	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
+	// GetDiff sends what has changed in the workspace since a checkpoint, as a unified diff in pieces.
+	// FAILED_PRECONDITION when the session has no checkpoint.
+	GetDiff(ctx context.Context, in *GetDiffRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetDiffResponse], error)
+	// Undo puts the workspace back as it was before the latest turn that changed
+	// it, and tells the model. Each call goes one turn further back.
+	// FAILED_PRECONDITION while a turn runs, or when there is nothing to undo.
+	Undo(ctx context.Context, in *UndoRequest, opts ...grpc.CallOption) (*UndoResponse, error)
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
 	// PruneSessions deletes old sessions, except those in use.
 	PruneSessions(ctx context.Context, in *PruneSessionsRequest, opts ...grpc.CallOption) (*PruneSessionsResponse, error)
@@ -79,6 +89,8 @@ type OrchestratorServiceClient interface {
 	Diagnose(ctx context.Context, in *DiagnoseRequest, opts ...grpc.CallOption) (*DiagnoseResponse, error)
 	// ListModels lists the models that the configured server or provider offers.
 	ListModels(ctx context.Context, in *ListModelsRequest, opts ...grpc.CallOption) (*ListModelsResponse, error)
+	// Backup sends a consistent copy of the database. It is whole only if the stream ends cleanly.
+	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 }
 
 type orchestratorServiceClient struct {
@@ -203,6 +215,35 @@ func (c *orchestratorServiceClient) ForkSession(ctx context.Context, in *ForkSes
 	return out, nil
 }
 
+func (c *orchestratorServiceClient) GetDiff(ctx context.Context, in *GetDiffRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetDiffResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OrchestratorService_ServiceDesc.Streams[4], OrchestratorService_GetDiff_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[GetDiffRequest, GetDiffResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OrchestratorService_GetDiffClient = grpc.ServerStreamingClient[GetDiffResponse]
+
+func (c *orchestratorServiceClient) Undo(ctx context.Context, in *UndoRequest, opts ...grpc.CallOption) (*UndoResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UndoResponse)
+	err := c.cc.Invoke(ctx, OrchestratorService_Undo_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *orchestratorServiceClient) DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteSessionResponse)
@@ -243,6 +284,25 @@ func (c *orchestratorServiceClient) ListModels(ctx context.Context, in *ListMode
 	return out, nil
 }
 
+func (c *orchestratorServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OrchestratorService_ServiceDesc.Streams[5], OrchestratorService_Backup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BackupRequest, BackupResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OrchestratorService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
+
 // OrchestratorServiceServer is the server API for OrchestratorService service.
 // All implementations must embed UnimplementedOrchestratorServiceServer
 // for forward compatibility.
@@ -281,6 +341,13 @@ type OrchestratorServiceServer interface {
 	ExportSession(*ExportSessionRequest, grpc.ServerStreamingServer[ExportSessionResponse]) error
 	// ForkSession branches a session. A cut among a reply's results moves on to the last of them.
 	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
+	// GetDiff sends what has changed in the workspace since a checkpoint, as a unified diff in pieces.
+	// FAILED_PRECONDITION when the session has no checkpoint.
+	GetDiff(*GetDiffRequest, grpc.ServerStreamingServer[GetDiffResponse]) error
+	// Undo puts the workspace back as it was before the latest turn that changed
+	// it, and tells the model. Each call goes one turn further back.
+	// FAILED_PRECONDITION while a turn runs, or when there is nothing to undo.
+	Undo(context.Context, *UndoRequest) (*UndoResponse, error)
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
 	// PruneSessions deletes old sessions, except those in use.
 	PruneSessions(context.Context, *PruneSessionsRequest) (*PruneSessionsResponse, error)
@@ -288,6 +355,8 @@ type OrchestratorServiceServer interface {
 	Diagnose(context.Context, *DiagnoseRequest) (*DiagnoseResponse, error)
 	// ListModels lists the models that the configured server or provider offers.
 	ListModels(context.Context, *ListModelsRequest) (*ListModelsResponse, error)
+	// Backup sends a consistent copy of the database. It is whole only if the stream ends cleanly.
+	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	mustEmbedUnimplementedOrchestratorServiceServer()
 }
 
@@ -325,6 +394,12 @@ func (UnimplementedOrchestratorServiceServer) ExportSession(*ExportSessionReques
 func (UnimplementedOrchestratorServiceServer) ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ForkSession not implemented")
 }
+func (UnimplementedOrchestratorServiceServer) GetDiff(*GetDiffRequest, grpc.ServerStreamingServer[GetDiffResponse]) error {
+	return status.Error(codes.Unimplemented, "method GetDiff not implemented")
+}
+func (UnimplementedOrchestratorServiceServer) Undo(context.Context, *UndoRequest) (*UndoResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Undo not implemented")
+}
 func (UnimplementedOrchestratorServiceServer) DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteSession not implemented")
 }
@@ -336,6 +411,9 @@ func (UnimplementedOrchestratorServiceServer) Diagnose(context.Context, *Diagnos
 }
 func (UnimplementedOrchestratorServiceServer) ListModels(context.Context, *ListModelsRequest) (*ListModelsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListModels not implemented")
+}
+func (UnimplementedOrchestratorServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
+	return status.Error(codes.Unimplemented, "method Backup not implemented")
 }
 func (UnimplementedOrchestratorServiceServer) mustEmbedUnimplementedOrchestratorServiceServer() {}
 func (UnimplementedOrchestratorServiceServer) testEmbeddedByValue()                             {}
@@ -484,6 +562,35 @@ func _OrchestratorService_ForkSession_Handler(srv interface{}, ctx context.Conte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OrchestratorService_GetDiff_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(GetDiffRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(OrchestratorServiceServer).GetDiff(m, &grpc.GenericServerStream[GetDiffRequest, GetDiffResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OrchestratorService_GetDiffServer = grpc.ServerStreamingServer[GetDiffResponse]
+
+func _OrchestratorService_Undo_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UndoRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OrchestratorServiceServer).Undo(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OrchestratorService_Undo_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OrchestratorServiceServer).Undo(ctx, req.(*UndoRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _OrchestratorService_DeleteSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteSessionRequest)
 	if err := dec(in); err != nil {
@@ -556,6 +663,17 @@ func _OrchestratorService_ListModels_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OrchestratorService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(BackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(OrchestratorServiceServer).Backup(m, &grpc.GenericServerStream[BackupRequest, BackupResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OrchestratorService_BackupServer = grpc.ServerStreamingServer[BackupResponse]
+
 // OrchestratorService_ServiceDesc is the grpc.ServiceDesc for OrchestratorService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -582,6 +700,10 @@ var OrchestratorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ForkSession",
 			Handler:    _OrchestratorService_ForkSession_Handler,
+		},
+		{
+			MethodName: "Undo",
+			Handler:    _OrchestratorService_Undo_Handler,
 		},
 		{
 			MethodName: "DeleteSession",
@@ -620,6 +742,16 @@ var OrchestratorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ExportSession",
 			Handler:       _OrchestratorService_ExportSession_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "GetDiff",
+			Handler:       _OrchestratorService_GetDiff_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Backup",
+			Handler:       _OrchestratorService_Backup_Handler,
 			ServerStreams: true,
 		},
 	},

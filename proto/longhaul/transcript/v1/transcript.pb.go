@@ -1725,8 +1725,10 @@ type Model struct {
 	SingleSlot bool `protobuf:"varint,9,opt,name=single_slot,json=singleSlot,proto3" json:"single_slot,omitempty"`
 	// For a learned window: the one that had been assumed.
 	AssumedWindow int32 `protobuf:"varint,10,opt,name=assumed_window,json=assumedWindow,proto3" json:"assumed_window,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// No one named `base_url`: it is the orchestrator's own, and follows that when it changes.
+	BaseUrlImplied bool `protobuf:"varint,11,opt,name=base_url_implied,json=baseUrlImplied,proto3" json:"base_url_implied,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Model) Reset() {
@@ -1827,6 +1829,13 @@ func (x *Model) GetAssumedWindow() int32 {
 		return x.AssumedWindow
 	}
 	return 0
+}
+
+func (x *Model) GetBaseUrlImplied() bool {
+	if x != nil {
+		return x.BaseUrlImplied
+	}
+	return false
 }
 
 // Prices are in US dollars for a million tokens.
@@ -2991,7 +3000,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1e\n" +
 	"\n" +
 	"parameters\x18\x03 \x01(\tR\n" +
-	"parameters\"\xae\x03\n" +
+	"parameters\"\xd8\x03\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x03api\x18\x02 \x01(\x0e2\x1b.longhaul.transcript.v1.ApiR\x03api\x12\x19\n" +
@@ -3004,7 +3013,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\vsingle_slot\x18\t \x01(\bR\n" +
 	"singleSlot\x12%\n" +
 	"\x0eassumed_window\x18\n" +
-	" \x01(\x05R\rassumedWindow\"z\n" +
+	" \x01(\x05R\rassumedWindow\x12(\n" +
+	"\x10base_url_implied\x18\v \x01(\bR\x0ebaseUrlImplied\"z\n" +
 	"\x06Prices\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\x01R\x05input\x12!\n" +
 	"\fcached_input\x18\x02 \x01(\x01R\vcachedInput\x12\x1f\n" +
