@@ -199,10 +199,7 @@ func (db *DB) Delete(id string) error {
 	})
 	if err == nil {
 		// If the file cannot shrink now, its free pages are used again later.
-		_ = db.transact(func(tx *statements) error {
-			_, err := all[struct{}](tx, "PRAGMA incremental_vacuum")
-			return err
-		})
+		_ = db.transact(func(tx *statements) error { return tx.exec("PRAGMA incremental_vacuum") })
 	}
 	return err
 }

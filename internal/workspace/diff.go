@@ -1,0 +1,122 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/aymanbagabas/go-udiff"
+)
+
+// Present stands for the workspace as it is now, in place of a snapshot's name.
+const Present = ""
+
+// Diff writes what changed from one snapshot to another, or to the Present, in git's
+// format. The text is the files' own, so a terminal needs it cleaned. It reports what it cannot compare.
+func (w *Workspace) Diff(ctx context.Context, out io.Writer, from, to string) ([]Skipped, error) {
+	before, after, err := w.sides(ctx, from, to)
+	if err != nil {
+		return nil, err
+	}
+	skipped := after.skipped()
+	for _, c := range compare(before, after) {
+		if reason := c.from.Kind.reason(); reason != "" && c.to.Kind.reason() == "" {
+			skipped = append(skipped, Skipped{c.path, reason})
+		}
+		if before.omits(c.path) || after.omits(c.path) {
+			continue
+		}
+		// A change of kind is told as a deletion and a creation.
+		for _, step := range steps([]change{c}) {
+			if err := cmp.Or(ctx.Err(), w.diffStep(out, step)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return skipped, nil
+}
+
+// sides lets go of the lock before anything is written, so that a pager holds up no run.
+func (w *Workspace) sides(ctx context.Context, from, to string) (before, after tree, err error) {
+	turn, err := w.lock(ctx)
+	if err != nil {
+		return before, after, err
+	}
+	defer turn.Close()
+	if before, err = w.load(from); err != nil {
+		return before, after, err
+	}
+	if to == Present {
+		after, err = w.scan(ctx, before)
+	} else {
+		after, err = w.load(to)
+	}
+	return before, after, err
+}
+
+func (w *Workspace) diffStep(out io.Writer, c change) error {
+	if !c.from.Kind.hasContent() && !c.to.Kind.hasContent() {
+		return nil
+	}
+	oldName, newName := quote("a/"+c.path), quote("b/"+c.path)
+	header := fmt.Sprintf("diff --git %s %s\n", oldName, newName)
+	switch {
+	case c.from.Kind == absent:
+		header, oldName = header+fmt.Sprintf("new file mode %o\n", gitMode(c.to)), "/dev/null"
+	case c.to.Kind == absent:
+		header, newName = header+fmt.Sprintf("deleted file mode %o\n", gitMode(c.from)), "/dev/null"
+	case c.from.Perm != c.to.Perm:
+		header += fmt.Sprintf("old mode %o\nnew mode %o\n", gitMode(c.from), gitMode(c.to))
+	case c.to.Kind == kindLink:
+		header += fmt.Sprintf("index %.12s..%.12s %o\n", c.from.Hash, c.to.Hash, gitMode(c.to))
+	}
+	before, err := w.text(c.from)
+	if err != nil {
+		return err
+	}
+	after, err := w.text(c.to)
+	if err != nil {
+		return err
+	}
+	body := ""
+	switch {
+	case before == after:
+	case strings.ContainsRune(before, 0) || strings.ContainsRune(after, 0):
+		body = fmt.Sprintf("Binary files %s and %s differ\n", oldName, newName)
+	default:
+		body = udiff.Unified(oldName, newName, before, after)
+	}
+	_, err = io.WriteString(out, header+body)
+	return err
+}
+
+const gitModeFile, gitModeLink, gitModeType = 0o100000, 0o120000, 0o170000
+
+func gitMode(e entry) uint32 {
+	if e.Kind == kindLink {
+		return gitModeLink
+	}
+	return gitModeFile | uint32(e.Perm)
+}
+
+// quote writes a name as git reads it, with octal escapes.
+func quote(name string) string {
+	special := func(r rune) bool {
+		return r < ' ' || r == '"' || r == '\\' || r >= 0x7f && r < 0xa0 || r == utf8.RuneError
+	}
+	if !strings.ContainsFunc(name, special) && !strings.HasSuffix(name, " ") {
+		return name
+	}
+	var quoted strings.Builder
+	for _, b := range []byte(name) {
+		if b >= utf8.RuneSelf || special(rune(b)) {
+			fmt.Fprintf(&quoted, `\%03o`, b)
+		} else {
+			quoted.WriteByte(b)
+		}
+	}
+	return `"` + quoted.String() + `"`
+}

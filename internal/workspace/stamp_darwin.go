@@ -1,0 +1,11 @@
+package workspace
+
+import (
+	"io/fs"
+	"syscall"
+)
+
+func stampOf(info fs.FileInfo) stamp {
+	stat := info.Sys().(*syscall.Stat_t)
+	return stamp{Size: info.Size(), Modified: info.ModTime().UnixNano(), Changed: stat.Ctimespec.Nano(), Inode: stat.Ino}
+}
