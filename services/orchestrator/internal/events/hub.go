@@ -107,7 +107,7 @@ func (s *Subscription) push(event *Event) {
 func isReplyToClient(event *Event) bool {
 	switch event.GetEvent().(type) {
 	case *orchestratorv1.SessionResponse_TurnEnd, *orchestratorv1.SessionResponse_CompactionSkipped,
-		*orchestratorv1.SessionResponse_Configured, *orchestratorv1.SessionResponse_Rejected:
+		*orchestratorv1.SessionResponse_Configured, *orchestratorv1.SessionResponse_Rejected, *orchestratorv1.SessionResponse_Question:
 		return true
 	}
 	return false

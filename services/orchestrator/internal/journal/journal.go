@@ -3,6 +3,8 @@ package journal
 
 import (
 	"context"
+	"errors"
+	"io"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -23,7 +25,7 @@ const (
 
 // Journal is for one goroutine.
 type Journal struct {
-	// Session is kept current as to its last record, its count of messages and its totals.
+	// Session is kept current as to its last record, its count of messages, its outcome and its totals.
 	Session *transcriptv1.Session
 	Context *transcriptv1.Context
 	// OnWait, if set, is called when a write begins to wait for the store.
@@ -33,6 +35,25 @@ type Journal struct {
 	fence   int64
 	leased  context.Context
 	release context.CancelFunc
+}
+
+// Create makes a session of records, which it numbers. Nothing is stored unless all are.
+func Create(ctx context.Context, store storev1.StoreServiceClient, workspace string, records []*transcriptv1.Record) (*transcriptv1.Session, error) {
+	stream, err := store.CreateSession(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = stream.Send(&storev1.CreateSessionRequest{Workspace: workspace})
+	for i := 0; i < len(records) && err == nil; i++ {
+		Number(records[i], int32(i+1))
+		err = stream.Send(&storev1.CreateSessionRequest{Records: records[i : i+1]})
+	}
+	// A stream that the store has ended gives its reason to the receiver.
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	created, err := stream.CloseAndRecv()
+	return created.GetSession(), err
 }
 
 // Open takes a session's lease and loads its context.
@@ -109,9 +130,15 @@ func (j *Journal) Append(ctx context.Context, entry *storev1.AppendRequest) erro
 		if message := record.GetMessage(); message != nil {
 			message.FullText = ""
 			j.Session.Messages++
+			if message.GetOrigin() != transcriptv1.Origin_ORIGIN_PIN {
+				j.Session.Outcome, j.Session.OutcomeReason = transcriptv1.Outcome_OUTCOME_UNSPECIFIED, ""
+			}
 		}
 		j.Session.LastRecord++
 		transcript.Apply(j.Context, record)
+	}
+	if entry.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
+		j.Session.Outcome, j.Session.OutcomeReason = entry.GetOutcome(), entry.GetOutcomeReason()
 	}
 	if j.Session.Totals == nil {
 		j.Session.Totals = &transcriptv1.Totals{}
