@@ -2,21 +2,17 @@ package llm
 
 import (
 	"cmp"
+	"encoding/json"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 )
 
 func readAnthropic(d *draft, data []byte) (bool, error) {
-	if isDone(data) {
-		return true, nil
-	}
 	var event anthropic.MessageStreamEventUnion
-	if err := decodeEvent(data, &event); err != nil {
+	if err := json.Unmarshal(data, &event); err != nil {
 		return false, err
 	}
 	switch event.Type {
-	case "error":
-		return false, newRefusal(0, nil, data)
 	case "message_start":
 		usage := event.Message.Usage
 		countAnthropicInput(d, usage.InputTokens, usage.CacheReadInputTokens, usage.CacheCreationInputTokens)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
@@ -12,8 +11,6 @@ import (
 
 // chatChunk has the fields that compatible servers add to the SDK's, and is lenient where they differ.
 type chatChunk struct {
-	Object  string          `json:"object"`
-	Error   json.RawMessage `json:"error"`
 	Choices []struct {
 		Delta        chatDelta `json:"delta"`
 		FinishReason string    `json:"finish_reason"`
@@ -56,31 +53,12 @@ type chatUsage struct {
 	KimiCached     int32 `json:"cached_tokens"`
 }
 
-// decodeEvent leaves the event as it is for empty data, which some gateways send to keep a stream alive.
-func decodeEvent[T any](data []byte, event *T) error {
-	if len(bytes.TrimSpace(data)) == 0 {
-		return nil
-	}
-	if err := json.Unmarshal(data, event); err != nil {
-		return fmt.Errorf("malformed event: %w", err)
-	}
-	return nil
-}
-
-func isDone(data []byte) bool { return bytes.HasPrefix(data, []byte("[DONE]")) }
-
 func isSet(value json.RawMessage) bool { return len(value) > 0 && string(value) != "null" }
 
 func readChat(d *draft, data []byte) (bool, error) {
-	if isDone(data) {
-		return true, nil
-	}
 	var chunk chatChunk
-	if err := decodeEvent(data, &chunk); err != nil {
+	if err := json.Unmarshal(data, &chunk); err != nil {
 		return false, err
-	}
-	if isSet(chunk.Error) || chunk.Object == "error" {
-		return false, newRefusal(0, nil, data)
 	}
 	if usage := chunk.Usage; usage != nil && usage.Prompt+usage.Completion > 0 {
 		d.usage.InputTokens, d.usage.OutputTokens = usage.Prompt, usage.Completion

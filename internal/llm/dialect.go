@@ -90,10 +90,10 @@ func (d dialect) after(r *refusal, model *transcriptv1.Model, request Request) d
 		}
 	case r.mentions("reasoning.summary", "reasoning summaries") && !d.noSummary:
 		d.noSummary = true
-	case r.mentions("reasoning", "thinking", "effort") && request.LowestEffort && !d.noLowestEffort:
-		d.noLowestEffort = true
 	case r.mentions("reasoning") && r.mentions("messages"):
 		d.noEcho = true
+	case r.mentions("reasoning", "thinking", "effort") && request.LowestEffort && !d.noLowestEffort:
+		d.noLowestEffort = true
 	case r.mentions("encrypted content", "encrypted_content", "reasoning.summary", "adaptive") && model.GetReasoningEffort() == "":
 		d.noReasoning = true
 	}

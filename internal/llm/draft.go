@@ -131,7 +131,7 @@ func (d *draft) addCalls(reply *Reply, earlier []*transcriptv1.Message) {
 	}
 	for i, call := range d.calls {
 		id, name, arguments := valid(call.id), cmp.Or(valid(call.name), "unnamed"), valid(call.arguments.String())
-		if i == len(d.calls)-1 && d.finish != FinishDone && (d.finish == FinishLength || !isObject(arguments)) {
+		if i == len(d.calls)-1 && d.finish != FinishDone {
 			// Some servers close the JSON of a call that was cut, so even a whole one is not trusted.
 			if d.finish == FinishLength {
 				reply.CutOffCall = name

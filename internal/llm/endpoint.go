@@ -1,6 +1,7 @@
 package llm
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -149,9 +150,15 @@ func (e endpoint) stream(ctx context.Context, body []byte, purpose Purpose, idle
 	events, seen := ssestream.NewDecoder(response), false
 	for events.Next() {
 		seen = true
-		last, err := read(events.Event().Data)
-		if err != nil {
-			return err
+		data := bytes.TrimSpace(events.Event().Data)
+		last := string(data) == "[DONE]"
+		switch {
+		case isErrorBody(data):
+			return newRefusal(0, nil, data)
+		case len(data) > 0 && !last:
+			if last, err = read(data); err != nil {
+				return err
+			}
 		}
 		if last {
 			watchdog.Reset(drainTimeout)

@@ -74,6 +74,15 @@ func newRefusal(status int, header http.Header, body []byte) *refusal {
 	return r
 }
 
+// isErrorBody tells an error of any shape from an event or a reply.
+func isErrorBody(body []byte) bool {
+	value := gjson.ParseBytes(body)
+	if value.IsArray() {
+		value = value.Get("0")
+	}
+	return value.Get("error").Type != gjson.Null || value.Get("message").Type == gjson.String
+}
+
 // notAStream explains a 200 that held no event.
 func notAStream(body []byte) error {
 	body = bytes.TrimSpace(body)
@@ -82,7 +91,7 @@ func notAStream(body []byte) error {
 		return newRefusal(0, nil, bytes.TrimSpace(rest))
 	}
 	switch {
-	case gjson.ValidBytes(body) && (gjson.GetBytes(body, "error").Type != gjson.Null || gjson.GetBytes(body, "object").Str == "error"):
+	case gjson.ValidBytes(body) && isErrorBody(body):
 		return newRefusal(http.StatusOK, nil, body)
 	case bytes.HasPrefix(body, []byte("{")), bytes.HasPrefix(body, []byte("<")):
 		return &Error{Message: fmt.Sprintf("the server did not answer with an event stream; check --base-url and --api. It sent: %s", body)}

@@ -130,12 +130,11 @@ func reasoningItem(part part) responses.ResponseReasoningItemParam {
 // responsesEvent is the little that is read of the SDK's union of all events,
 // whose decoder is slow to build and to run.
 type responsesEvent struct {
-	Type         string          `json:"type"`
-	OutputIndex  int             `json:"output_index"`
-	SummaryIndex int             `json:"summary_index"`
-	Delta        string          `json:"delta"`
-	Item         responsesItem   `json:"item"`
-	Error        json.RawMessage `json:"error"`
+	Type         string        `json:"type"`
+	OutputIndex  int           `json:"output_index"`
+	SummaryIndex int           `json:"summary_index"`
+	Delta        string        `json:"delta"`
+	Item         responsesItem `json:"item"`
 	Response     struct {
 		Error             json.RawMessage `json:"error"`
 		IncompleteDetails struct {
@@ -169,15 +168,9 @@ type responsesItem struct {
 }
 
 func readResponses(d *draft, data []byte) (bool, error) {
-	if isDone(data) {
-		return true, nil
-	}
 	var event responsesEvent
-	if err := decodeEvent(data, &event); err != nil {
+	if err := json.Unmarshal(data, &event); err != nil {
 		return false, err
-	}
-	if event.Type == "error" || isSet(event.Error) {
-		return false, newRefusal(0, nil, data)
 	}
 	switch event.Type {
 	case "response.output_text.delta":
