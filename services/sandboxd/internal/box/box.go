@@ -1,0 +1,220 @@
+// Package box owns one hardened container, from its making to its removal.
+package box
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
+)
+
+const (
+	// engineWithin bounds the engine's part in making or removing a container.
+	engineWithin  = 2 * time.Minute
+	answerWithin  = 10 * time.Second
+	maxIdleShells = 4
+)
+
+// ErrLost is the error for a sandbox that is unknown or gone.
+var ErrLost = status.Error(codes.Aborted, "the sandbox's container is gone: start another")
+
+// Box is a running container. It is safe for concurrent use.
+type Box struct {
+	ID string
+
+	engine *engine.Engine
+	// life ends with the container, and closes every connection to it.
+	life context.Context
+	end  context.CancelFunc
+	// main is the container's main process. It only kills and answers pings, so it always sees its input close.
+	main    *shell.Shell
+	pinging sync.Mutex
+	idle    chan *shell.Shell
+}
+
+// Start makes a container and waits until it takes commands. The caller must Remove it.
+func Start(ctx context.Context, e *engine.Engine, options Options) (*Box, error) {
+	as, err := callingUser(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	// The engine would finish a cancelled request, and nobody would learn the container's ID.
+	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineWithin)
+	defer cancel()
+	id, err := create(creating, e, options, as)
+	if err != nil {
+		return nil, err
+	}
+	b := &Box{ID: id, engine: e, idle: make(chan *shell.Shell, maxIdleShells)}
+	b.life, b.end = context.WithCancel(context.Background())
+	if err := b.boot(ctx, creating, as); err != nil {
+		_ = b.Remove()
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		} else if errors.Is(err, shell.ErrEnded) {
+			err = fmt.Errorf("%w; the image needs a POSIX shell at %s", err, shellPath)
+		}
+		return nil, e.Explain("start a container from "+options.Image, err)
+	}
+	return b, nil
+}
+
+func (b *Box) boot(ctx, creating context.Context, as user) error {
+	attached, err := b.engine.ContainerAttach(ctx, b.ID, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
+	if err != nil {
+		return err
+	}
+	conn := b.connect(attached, b.end)
+	if err := b.engine.ContainerStart(creating, b.ID, container.StartOptions{}); err != nil {
+		return err
+	}
+	if b.main, err = shell.Open(ctx, conn); err != nil {
+		return err
+	}
+	if !b.main.OwnsHome {
+		if err := b.claimHome(ctx, as); err != nil {
+			return err
+		}
+	}
+	return b.with(ctx, func(*shell.Shell) error { return nil })
+}
+
+// Gone is closed when the container has ended.
+func (b *Box) Gone() <-chan struct{} { return b.life.Done() }
+
+// Remove returns when the container is gone.
+func (b *Box) Remove() error {
+	b.end()
+	ctx, cancel := context.WithTimeout(context.Background(), engineWithin)
+	defer cancel()
+	if err := remove(ctx, b.engine, b.ID); err != nil {
+		return b.engine.Explain("remove the container", err)
+	}
+	return nil
+}
+
+func remove(ctx context.Context, e *engine.Engine, id string) error {
+	// Only an image's anonymous volumes go with it. HOME has a name.
+	err := e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
+	// A conflict means that the engine is removing it already. Its own way to wait can miss the end.
+	for cerrdefs.IsConflict(err) {
+		time.Sleep(5 * time.Millisecond)
+		err = e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
+	}
+	if cerrdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// alive tells a lost container from a lost shell.
+func (b *Box) alive() bool {
+	b.pinging.Lock()
+	defer b.pinging.Unlock()
+	defer time.AfterFunc(answerWithin, b.end).Stop()
+	return b.main.Ping()
+}
+
+// with lends work a shell that nothing else is using.
+func (b *Box) with(ctx context.Context, work func(*shell.Shell) error) error {
+	s, err := b.take(ctx)
+	if err != nil {
+		return err
+	}
+	err = work(s)
+	if s.Closed() || ctx.Err() != nil {
+		s.Close()
+		return err
+	}
+	select {
+	case b.idle <- s:
+	default:
+		s.Close()
+	}
+	return err
+}
+
+func (b *Box) take(ctx context.Context) (*shell.Shell, error) {
+	for {
+		select {
+		case s := <-b.idle:
+			// A command may have killed it meanwhile.
+			stop := context.AfterFunc(ctx, s.Close)
+			answered := s.Ping()
+			if stop() && answered {
+				return s, nil
+			}
+		default:
+			_, attached, err := b.spawn(ctx, nil, shellPath)
+			if err != nil {
+				return nil, err
+			}
+			return shell.Open(ctx, b.connect(attached, func() {}))
+		}
+	}
+}
+
+// spawn has the engine start a process, which leads a process group of its own.
+func (b *Box) spawn(ctx context.Context, env []string, argv ...string) (string, types.HijackedResponse, error) {
+	created, err := b.engine.ContainerExecCreate(ctx, b.ID, container.ExecOptions{
+		Cmd: argv, Env: env, AttachStdin: true, AttachStdout: true, AttachStderr: true,
+	})
+	if err != nil {
+		return "", types.HijackedResponse{}, err
+	}
+	attached, err := b.engine.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{})
+	return created.ID, attached, err
+}
+
+// explain gives a failed call its code.
+func (b *Box) explain(ctx context.Context, err error) error {
+	if _, hasCode := status.FromError(err); hasCode {
+		return err
+	}
+	if ctx.Err() != nil {
+		return status.FromContextError(ctx.Err()).Err()
+	}
+	if !b.alive() {
+		return ErrLost
+	}
+	return status.Errorf(codes.ResourceExhausted, "the sandbox could not run a process, perhaps at its limit of processes or memory (%q)", err.Error())
+}
+
+// connection is a process's input, and its output without the engine's framing.
+type connection struct {
+	io.Reader
+	io.Writer
+	close context.CancelFunc
+}
+
+func (c connection) Close() error {
+	c.close()
+	return nil
+}
+
+func (b *Box) connect(attached types.HijackedResponse, ended func()) connection {
+	reader, writer := io.Pipe()
+	open, closeAll := context.WithCancel(b.life)
+	context.AfterFunc(open, func() {
+		attached.Close()
+		_ = writer.Close()
+	})
+	go func() {
+		_, _ = stdcopy.StdCopy(writer, writer, attached.Reader)
+		closeAll()
+		ended()
+	}()
+	return connection{reader, attached.Conn, closeAll}
+}

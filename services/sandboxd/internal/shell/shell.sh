@@ -1,0 +1,152 @@
+# Read by every shell that sandboxd holds open, after lh_mark is set. It needs a
+# POSIX shell and the usual file utilities. The prefix keeps its names apart from
+# the sandbox's environment.
+
+# A command's `pkill sh` must not end the sandbox.
+trap '' HUP INT TERM
+exec 2>/dev/null
+
+lh_path=$PATH:$HOME/.local/bin
+PATH=/usr/bin:/bin:$PATH
+lh_shell=$(command -v bash) || lh_shell=/bin/sh
+lh_setsid=$(command -v setsid)
+
+# lh_say puts a notice into the output: the mark, the words, and a NUL.
+lh_say() { printf '\001%s%s\000' "$lh_mark" "$*"; }
+
+# lh_run runs a command, which comes in pieces small enough for the environment.
+# As an argument it would be limited to 128 KiB, and its `pkill -f` would find itself.
+lh_run() {
+	{
+		(
+			trap - HUP INT TERM
+			read -r lh_pid lh_rest </proc/self/stat
+			# Without setsid the command stays in this shell's group.
+			[ -n "$lh_setsid" ] || lh_pid=$$
+			lh_say group "$lh_pid"
+			lh_names= lh_text=
+			for lh_piece; do
+				lh_name=lh_piece${#lh_names}
+				export "$lh_name=$lh_piece"
+				lh_names="$lh_names $lh_name" lh_text="$lh_text\$$lh_name"
+			done
+			PATH=$lh_path
+			exec $lh_setsid "$lh_shell" -c "lh_command=$lh_text; unset$lh_names; eval \"\$lh_command\"" "${lh_shell##*/}" 2>&1
+		) </dev/null
+		lh_say exit $?
+	} | {
+		# The relay is killed if background jobs keep the pipe open. From then on
+		# their output is thrown away, so that they neither block nor fill anything.
+		(
+			read -r lh_pid lh_rest </proc/self/stat
+			lh_say relay "$lh_pid"
+			exec cat
+		) || {
+			exec 3<&0
+			cat <&3 >/dev/null &
+		}
+	}
+	lh_say done
+}
+
+# lh_try runs a file operation, and tells its status and its complaints.
+lh_try() {
+	{ lh_error=$(
+		exec 2>&1 >&3
+		export LC_ALL=C
+		"$@"
+	); } 3>&1
+	lh_status=$?
+	lh_say done "$lh_status" "$lh_error"
+	# Content that was not read must never be taken for commands.
+	[ "$lh_status" != 99 ] || exit
+}
+
+lh_fail() {
+	echo "$1" >&2
+	exit 1
+}
+
+lh_regular() {
+	[ ! -d "$1" ] || lh_fail 'Is a directory'
+	[ -f "$1" ] || lh_fail 'Not a regular file'
+}
+
+# lh_read PATH LINE BYTES
+lh_read() {
+	stat -L -c %s "$1" || exit
+	lh_regular "$1"
+	if [ "$2" -gt 1 ]; then
+		true <"$1" && tail -n "+$2" "$1" | head -c "$3"
+	else
+		head -c "$3" "$1"
+	fi
+}
+
+# lh_write PATH BYTES TEMPORARY-NAME
+lh_write() {
+	lh_file=$1 lh_links=0 lh_mode=
+	while [ -L "$lh_file" ]; do
+		[ $((lh_links += 1)) -le 40 ] || lh_fail 'Too many levels of symbolic links'
+		# The dot keeps a name's trailing newlines.
+		lh_link=$(readlink -n "$lh_file" && echo .) || exit
+		case $lh_link in
+		/*) lh_file=${lh_link%.} ;;
+		*) lh_file=${lh_file%/*}/${lh_link%.} ;;
+		esac
+	done
+	lh_folder=${lh_file%/*}/
+	if [ -e "$lh_file" ]; then
+		lh_regular "$lh_file"
+		# A rename would get past the file's own mode.
+		true >>"$lh_file" && lh_mode=$(stat -c %a "$lh_file") || exit
+	elif [ ! -d "$lh_folder" ]; then
+		mkdir -p "$lh_folder" || exit
+	fi
+	lh_new=$lh_folder$3
+	[ -z "$lh_mode" ] || umask 077
+	true >"$lh_new" || exit
+	lh_say send
+	head -c "$2" >"$lh_new" || {
+		rm -f "$lh_new"
+		exit 99
+	}
+	# head also succeeds when the sender has died halfway, so the sender must confirm.
+	lh_say confirm
+	read -r lh_rest && { [ -z "$lh_mode" ] || chmod "$lh_mode" "$lh_new"; } && mv -f "$lh_new" "$lh_file" && exit
+	rm -f "$lh_new"
+	exit 1
+}
+
+# lh_list PATH COUNT prints the first hidden and the first other entries.
+lh_list() {
+	[ -d "$1" ] || stat "$1/." >/dev/null || exit
+	true <"$1/." && cd -P "$1" || exit
+	lh_most=$2
+	lh_entries .*
+	lh_entries *
+}
+
+lh_entries() {
+	lh_count=0
+	for lh_name; do
+		case $lh_name in . | ..) continue ;; esac
+		if [ -L "./$lh_name" ]; then
+			lh_kind=l
+		elif [ -f "./$lh_name" ]; then
+			lh_kind=f
+		elif [ -d "./$lh_name" ]; then
+			lh_kind=d
+		elif [ -e "./$lh_name" ]; then
+			lh_kind=o
+		else
+			continue
+		fi
+		printf '%s%s/' "$lh_kind" "$lh_name"
+		[ $((lh_count += 1)) -lt "$lh_most" ] || break
+	done
+}
+
+lh_home=foreign
+[ ! -O "$HOME" ] || lh_home=own
+lh_say ready "$lh_home" "$lh_setsid"

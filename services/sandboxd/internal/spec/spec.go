@@ -1,0 +1,202 @@
+// Package spec checks a sandbox's description, and works out its image and mounts from the host's files.
+package spec
+
+import (
+	"cmp"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/go-connections/nat"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+)
+
+// Places inside every sandbox.
+const (
+	Workspace = "/workspace"
+	Home      = "/home/longhaul"
+)
+
+// Plan is a spec that has passed its checks.
+type Plan struct {
+	// Folder is the workspace on the host, without symbolic links.
+	Folder  string
+	Network string
+	Env     []string
+	Ports   nat.PortMap
+
+	spec  *sandboxv1.Spec
+	extra []mount.Mount
+}
+
+// Check refuses a spec that is wrong, or that would loosen the sandbox. The
+// engine's address tells which socket must stay out.
+func Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
+	folder, err := resolve("workspace", spec.GetWorkspace())
+	if err != nil {
+		return nil, err
+	}
+	if !isFolder(folder) {
+		return nil, invalid("the workspace %q is not a folder", spec.GetWorkspace())
+	}
+	plan := &Plan{Folder: folder, Network: cmp.Or(spec.GetNetwork(), "bridge"), Env: spec.GetEnv(), spec: spec}
+	if plan.Network == "host" || !regexp.MustCompile(`^\w[\w.-]*$`).MatchString(plan.Network) {
+		return nil, RefuseNetwork(plan.Network)
+	}
+	if err := CheckEnv(spec.GetEnv()); err != nil {
+		return nil, err
+	}
+	if err := plan.checkPorts(); err != nil {
+		return nil, err
+	}
+	return plan, plan.checkMounts(engineSockets(engineHost))
+}
+
+// RefuseNetwork is the error for a network that a sandbox may not join.
+func RefuseNetwork(name string) error {
+	return invalid("a sandbox cannot use the network %q: choose bridge, none, or one made by `docker network create`", name)
+}
+
+// CheckEnv refuses what is not NAME=VALUE. It never repeats a value, which may be a secret.
+func CheckEnv(pairs []string) error {
+	for _, pair := range pairs {
+		if name, _, ok := strings.Cut(pair, "="); !ok || name == "" || strings.ContainsRune(pair, 0) {
+			return invalid("the variable %.40q must be written as NAME=VALUE, without NUL", name)
+		}
+	}
+	return nil
+}
+
+func (p *Plan) checkPorts() error {
+	p.Ports = nat.PortMap{}
+	for _, text := range p.spec.GetPublish() {
+		if p.Network == "none" {
+			return invalid("cannot publish %q with the network none: drop one of the two", text)
+		}
+		mappings, err := nat.ParsePortSpec(text)
+		if err != nil {
+			return invalid("cannot publish %q: write [ADDRESS:][HOST_PORT:]PORT (%q)", text, err.Error())
+		}
+		for _, mapping := range mappings {
+			mapping.Binding.HostIP = cmp.Or(mapping.Binding.HostIP, "127.0.0.1")
+			p.Ports[mapping.Port] = append(p.Ports[mapping.Port], mapping.Binding)
+		}
+	}
+	return nil
+}
+
+func (p *Plan) checkMounts(sockets []string) error {
+	taken := map[string]bool{"/": true, Workspace: true, Workspace + "/.git": true, Home: true}
+	for _, wanted := range p.spec.GetMounts() {
+		source, err := resolve("mount source", wanted.GetSource())
+		if err != nil {
+			return err
+		}
+		// An earlier command could have put the link there.
+		if (within(p.spec.GetWorkspace(), wanted.GetSource()) || within(p.Folder, wanted.GetSource())) && !within(p.Folder, source) {
+			return invalid("the mount source %q is a link out of the workspace: name %q itself if you mean it", wanted.GetSource(), source)
+		}
+		for _, socket := range sockets {
+			if within(source, socket) {
+				return invalid("refusing to mount %q: the engine's socket %q would give commands control of the host", wanted.GetSource(), socket)
+			}
+		}
+		target := path.Clean(wanted.GetTarget())
+		if !path.IsAbs(target) || taken[target] || strings.ContainsRune(target, 0) {
+			return invalid("the mount target %q must be an absolute path that is not in use yet", wanted.GetTarget())
+		}
+		taken[target] = true
+		p.extra = append(p.extra, bind(source, target, wanted.GetReadOnly()))
+	}
+	for _, socket := range sockets {
+		if within(p.Folder, socket) {
+			p.extra = append(p.extra, bind("/dev/null", p.inside(socket), true))
+		}
+	}
+	return nil
+}
+
+// Mounts lists what the container gets from the host.
+func (p *Plan) Mounts() ([]mount.Mount, error) {
+	git, err := p.gitMounts()
+	if err != nil {
+		return nil, err
+	}
+	var mounts []mount.Mount
+	seen := map[string]bool{}
+	for _, group := range [][]mount.Mount{{bind(p.Folder, Workspace, p.spec.GetReadOnly())}, p.extra, git} {
+		for _, m := range group {
+			if !seen[m.Target] {
+				seen[m.Target] = true
+				mounts = append(mounts, m)
+			}
+		}
+	}
+	return mounts, nil
+}
+
+// engineSockets lists the sockets on this machine through which containers can be made.
+func engineSockets(engineHost string) []string {
+	candidates := []string{"/var/run/docker.sock", "/run/containerd/containerd.sock", "/run/podman/podman.sock"}
+	if socket, ok := strings.CutPrefix(engineHost, "unix://"); ok {
+		candidates = append(candidates, socket)
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		candidates = append(candidates, home+"/.docker/run/docker.sock", home+"/.docker/desktop/docker.sock", home+"/.colima/default/docker.sock")
+	}
+	if run := os.Getenv("XDG_RUNTIME_DIR"); run != "" {
+		candidates = append(candidates, run+"/docker.sock", run+"/podman/podman.sock")
+	}
+	var sockets []string
+	for _, candidate := range candidates {
+		if socket, err := filepath.EvalSymlinks(candidate); err == nil {
+			sockets = append(sockets, socket)
+		}
+	}
+	return sockets
+}
+
+func bind(source, target string, readOnly bool) mount.Mount {
+	return mount.Mount{Type: mount.TypeBind, Source: source, Target: target, ReadOnly: readOnly}
+}
+
+// inside gives the container's name for a path in the workspace.
+func (p *Plan) inside(hostPath string) string {
+	relative, _ := filepath.Rel(p.Folder, hostPath)
+	return path.Join(Workspace, filepath.ToSlash(relative))
+}
+
+func resolve(what, name string) (string, error) {
+	if !filepath.IsAbs(name) {
+		return "", invalid("the %s %q must be an absolute path", what, name)
+	}
+	resolved, err := filepath.EvalSymlinks(name)
+	if os.IsNotExist(err) {
+		return "", invalid("the %s %q does not exist", what, name)
+	}
+	if err != nil {
+		return "", invalid("cannot use the %s: %q", what, err.Error())
+	}
+	return resolved, nil
+}
+
+// within reports whether name is the folder, or lies below it.
+func within(folder, name string) bool {
+	relative, err := filepath.Rel(folder, name)
+	return err == nil && filepath.IsLocal(relative)
+}
+
+func isFolder(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
+}
+
+func invalid(format string, values ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, values...)
+}

@@ -1,0 +1,47 @@
+// Package sandboxd is the service that owns containers. It runs commands and
+// file operations in them, so that none runs on the host.
+package sandboxd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+
+	"google.golang.org/grpc"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/server"
+)
+
+// Config holds the service's settings. Its zero value is usable. The engine is
+// the one that Docker's own variables and contexts select.
+type Config struct {
+	// MemoryBytes limits each sandbox's memory. It is 8 GiB when zero.
+	MemoryBytes int64
+	// MaxProcesses limits each sandbox's processes and threads. It is 4,096 when zero.
+	MaxProcesses int64
+	// ReapAtOnce removes stray containers when the service begins. Otherwise that
+	// waits for the first sandbox, and the engine is left alone until a call needs it.
+	ReapAtOnce bool
+}
+
+// Serve runs the service until ctx ends. It returns when its containers are gone.
+func Serve(ctx context.Context, listener net.Listener, config Config) error {
+	if config.MemoryBytes < 0 || config.MaxProcesses < 0 {
+		return errors.New("a sandbox's limits cannot be negative")
+	}
+	service := server.New(ctx.Done(), box.Limits{
+		MemoryBytes: cmp.Or(config.MemoryBytes, 8<<30),
+		Processes:   cmp.Or(config.MaxProcesses, 4096),
+	})
+	defer service.Close()
+	if config.ReapAtOnce {
+		service.Reap()
+	}
+	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
+		sandboxv1.RegisterSandboxServiceServer(registrar, service)
+	})
+}
