@@ -1,0 +1,71 @@
+package store_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+// output is 2 kB that look like a build log.
+func output(seed int) *transcriptv1.Record {
+	var text strings.Builder
+	for line := seed; text.Len() < 2000; line++ {
+		fmt.Fprintf(&text, "compiling src/module%d/file%d.go: ok\n", line%97, line)
+	}
+	return message(&transcriptv1.Message{Role: transcriptv1.Role_ROLE_TOOL, ToolName: "bash", Text: text.String()})
+}
+
+func BenchmarkOpen(b *testing.B) {
+	for _, kind := range []string{"new", "checked", "large"} {
+		b.Run(kind, func(b *testing.B) {
+			dir := b.TempDir()
+			c := serve(dir)
+			c.search(c.create(outputs(map[string]int{"checked": 180, "large": 2000}[kind])...), "ok")
+			c.stop()
+			for i := 0; b.Loop(); i++ {
+				if kind == "new" {
+					dir = filepath.Join(c.dir, fmt.Sprint(i))
+				}
+				opened := serve(dir)
+				check(must(opened.lease(opened.create())).append(settings("m"), prompt("go")))
+				b.StopTimer()
+				opened.stop()
+				b.StartTimer()
+			}
+		})
+	}
+}
+
+func outputs(n int) (records []*transcriptv1.Record) {
+	for i := range n {
+		records = append(records, output(i))
+	}
+	return records
+}
+
+func BenchmarkLog(b *testing.B) {
+	for _, length := range []int{100, 10_000} {
+		c := start(b, b.TempDir())
+		w := must(c.lease(c.create(append(outputs(length), compaction(&transcriptv1.Compaction{SeenThrough: int32(length - 50)}))...)))
+		c.search(w.id, "ok")
+		b.Run(fmt.Sprint("LoadContext/", length), func(b *testing.B) {
+			for b.Loop() {
+				c.context(w.id)
+			}
+		})
+		b.Run(fmt.Sprint("Search/", length), func(b *testing.B) {
+			for b.Loop() {
+				c.search(w.id, "module77/file77.go")
+			}
+		})
+		b.Run(fmt.Sprint("Append/", length), func(b *testing.B) {
+			record := output(0)
+			for b.Loop() {
+				check(w.append(record))
+			}
+		})
+	}
+}
