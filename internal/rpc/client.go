@@ -2,59 +2,125 @@ package rpc
 
 import (
 	"context"
-	"errors"
-	"io"
-	"iter"
+	"fmt"
 	"net"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/test/bufconn"
 )
 
-// Dial makes a client for "unix:PATH" or "HOST:PORT". It connects on first use.
+// Dial makes a client for "unix:PATH", "HOST:PORT" or "dns:///HOST:PORT". It connects on
+// first use, and spreads its calls over all of the host's addresses.
+func (a Access) Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
+	if strings.HasPrefix(address, "unix:") {
+		return newClient(address, insecure.NewCredentials(), extra...)
+	}
+	transport, err := a.transport()
+	if err != nil {
+		return nil, fmt.Errorf("cannot call %s: %w", address, err)
+	}
+	return newClient(address, transport, append([]grpc.DialOption{
+		grpc.WithPerRPCCredentials(bearer{token: a.Token, mayBeClear: a.PrivateNetwork}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.WithResolvers(polling{resolver.Get("dns")}),
+		grpc.WithDisableServiceConfig(), // DNS gives addresses, not policy.
+		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"round_robin":{}}]}`),
+		// HTTPS_PROXY is there for the model's provider. A proxy is outside a private network.
+		grpc.WithNoProxy(),
+	}, extra...)...)
+}
+
+// Dial is Access.Dial with the environment's access.
 func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
-	return grpc.NewClient(address, append(extra,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessageBytes)),
-		// gRPC's own backoff grows to two minutes, which a restarted peer should not cost.
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
-			MinConnectTimeout: 20 * time.Second,
-		}),
-	)...)
+	return AccessFromEnv().Dial(address, extra...)
 }
 
 // InMemory makes a listener and a client that reaches it without leaving the process.
 func InMemory() (net.Listener, *grpc.ClientConn, error) {
 	listener := bufconn.Listen(256 << 10)
-	conn, err := Dial("passthrough:///embedded", grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+	conn, err := newClient("passthrough:///embedded", insecure.NewCredentials(), grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 		return listener.DialContext(ctx)
 	}))
 	return listener, conn, err
 }
 
-// Receiver is the receiving side of a stream, at either end.
-type Receiver[T any] interface {
-	Recv() (*T, error)
+func (a Access) transport() (credentials.TransportCredentials, error) {
+	if err := a.checkToken(); err != nil {
+		return nil, err
+	}
+	config, err := a.clientTLS()
+	if err != nil {
+		return nil, err
+	}
+	if config == nil {
+		return insecure.NewCredentials(), nil
+	}
+	return credentials.NewTLS(config), nil
 }
 
-// Each ranges over a stream. A clean end just stops it; an error is its last element.
-func Each[T any](stream Receiver[T]) iter.Seq2[*T, error] {
-	return func(yield func(*T, error) bool) {
-		for {
-			message, err := stream.Recv()
-			if errors.Is(err, io.EOF) || !yield(message, err) || err != nil {
+func newClient(target string, transport credentials.TransportCredentials, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
+	return grpc.NewClient(target, append([]grpc.DialOption{
+		grpc.WithTransportCredentials(transport),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessageBytes), grpc.MaxCallSendMsgSize(MaxMessageBytes)),
+		// gRPC's own backoff grows to two minutes, which a restarted peer should not cost.
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
+			MinConnectTimeout: 20 * time.Second,
+		}),
+	}, extra...)...)
+}
+
+// bearer puts the token on every call.
+type bearer struct {
+	token      string
+	mayBeClear bool
+}
+
+func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + b.token}, nil
+}
+
+func (b bearer) RequireTransportSecurity() bool { return !b.mayBeClear }
+
+// resolveEvery is also the shortest interval that gRPC's DNS resolver allows.
+const resolveEvery = 30 * time.Second
+
+// polling makes a resolver look again at intervals. By itself it does so only
+// when a connection breaks, and so would never notice an added replica.
+type polling struct{ resolver.Builder }
+
+func (p polling) Build(target resolver.Target, conn resolver.ClientConn, options resolver.BuildOptions) (resolver.Resolver, error) {
+	inner, err := p.Builder.Build(target, conn, options)
+	if err != nil {
+		return nil, err
+	}
+	r := polled{Resolver: inner, closed: make(chan struct{})}
+	go func() {
+		for tick := time.Tick(resolveEvery); ; {
+			select {
+			case <-tick:
+				inner.ResolveNow(resolver.ResolveNowOptions{})
+			case <-r.closed:
 				return
 			}
 		}
-	}
+	}()
+	return r, nil
 }
 
-// Message is an error's text without gRPC's "rpc error: code = ..." wrapping.
-func Message(err error) string {
-	return status.Convert(err).Message()
+type polled struct {
+	resolver.Resolver
+	closed chan struct{}
+}
+
+func (p polled) Close() {
+	close(p.closed)
+	p.Resolver.Close()
 }

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,19 +11,49 @@ import (
 	"syscall"
 )
 
-// Listen opens "unix:PATH", or "HOST:PORT" on a loopback address.
-func Listen(address string) (net.Listener, error) {
+// listener carries to Serve what it must enforce.
+type listener struct {
+	net.Listener
+	access Access
+	tls    *tls.Config
+}
+
+// Listen opens "unix:PATH", which only its owner can reach, or "HOST:PORT".
+// Give the result to Serve unwrapped.
+func (a Access) Listen(address string) (net.Listener, error) {
+	l := &listener{access: a}
+	var err error
 	if path, ok := strings.CutPrefix(address, "unix:"); ok {
-		return listenUnix(strings.TrimPrefix(path, "//"))
+		l.Listener, err = listenUnix(strings.TrimPrefix(path, "//"))
+	} else {
+		err = l.listenTCP(address)
 	}
-	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("cannot listen on %q: write unix:PATH or 127.0.0.1:PORT (%w)", address, err)
+		return nil, fmt.Errorf("cannot listen on %s: %w", address, err)
 	}
-	if !resolved.IP.IsLoopback() {
-		return nil, fmt.Errorf("refusing to listen on %q, because callers are not authenticated: use unix:PATH or 127.0.0.1:PORT", address)
+	return l, nil
+}
+
+// AccessOf returns the Access that made a listener, so that a service can dial its peers alike.
+func AccessOf(l net.Listener) Access {
+	if l, ok := l.(*listener); ok {
+		return l.access
 	}
-	return net.ListenTCP("tcp", resolved)
+	return Access{}
+}
+
+func (l *listener) listenTCP(address string) (err error) {
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return errors.New("write unix:PATH or HOST:PORT")
+	}
+	if err := l.access.checkToken(); err != nil {
+		return err
+	}
+	if l.tls, err = l.access.serverTLS(); err != nil {
+		return err
+	}
+	l.Listener, err = net.Listen("tcp", address)
+	return err
 }
 
 func listenUnix(path string) (net.Listener, error) {

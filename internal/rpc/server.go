@@ -23,7 +23,18 @@ const stopGrace = 10 * time.Second
 // ctx ends. It then stops gracefully, and returns once every handler has returned.
 // Handlers of streams that never end by themselves must watch ctx too.
 func Serve(ctx context.Context, listener net.Listener, register func(grpc.ServiceRegistrar)) error {
-	server := grpc.NewServer(grpc.MaxRecvMsgSize(MaxMessageBytes), grpc.WaitForHandlers(true))
+	options, err := tcpOptions(listener)
+	if err != nil {
+		return err
+	}
+	var calls gate
+	server := grpc.NewServer(append(options,
+		grpc.MaxRecvMsgSize(MaxMessageBytes),
+		grpc.MaxSendMsgSize(MaxMessageBytes),
+		grpc.WaitForHandlers(true),
+		grpc.UnaryInterceptor(calls.unary),
+		grpc.StreamInterceptor(calls.stream),
+	)...)
 	register(server)
 	checks := health.NewServer()
 	for name := range server.GetServiceInfo() {

@@ -1,0 +1,107 @@
+package rpc
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"log/slog"
+	"net"
+	"runtime/debug"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+)
+
+// MaxCalls bounds the calls and streams that one service has open at once.
+const MaxCalls = 4096
+
+// A peer on TCP that is silent for pingAfter is pinged, and dropped pingTimeout later,
+// which ends its streams and so its leases and sandboxes. Other transports need no
+// pings: the kernel closes them, and a suspended laptop must not lose its session.
+const (
+	pingAfter   = 10 * time.Second
+	pingTimeout = 20 * time.Second
+)
+
+// tcpOptions are the server's options that apply to TCP alone.
+func tcpOptions(l net.Listener) ([]grpc.ServerOption, error) {
+	if l.Addr().Network() != "tcp" {
+		return nil, nil
+	}
+	guarded, ok := l.(*listener)
+	if !ok {
+		return nil, errors.New("refusing to serve TCP without a token: open the listener with rpc.Access.Listen")
+	}
+	options := []grpc.ServerOption{
+		// A tap runs on the headers, so a stranger's message is never read.
+		grpc.InTapHandle(requireToken(guarded.access.Token)),
+		grpc.MaxHeaderListSize(64 << 10),
+		grpc.ConnectionTimeout(pingTimeout),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
+	}
+	if guarded.tls != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(guarded.tls)))
+	}
+	return options, nil
+}
+
+// requireToken admits calls that carry the token, and health checks, since probes have none.
+func requireToken(token string) tap.ServerInHandle {
+	want := sha256.Sum256([]byte(token)) // Hashes are compared, so that timing hides the length too.
+	return func(ctx context.Context, call *tap.Info) (context.Context, error) {
+		if call.FullMethodName == grpc_health_v1.Health_Check_FullMethodName {
+			return ctx, nil
+		}
+		scheme, given, _ := strings.Cut(strings.Join(call.Header.Get("authorization"), ","), " ")
+		got := sha256.Sum256([]byte(given))
+		if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			return nil, status.Error(codes.Unauthenticated, `the token is missing or wrong; set LONGHAUL_TOKEN or --token-file to the service's (other clients send "authorization: Bearer TOKEN")`)
+		}
+		return ctx, nil
+	}
+}
+
+// gate is what every call passes through, on any transport.
+type gate struct {
+	open atomic.Int64
+}
+
+// pass refuses a call past MaxCalls, where HTTP/2's own limit would leave it waiting, and contains a panic.
+func (g *gate) pass(ctx context.Context, method string, handle func() error) (err error) {
+	// A full service is still healthy: a failed probe would get it killed.
+	if method != grpc_health_v1.Health_Check_FullMethodName {
+		defer g.open.Add(-1)
+		if g.open.Add(1) > MaxCalls {
+			return status.Errorf(codes.ResourceExhausted, "the service has its limit of %d calls open; try again later, or add a replica", MaxCalls)
+		}
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			slog.ErrorContext(ctx, "panic", "method", method, "cause", cause, "stack", string(debug.Stack()))
+			err = status.Errorf(codes.Internal, "%s hit a bug; the service's log has the details", method)
+		}
+	}()
+	return handle()
+}
+
+func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
+	err = g.pass(ctx, info.FullMethod, func() (err error) {
+		response, err = handler(ctx, request)
+		return err
+	})
+	return response, err
+}
+
+func (g *gate) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	return g.pass(stream.Context(), info.FullMethod, func() error { return handler(service, stream) })
+}
