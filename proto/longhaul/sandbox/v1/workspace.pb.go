@@ -27,7 +27,9 @@ type CheckpointRequest struct {
 	// As in Spec.
 	Workspace string `protobuf:"bytes,2,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// The number of the prompt that begins the turn.
-	Turn          int32 `protobuf:"varint,3,opt,name=turn,proto3" json:"turn,omitempty"`
+	Turn int32 `protobuf:"varint,3,opt,name=turn,proto3" json:"turn,omitempty"`
+	// As in Spec. With it, `workspace` is not read.
+	Upload        string `protobuf:"bytes,4,opt,name=upload,proto3" json:"upload,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,6 +83,13 @@ func (x *CheckpointRequest) GetTurn() int32 {
 		return x.Turn
 	}
 	return 0
+}
+
+func (x *CheckpointRequest) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
 }
 
 type CheckpointResponse struct {
@@ -182,8 +191,10 @@ func (x *DiffRequest) GetLastTurn() bool {
 }
 
 type DiffResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Diff          []byte                 `protobuf:"bytes,1,opt,name=diff,proto3" json:"diff,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Diff  []byte                 `protobuf:"bytes,1,opt,name=diff,proto3" json:"diff,omitempty"`
+	// In the last message: what could not be compared.
+	Notices       []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +232,13 @@ func (*DiffResponse) Descriptor() ([]byte, []int) {
 func (x *DiffResponse) GetDiff() []byte {
 	if x != nil {
 		return x.Diff
+	}
+	return nil
+}
+
+func (x *DiffResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
 	}
 	return nil
 }
@@ -327,8 +345,10 @@ type Restored struct {
 	// The turn whose changes were taken back or, for a redo, made again.
 	Turn int32 `protobuf:"varint,1,opt,name=turn,proto3" json:"turn,omitempty"`
 	// The first 200 of the files that were written or removed, and how many there were in all.
-	Paths         []string `protobuf:"bytes,2,rep,name=paths,proto3" json:"paths,omitempty"`
-	Total         int32    `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	Paths []string `protobuf:"bytes,2,rep,name=paths,proto3" json:"paths,omitempty"`
+	Total int32    `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	// What could not be put back.
+	Notices       []string `protobuf:"bytes,4,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -384,6 +404,110 @@ func (x *Restored) GetTotal() int32 {
 	return 0
 }
 
+func (x *Restored) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+type ForkRequest struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	SessionId    string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	NewSessionId string                 `protobuf:"bytes,2,opt,name=new_session_id,json=newSessionId,proto3" json:"new_session_id,omitempty"`
+	// The checkpoints of later turns are left out; 0 takes all.
+	Through       int32 `protobuf:"varint,3,opt,name=through,proto3" json:"through,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkRequest) Reset() {
+	*x = ForkRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkRequest) ProtoMessage() {}
+
+func (x *ForkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
+func (*ForkRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ForkRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ForkRequest) GetNewSessionId() string {
+	if x != nil {
+		return x.NewSessionId
+	}
+	return ""
+}
+
+func (x *ForkRequest) GetThrough() int32 {
+	if x != nil {
+		return x.Through
+	}
+	return 0
+}
+
+type ForkResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkResponse) Reset() {
+	*x = ForkResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkResponse) ProtoMessage() {}
+
+func (x *ForkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
+func (*ForkResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{8}
+}
+
 type ForgetRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -393,7 +517,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +529,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +542,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ForgetRequest) GetSessionId() string {
@@ -436,7 +560,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -448,7 +572,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -461,47 +585,245 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{10}
+}
+
+type UploadRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next part of the archive.
+	Chunk         []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UploadRequest) Reset() {
+	*x = UploadRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UploadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UploadRequest) ProtoMessage() {}
+
+func (x *UploadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
+func (*UploadRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *UploadRequest) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+type UploadResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Upload        string                 `protobuf:"bytes,1,opt,name=upload,proto3" json:"upload,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UploadResponse) Reset() {
+	*x = UploadResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UploadResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UploadResponse) ProtoMessage() {}
+
+func (x *UploadResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
+func (*UploadResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *UploadResponse) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+type DownloadRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Upload        string                 `protobuf:"bytes,1,opt,name=upload,proto3" json:"upload,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DownloadRequest) Reset() {
+	*x = DownloadRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownloadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownloadRequest) ProtoMessage() {}
+
+func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownloadRequest.ProtoReflect.Descriptor instead.
+func (*DownloadRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *DownloadRequest) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+type DownloadResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next part of the archive.
+	Chunk         []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DownloadResponse) Reset() {
+	*x = DownloadResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownloadResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownloadResponse) ProtoMessage() {}
+
+func (x *DownloadResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownloadResponse.ProtoReflect.Descriptor instead.
+func (*DownloadResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *DownloadResponse) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
 }
 
 var File_longhaul_sandbox_v1_workspace_proto protoreflect.FileDescriptor
 
 const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\n" +
-	"#longhaul/sandbox/v1/workspace.proto\x12\x13longhaul.sandbox.v1\"d\n" +
+	"#longhaul/sandbox/v1/workspace.proto\x12\x13longhaul.sandbox.v1\"|\n" +
 	"\x11CheckpointRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\x12\x12\n" +
-	"\x04turn\x18\x03 \x01(\x05R\x04turn\".\n" +
+	"\x04turn\x18\x03 \x01(\x05R\x04turn\x12\x16\n" +
+	"\x06upload\x18\x04 \x01(\tR\x06upload\".\n" +
 	"\x12CheckpointResponse\x12\x18\n" +
 	"\anotices\x18\x01 \x03(\tR\anotices\"I\n" +
 	"\vDiffRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
-	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\"\"\n" +
+	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\"<\n" +
 	"\fDiffResponse\x12\x12\n" +
-	"\x04diff\x18\x01 \x01(\fR\x04diff\"C\n" +
+	"\x04diff\x18\x01 \x01(\fR\x04diff\x12\x18\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\"C\n" +
 	"\x0eRestoreRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
 	"\x04redo\x18\x02 \x01(\bR\x04redo\"L\n" +
 	"\x0fRestoreResponse\x129\n" +
-	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\"J\n" +
+	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\"d\n" +
 	"\bRestored\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x05R\x04turn\x12\x14\n" +
 	"\x05paths\x18\x02 \x03(\tR\x05paths\x12\x14\n" +
-	"\x05total\x18\x03 \x01(\x05R\x05total\".\n" +
+	"\x05total\x18\x03 \x01(\x05R\x05total\x12\x18\n" +
+	"\anotices\x18\x04 \x03(\tR\anotices\"l\n" +
+	"\vForkRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12$\n" +
+	"\x0enew_session_id\x18\x02 \x01(\tR\fnewSessionId\x12\x18\n" +
+	"\athrough\x18\x03 \x01(\x05R\athrough\"\x0e\n" +
+	"\fForkResponse\".\n" +
 	"\rForgetRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x10\n" +
-	"\x0eForgetResponse2\xe9\x02\n" +
+	"\x0eForgetResponse\"%\n" +
+	"\rUploadRequest\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk\"(\n" +
+	"\x0eUploadResponse\x12\x16\n" +
+	"\x06upload\x18\x01 \x01(\tR\x06upload\")\n" +
+	"\x0fDownloadRequest\x12\x16\n" +
+	"\x06upload\x18\x01 \x01(\tR\x06upload\"(\n" +
+	"\x10DownloadResponse\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\xe6\x04\n" +
 	"\x10WorkspaceService\x12]\n" +
 	"\n" +
 	"Checkpoint\x12&.longhaul.sandbox.v1.CheckpointRequest\x1a'.longhaul.sandbox.v1.CheckpointResponse\x12M\n" +
 	"\x04Diff\x12 .longhaul.sandbox.v1.DiffRequest\x1a!.longhaul.sandbox.v1.DiffResponse0\x01\x12T\n" +
-	"\aRestore\x12#.longhaul.sandbox.v1.RestoreRequest\x1a$.longhaul.sandbox.v1.RestoreResponse\x12Q\n" +
-	"\x06Forget\x12\".longhaul.sandbox.v1.ForgetRequest\x1a#.longhaul.sandbox.v1.ForgetResponseBGZEgithub.com/longhaul/longhaul/proto/longhaul/sandbox/v1;sandboxv1b\x06proto3"
+	"\aRestore\x12#.longhaul.sandbox.v1.RestoreRequest\x1a$.longhaul.sandbox.v1.RestoreResponse\x12K\n" +
+	"\x04Fork\x12 .longhaul.sandbox.v1.ForkRequest\x1a!.longhaul.sandbox.v1.ForkResponse\x12Q\n" +
+	"\x06Forget\x12\".longhaul.sandbox.v1.ForgetRequest\x1a#.longhaul.sandbox.v1.ForgetResponse\x12S\n" +
+	"\x06Upload\x12\".longhaul.sandbox.v1.UploadRequest\x1a#.longhaul.sandbox.v1.UploadResponse(\x01\x12Y\n" +
+	"\bDownload\x12$.longhaul.sandbox.v1.DownloadRequest\x1a%.longhaul.sandbox.v1.DownloadResponse0\x01BGZEgithub.com/longhaul/longhaul/proto/longhaul/sandbox/v1;sandboxv1b\x06proto3"
 
 var (
 	file_longhaul_sandbox_v1_workspace_proto_rawDescOnce sync.Once
@@ -515,7 +837,7 @@ func file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP() []byte {
 	return file_longhaul_sandbox_v1_workspace_proto_rawDescData
 }
 
-var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_longhaul_sandbox_v1_workspace_proto_goTypes = []any{
 	(*CheckpointRequest)(nil),  // 0: longhaul.sandbox.v1.CheckpointRequest
 	(*CheckpointResponse)(nil), // 1: longhaul.sandbox.v1.CheckpointResponse
@@ -524,24 +846,36 @@ var file_longhaul_sandbox_v1_workspace_proto_goTypes = []any{
 	(*RestoreRequest)(nil),     // 4: longhaul.sandbox.v1.RestoreRequest
 	(*RestoreResponse)(nil),    // 5: longhaul.sandbox.v1.RestoreResponse
 	(*Restored)(nil),           // 6: longhaul.sandbox.v1.Restored
-	(*ForgetRequest)(nil),      // 7: longhaul.sandbox.v1.ForgetRequest
-	(*ForgetResponse)(nil),     // 8: longhaul.sandbox.v1.ForgetResponse
+	(*ForkRequest)(nil),        // 7: longhaul.sandbox.v1.ForkRequest
+	(*ForkResponse)(nil),       // 8: longhaul.sandbox.v1.ForkResponse
+	(*ForgetRequest)(nil),      // 9: longhaul.sandbox.v1.ForgetRequest
+	(*ForgetResponse)(nil),     // 10: longhaul.sandbox.v1.ForgetResponse
+	(*UploadRequest)(nil),      // 11: longhaul.sandbox.v1.UploadRequest
+	(*UploadResponse)(nil),     // 12: longhaul.sandbox.v1.UploadResponse
+	(*DownloadRequest)(nil),    // 13: longhaul.sandbox.v1.DownloadRequest
+	(*DownloadResponse)(nil),   // 14: longhaul.sandbox.v1.DownloadResponse
 }
 var file_longhaul_sandbox_v1_workspace_proto_depIdxs = []int32{
-	6, // 0: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	0, // 1: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
-	2, // 2: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
-	4, // 3: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
-	7, // 4: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
-	1, // 5: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
-	3, // 6: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
-	5, // 7: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
-	8, // 8: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
-	5, // [5:9] is the sub-list for method output_type
-	1, // [1:5] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	6,  // 0: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	0,  // 1: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
+	2,  // 2: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
+	4,  // 3: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
+	7,  // 4: longhaul.sandbox.v1.WorkspaceService.Fork:input_type -> longhaul.sandbox.v1.ForkRequest
+	9,  // 5: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
+	11, // 6: longhaul.sandbox.v1.WorkspaceService.Upload:input_type -> longhaul.sandbox.v1.UploadRequest
+	13, // 7: longhaul.sandbox.v1.WorkspaceService.Download:input_type -> longhaul.sandbox.v1.DownloadRequest
+	1,  // 8: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
+	3,  // 9: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
+	5,  // 10: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
+	8,  // 11: longhaul.sandbox.v1.WorkspaceService.Fork:output_type -> longhaul.sandbox.v1.ForkResponse
+	10, // 12: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
+	12, // 13: longhaul.sandbox.v1.WorkspaceService.Upload:output_type -> longhaul.sandbox.v1.UploadResponse
+	14, // 14: longhaul.sandbox.v1.WorkspaceService.Download:output_type -> longhaul.sandbox.v1.DownloadResponse
+	8,  // [8:15] is the sub-list for method output_type
+	1,  // [1:8] is the sub-list for method input_type
+	1,  // [1:1] is the sub-list for extension type_name
+	1,  // [1:1] is the sub-list for extension extendee
+	0,  // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_workspace_proto_init() }
@@ -555,7 +889,7 @@ func file_longhaul_sandbox_v1_workspace_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_workspace_proto_rawDesc), len(file_longhaul_sandbox_v1_workspace_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

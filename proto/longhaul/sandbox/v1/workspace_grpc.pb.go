@@ -22,18 +22,27 @@ const (
 	WorkspaceService_Checkpoint_FullMethodName = "/longhaul.sandbox.v1.WorkspaceService/Checkpoint"
 	WorkspaceService_Diff_FullMethodName       = "/longhaul.sandbox.v1.WorkspaceService/Diff"
 	WorkspaceService_Restore_FullMethodName    = "/longhaul.sandbox.v1.WorkspaceService/Restore"
+	WorkspaceService_Fork_FullMethodName       = "/longhaul.sandbox.v1.WorkspaceService/Fork"
 	WorkspaceService_Forget_FullMethodName     = "/longhaul.sandbox.v1.WorkspaceService/Forget"
+	WorkspaceService_Upload_FullMethodName     = "/longhaul.sandbox.v1.WorkspaceService/Upload"
+	WorkspaceService_Download_FullMethodName   = "/longhaul.sandbox.v1.WorkspaceService/Download"
 )
 
 // WorkspaceServiceClient is the client API for WorkspaceService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// WorkspaceService keeps checkpoints of the folders that sandboxes work in. It
-// runs nothing that is in them, and leaves alone .git and what .gitignore names.
-// A sandbox service may go without it: sessions then have no diff and no undo.
+// WorkspaceService keeps checkpoints of the folders that sandboxes work in, and
+// copies of folders that it cannot reach. It runs nothing that is in them, and
+// leaves alone .git and what .gitignore names. A sandbox service may go without
+// it: sessions then have no diff, no undo and no upload.
 //
-// Error messages are one line, fit to show to a user.
+// Error messages are one line, fit to show to a user. Shared codes:
+//
+//	INVALID_ARGUMENT: a bad ID, folder or archive.
+//	NOT_FOUND: no such upload.
+//	PERMISSION_DENIED: the folder is one that a sandbox may not mount.
+//	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is full.
 type WorkspaceServiceClient interface {
 	// Checkpoint saves the workspace as it is before a turn. Safe to retry: a turn that has one keeps it.
 	Checkpoint(ctx context.Context, in *CheckpointRequest, opts ...grpc.CallOption) (*CheckpointResponse, error)
@@ -44,8 +53,18 @@ type WorkspaceServiceClient interface {
 	// after saving the present for `redo`. A new checkpoint drops what was saved so.
 	// FAILED_PRECONDITION when there is nothing to go back, or forward, to.
 	Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error)
-	// Forget drops a session's checkpoints. Safe to retry.
+	// Fork gives a new session another's checkpoints and upload. Safe to retry,
+	// and does nothing if that one has no checkpoint here.
+	Fork(ctx context.Context, in *ForkRequest, opts ...grpc.CallOption) (*ForkResponse, error)
+	// Forget drops a session's checkpoints, and its upload unless another session has it. Safe to retry.
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
+	// Upload makes a folder of a tar archive, for Spec.upload. A path or link that
+	// leaves the folder is refused, and nothing is kept. The upload lasts as long as
+	// a session that has a checkpoint of it; one that never gets any may go after a day.
+	Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadRequest, UploadResponse], error)
+	// Download sends an upload as it is now, as a tar archive. Each path that is left out
+	// has a global header whose comment is KIND:PATH, so that it is not taken for deleted.
+	Download(ctx context.Context, in *DownloadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadResponse], error)
 }
 
 type workspaceServiceClient struct {
@@ -95,6 +114,16 @@ func (c *workspaceServiceClient) Restore(ctx context.Context, in *RestoreRequest
 	return out, nil
 }
 
+func (c *workspaceServiceClient) Fork(ctx context.Context, in *ForkRequest, opts ...grpc.CallOption) (*ForkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ForkResponse)
+	err := c.cc.Invoke(ctx, WorkspaceService_Fork_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *workspaceServiceClient) Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ForgetResponse)
@@ -105,15 +134,53 @@ func (c *workspaceServiceClient) Forget(ctx context.Context, in *ForgetRequest, 
 	return out, nil
 }
 
+func (c *workspaceServiceClient) Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadRequest, UploadResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &WorkspaceService_ServiceDesc.Streams[1], WorkspaceService_Upload_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[UploadRequest, UploadResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WorkspaceService_UploadClient = grpc.ClientStreamingClient[UploadRequest, UploadResponse]
+
+func (c *workspaceServiceClient) Download(ctx context.Context, in *DownloadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &WorkspaceService_ServiceDesc.Streams[2], WorkspaceService_Download_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DownloadRequest, DownloadResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WorkspaceService_DownloadClient = grpc.ServerStreamingClient[DownloadResponse]
+
 // WorkspaceServiceServer is the server API for WorkspaceService service.
 // All implementations must embed UnimplementedWorkspaceServiceServer
 // for forward compatibility.
 //
-// WorkspaceService keeps checkpoints of the folders that sandboxes work in. It
-// runs nothing that is in them, and leaves alone .git and what .gitignore names.
-// A sandbox service may go without it: sessions then have no diff and no undo.
+// WorkspaceService keeps checkpoints of the folders that sandboxes work in, and
+// copies of folders that it cannot reach. It runs nothing that is in them, and
+// leaves alone .git and what .gitignore names. A sandbox service may go without
+// it: sessions then have no diff, no undo and no upload.
 //
-// Error messages are one line, fit to show to a user.
+// Error messages are one line, fit to show to a user. Shared codes:
+//
+//	INVALID_ARGUMENT: a bad ID, folder or archive.
+//	NOT_FOUND: no such upload.
+//	PERMISSION_DENIED: the folder is one that a sandbox may not mount.
+//	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is full.
 type WorkspaceServiceServer interface {
 	// Checkpoint saves the workspace as it is before a turn. Safe to retry: a turn that has one keeps it.
 	Checkpoint(context.Context, *CheckpointRequest) (*CheckpointResponse, error)
@@ -124,8 +191,18 @@ type WorkspaceServiceServer interface {
 	// after saving the present for `redo`. A new checkpoint drops what was saved so.
 	// FAILED_PRECONDITION when there is nothing to go back, or forward, to.
 	Restore(context.Context, *RestoreRequest) (*RestoreResponse, error)
-	// Forget drops a session's checkpoints. Safe to retry.
+	// Fork gives a new session another's checkpoints and upload. Safe to retry,
+	// and does nothing if that one has no checkpoint here.
+	Fork(context.Context, *ForkRequest) (*ForkResponse, error)
+	// Forget drops a session's checkpoints, and its upload unless another session has it. Safe to retry.
 	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
+	// Upload makes a folder of a tar archive, for Spec.upload. A path or link that
+	// leaves the folder is refused, and nothing is kept. The upload lasts as long as
+	// a session that has a checkpoint of it; one that never gets any may go after a day.
+	Upload(grpc.ClientStreamingServer[UploadRequest, UploadResponse]) error
+	// Download sends an upload as it is now, as a tar archive. Each path that is left out
+	// has a global header whose comment is KIND:PATH, so that it is not taken for deleted.
+	Download(*DownloadRequest, grpc.ServerStreamingServer[DownloadResponse]) error
 	mustEmbedUnimplementedWorkspaceServiceServer()
 }
 
@@ -145,8 +222,17 @@ func (UnimplementedWorkspaceServiceServer) Diff(*DiffRequest, grpc.ServerStreami
 func (UnimplementedWorkspaceServiceServer) Restore(context.Context, *RestoreRequest) (*RestoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Restore not implemented")
 }
+func (UnimplementedWorkspaceServiceServer) Fork(context.Context, *ForkRequest) (*ForkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Fork not implemented")
+}
 func (UnimplementedWorkspaceServiceServer) Forget(context.Context, *ForgetRequest) (*ForgetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
+}
+func (UnimplementedWorkspaceServiceServer) Upload(grpc.ClientStreamingServer[UploadRequest, UploadResponse]) error {
+	return status.Error(codes.Unimplemented, "method Upload not implemented")
+}
+func (UnimplementedWorkspaceServiceServer) Download(*DownloadRequest, grpc.ServerStreamingServer[DownloadResponse]) error {
+	return status.Error(codes.Unimplemented, "method Download not implemented")
 }
 func (UnimplementedWorkspaceServiceServer) mustEmbedUnimplementedWorkspaceServiceServer() {}
 func (UnimplementedWorkspaceServiceServer) testEmbeddedByValue()                          {}
@@ -216,6 +302,24 @@ func _WorkspaceService_Restore_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WorkspaceService_Fork_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkspaceServiceServer).Fork(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkspaceService_Fork_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkspaceServiceServer).Fork(ctx, req.(*ForkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _WorkspaceService_Forget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ForgetRequest)
 	if err := dec(in); err != nil {
@@ -234,6 +338,24 @@ func _WorkspaceService_Forget_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WorkspaceService_Upload_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(WorkspaceServiceServer).Upload(&grpc.GenericServerStream[UploadRequest, UploadResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WorkspaceService_UploadServer = grpc.ClientStreamingServer[UploadRequest, UploadResponse]
+
+func _WorkspaceService_Download_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(DownloadRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(WorkspaceServiceServer).Download(m, &grpc.GenericServerStream[DownloadRequest, DownloadResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WorkspaceService_DownloadServer = grpc.ServerStreamingServer[DownloadResponse]
+
 // WorkspaceService_ServiceDesc is the grpc.ServiceDesc for WorkspaceService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -250,6 +372,10 @@ var WorkspaceService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _WorkspaceService_Restore_Handler,
 		},
 		{
+			MethodName: "Fork",
+			Handler:    _WorkspaceService_Fork_Handler,
+		},
+		{
 			MethodName: "Forget",
 			Handler:    _WorkspaceService_Forget_Handler,
 		},
@@ -258,6 +384,16 @@ var WorkspaceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Diff",
 			Handler:       _WorkspaceService_Diff_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Upload",
+			Handler:       _WorkspaceService_Upload_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Download",
+			Handler:       _WorkspaceService_Download_Handler,
 			ServerStreams: true,
 		},
 	},
