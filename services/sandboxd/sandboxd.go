@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -16,9 +17,24 @@ import (
 	"github.com/longhaul/longhaul/services/sandboxd/internal/server"
 )
 
-// Config holds the service's settings. Its zero value is usable. The engine is
+// Config holds the service's settings. Its zero value mounts no folder. The engine is
 // the one that Docker's own variables and contexts select.
 type Config struct {
+	// DataDir holds checkpoints, and each uploaded workspace at uploads/ID. The
+	// engine must see it at the same path.
+	DataDir string
+	// Roots are the folders under which callers may name a workspace, a mount or a Dockerfile.
+	Roots []string
+	// AnyFolder is for callers who own this machine. They may name any folder, any
+	// user-defined network, and any address to publish a port on.
+	AnyFolder bool
+	// Networks are those that callers may name besides "none". The first is the
+	// default. It is just "bridge" when empty.
+	Networks []string
+	// MaxSandboxes limits how many run at once. It is 64 when zero.
+	MaxSandboxes int
+	// IdleTimeout ends a sandbox that has had no call for this long. Zero means never.
+	IdleTimeout time.Duration
 	// MemoryBytes limits each sandbox's memory. It is 8 GiB when zero.
 	MemoryBytes int64
 	// MaxProcesses limits each sandbox's processes and threads. It is 4,096 when zero.

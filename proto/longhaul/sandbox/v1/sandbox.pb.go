@@ -80,7 +80,7 @@ func (EntryKind) EnumDescriptor() ([]byte, []int) {
 // Spec describes a sandbox. No field loosens its hardening.
 type Spec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The absolute path of the folder to mount at /workspace.
+	// The absolute path of the client's folder. It is mounted at /workspace, unless `upload` is set.
 	Workspace string `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// Empty for the image that devcontainer.json names, else the one for the workspace's language.
 	Image string `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
@@ -96,7 +96,11 @@ type Spec struct {
 	// Mount the whole workspace read-only.
 	ReadOnly *bool `protobuf:"varint,8,opt,name=read_only,json=readOnly,proto3,oneof" json:"read_only,omitempty"`
 	// Leave .git writable.
-	GitWrite      *bool `protobuf:"varint,9,opt,name=git_write,json=gitWrite,proto3,oneof" json:"git_write,omitempty"`
+	GitWrite *bool `protobuf:"varint,9,opt,name=git_write,json=gitWrite,proto3,oneof" json:"git_write,omitempty"`
+	// The ID of an uploaded copy of the workspace, to mount in its place.
+	Upload string `protobuf:"bytes,10,opt,name=upload,proto3" json:"upload,omitempty"`
+	// The address of the sandboxd that holds the session. The orchestrator sets it; sandboxd ignores it.
+	Host          string `protobuf:"bytes,11,opt,name=host,proto3" json:"host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -192,6 +196,20 @@ func (x *Spec) GetGitWrite() bool {
 		return *x.GitWrite
 	}
 	return false
+}
+
+func (x *Spec) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+func (x *Spec) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
 }
 
 type Mount struct {
@@ -1602,7 +1620,7 @@ var File_longhaul_sandbox_v1_sandbox_proto protoreflect.FileDescriptor
 
 const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
-	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb4\x02\n" +
+	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xe0\x02\n" +
 	"\x04Spec\x12\x1c\n" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x1e\n" +
@@ -1614,7 +1632,10 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x06mounts\x18\x06 \x03(\v2\x1a.longhaul.sandbox.v1.MountR\x06mounts\x12\x18\n" +
 	"\apublish\x18\a \x03(\tR\apublish\x12 \n" +
 	"\tread_only\x18\b \x01(\bH\x00R\breadOnly\x88\x01\x01\x12 \n" +
-	"\tgit_write\x18\t \x01(\bH\x01R\bgitWrite\x88\x01\x01B\f\n" +
+	"\tgit_write\x18\t \x01(\bH\x01R\bgitWrite\x88\x01\x01\x12\x16\n" +
+	"\x06upload\x18\n" +
+	" \x01(\tR\x06upload\x12\x12\n" +
+	"\x04host\x18\v \x01(\tR\x04hostB\f\n" +
 	"\n" +
 	"_read_onlyB\f\n" +
 	"\n" +

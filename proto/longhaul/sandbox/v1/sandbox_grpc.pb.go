@@ -52,12 +52,15 @@ type SandboxServiceClient interface {
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (*CheckResponse, error)
 	// Prepare validates a spec and gets its image, by a pull or a build if need be.
 	// The last message names the image. Safe to retry.
-	// INVALID_ARGUMENT for a bad spec; FAILED_PRECONDITION for no engine or no image.
+	// INVALID_ARGUMENT for a bad spec; FAILED_PRECONDITION for no engine, no image or
+	// an unknown upload. PERMISSION_DENIED means just one thing: the workspace is not
+	// under the service's roots, and has to be uploaded. Check and Start answer alike.
 	Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PrepareResponse], error)
 	// Start makes a container from a prepared image and sends one message when it
 	// is ready. The container lives as long as this stream does: cancelling the
 	// stream, or the death of either end, removes it. The stream ends with OK
-	// after Stop, and with ABORTED if the container is lost.
+	// after Stop, and with ABORTED if the container is lost or was idle too long.
+	// RESOURCE_EXHAUSTED, at once, when the service holds its most sandboxes.
 	Start(ctx context.Context, in *StartRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StartResponse], error)
 	// Stop removes a container, and returns when it is gone. Safe to retry.
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error)
@@ -229,12 +232,15 @@ type SandboxServiceServer interface {
 	Check(context.Context, *CheckRequest) (*CheckResponse, error)
 	// Prepare validates a spec and gets its image, by a pull or a build if need be.
 	// The last message names the image. Safe to retry.
-	// INVALID_ARGUMENT for a bad spec; FAILED_PRECONDITION for no engine or no image.
+	// INVALID_ARGUMENT for a bad spec; FAILED_PRECONDITION for no engine, no image or
+	// an unknown upload. PERMISSION_DENIED means just one thing: the workspace is not
+	// under the service's roots, and has to be uploaded. Check and Start answer alike.
 	Prepare(*PrepareRequest, grpc.ServerStreamingServer[PrepareResponse]) error
 	// Start makes a container from a prepared image and sends one message when it
 	// is ready. The container lives as long as this stream does: cancelling the
 	// stream, or the death of either end, removes it. The stream ends with OK
-	// after Stop, and with ABORTED if the container is lost.
+	// after Stop, and with ABORTED if the container is lost or was idle too long.
+	// RESOURCE_EXHAUSTED, at once, when the service holds its most sandboxes.
 	Start(*StartRequest, grpc.ServerStreamingServer[StartResponse]) error
 	// Stop removes a container, and returns when it is gone. Safe to retry.
 	Stop(context.Context, *StopRequest) (*StopResponse, error)

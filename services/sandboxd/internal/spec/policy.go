@@ -1,0 +1,67 @@
+package spec
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// Policy is what the service's operator allows callers to name.
+type Policy struct {
+	// Uploads is the folder that holds each uploaded workspace under its ID.
+	Uploads string
+	// Roots are absolute, and without symbolic links.
+	Roots []string
+	// Open allows everything that does not loosen a sandbox's hardening.
+	Open bool
+	// Networks are allowed besides "none". The first is the default.
+	Networks []string
+}
+
+// Workspace finds the folder that a caller means, without symbolic links. Its errors are gRPC statuses.
+func (p Policy) Workspace(workspace, upload string) (string, error) {
+	if upload != "" {
+		return p.uploaded(upload)
+	}
+	// A client on another system may write its paths differently, so this comes before any other check.
+	if !p.allows(workspace) {
+		return "", status.Errorf(codes.PermissionDenied, "this sandboxd may not mount %q: upload the workspace, or give sandboxd a --root above it", workspace)
+	}
+	folder, err := resolve("workspace", workspace)
+	if err == nil && !isFolder(folder) {
+		return "", invalid("the workspace %q is not a folder", workspace)
+	}
+	return folder, err
+}
+
+func (p Policy) uploaded(id string) (string, error) {
+	if !regexp.MustCompile(`^\w[\w-]{0,127}$`).MatchString(id) {
+		return "", invalid("%.200q is not an upload's ID", id)
+	}
+	folder := filepath.Join(locate(p.Uploads, "."), id)
+	if info, err := os.Lstat(folder); err != nil || !info.IsDir() || !filepath.IsAbs(folder) {
+		return "", status.Errorf(codes.FailedPrecondition, "this sandboxd does not hold the upload %s: start a new session", id)
+	}
+	return folder, nil
+}
+
+// allows judges a path by where its links lead. What does not exist is refused
+// like what is forbidden, so that callers learn nothing about the machine.
+func (p Policy) allows(name string) bool {
+	if p.Open {
+		return true
+	}
+	resolved, err := filepath.EvalSymlinks(name)
+	if err != nil {
+		return false
+	}
+	// One caller's upload is not for another, even if it lies under a root.
+	if uploads := locate(p.Uploads, "."); uploads != "" && (within(filepath.Dir(uploads), resolved) || within(resolved, uploads)) {
+		return false
+	}
+	return slices.ContainsFunc(p.Roots, func(root string) bool { return within(root, resolved) })
+}
