@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"path/filepath"
 	"time"
 
 	"google.golang.org/grpc"
@@ -15,6 +17,7 @@ import (
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/server"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
 // Config holds the service's settings. Its zero value mounts no folder. The engine is
@@ -29,7 +32,7 @@ type Config struct {
 	// user-defined network, and any address to publish a port on.
 	AnyFolder bool
 	// Networks are those that callers may name besides "none". The first is the
-	// default. It is just "bridge" when empty.
+	// default, which is otherwise "bridge" with AnyFolder and "none" without.
 	Networks []string
 	// MaxSandboxes limits how many run at once. It is 64 when zero.
 	MaxSandboxes int
@@ -39,25 +42,55 @@ type Config struct {
 	MemoryBytes int64
 	// MaxProcesses limits each sandbox's processes and threads. It is 4,096 when zero.
 	MaxProcesses int64
-	// ReapAtOnce removes stray containers when the service begins. Otherwise that
-	// waits for the first sandbox, and the engine is left alone until a call needs it.
+	// ReapAtOnce looks for stray containers when the service begins, and every minute.
+	// Otherwise it looks only as sandboxes start and end, and leaves the engine alone until then.
 	ReapAtOnce bool
 }
 
 // Serve runs the service until ctx ends. It returns when its containers are gone.
 func Serve(ctx context.Context, listener net.Listener, config Config) error {
-	if config.MemoryBytes < 0 || config.MaxProcesses < 0 {
-		return errors.New("a sandbox's limits cannot be negative")
+	options, err := config.options()
+	if err != nil {
+		return err
 	}
-	service := server.New(ctx.Done(), box.Limits{
-		MemoryBytes: cmp.Or(config.MemoryBytes, 8<<30),
-		Processes:   cmp.Or(config.MaxProcesses, 4096),
-	})
+	service := server.New(ctx.Done(), options)
 	defer service.Close()
-	if config.ReapAtOnce {
-		service.Reap()
-	}
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
 		sandboxv1.RegisterSandboxServiceServer(registrar, service)
 	})
+}
+
+func (c Config) options() (server.Options, error) {
+	options := server.Options{
+		Policy:       spec.Policy{Open: c.AnyFolder, Networks: c.Networks},
+		Limits:       box.Limits{MemoryBytes: cmp.Or(c.MemoryBytes, 8<<30), Processes: cmp.Or(c.MaxProcesses, 4096)},
+		MaxSandboxes: cmp.Or(c.MaxSandboxes, 64),
+		IdleTimeout:  c.IdleTimeout,
+	}
+	if c.MemoryBytes < 0 || c.MaxProcesses < 0 || c.MaxSandboxes < 0 || c.IdleTimeout < 0 {
+		return options, errors.New("a limit cannot be negative")
+	}
+	if c.ReapAtOnce {
+		options.SweepEvery = time.Minute
+	}
+	for _, network := range c.Networks {
+		if err := spec.CheckNetwork(network); err != nil {
+			return options, err
+		}
+	}
+	for _, root := range c.Roots {
+		folder, err := filepath.Abs(root)
+		if err == nil {
+			folder, err = filepath.EvalSymlinks(folder)
+		}
+		if err != nil || root == "" {
+			return options, fmt.Errorf("the root %q is not a folder that this user can reach", root)
+		}
+		options.Policy.Roots = append(options.Policy.Roots, folder)
+	}
+	var err error
+	if c.DataDir != "" {
+		options.Policy.Uploads, err = filepath.Abs(filepath.Join(c.DataDir, "uploads"))
+	}
+	return options, err
 }

@@ -5,7 +5,10 @@ import (
 	"context"
 	"flag"
 	"net"
+	"path/filepath"
+	"time"
 
+	"github.com/adrg/xdg"
 	"github.com/docker/go-units"
 
 	"github.com/longhaul/longhaul/internal/rpc"
@@ -14,6 +17,18 @@ import (
 
 func main() {
 	config := sandboxd.Config{ReapAtOnce: true}
+	flag.StringVar(&config.DataDir, "data-dir", filepath.Join(xdg.DataHome, "longhaul-sandboxd"),
+		"the `folder` for uploads and checkpoints; the engine must see it at the same path")
+	flag.Func("root", "a `folder` under which callers may mount; repeat for more (default: only uploads)", func(folder string) error {
+		config.Roots = append(config.Roots, folder)
+		return nil
+	})
+	flag.Func("network", "the `name` of a Docker network that sandboxes may join; repeat for more, the default one first (default none)", func(name string) error {
+		config.Networks = append(config.Networks, name)
+		return nil
+	})
+	flag.IntVar(&config.MaxSandboxes, "max-sandboxes", 0, "how many sandboxes may run at once (default 64)")
+	flag.DurationVar(&config.IdleTimeout, "idle-timeout", 30*time.Minute, "end a sandbox that has had no call for this long; 0 for never")
 	flag.Func("memory", "each sandbox's memory, as a `size` like 512m (default 8g)", func(text string) (err error) {
 		config.MemoryBytes, err = units.RAMInBytes(text)
 		return err

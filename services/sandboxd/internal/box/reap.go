@@ -5,7 +5,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,12 +16,13 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
 
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 )
 
-// abandonedAfter is far longer than a live owner leaves a container unstarted.
-const abandonedAfter = time.Hour
+// abandonedAfter is longer than a live owner leaves a container unstarted.
+const abandonedAfter = engineWithin + 3*time.Minute
 
 // processSpace names the set of processes among which this one's ID means something.
 var processSpace = sync.OnceValue(func() string {
@@ -37,6 +40,19 @@ func Reap(ctx context.Context, e *engine.Engine) error {
 	for _, c := range all {
 		if isStray(c, time.Now()) {
 			err = errors.Join(err, remove(ctx, e, c.ID))
+		}
+	}
+	return err
+}
+
+// ReapHomes removes the HOME volumes of uploaded workspaces that have been deleted.
+func ReapHomes(ctx context.Context, e *engine.Engine, uploads string) error {
+	all, err := e.VolumeList(ctx, volume.ListOptions{Filters: filters.NewArgs(filters.Arg("label", workspaceLabel))})
+	for _, v := range all.Volumes {
+		if folder := v.Labels[workspaceLabel]; filepath.Dir(folder) == uploads {
+			if _, missing := os.Lstat(folder); errors.Is(missing, fs.ErrNotExist) {
+				err = errors.Join(err, e.VolumeRemove(ctx, v.Name, false))
+			}
 		}
 	}
 	return err

@@ -22,7 +22,8 @@ import (
 )
 
 // Build builds a Dockerfile with its folder as the context, and returns the image's name.
-func (e *Engine) Build(ctx context.Context, dockerfile string, report Report) (string, error) {
+// Its steps run on the given network.
+func (e *Engine) Build(ctx context.Context, dockerfile, network string, report Report) (string, error) {
 	report(&sandboxv1.Progress{Activity: "building " + dockerfile})
 	files, err := buildContext(dockerfile)
 	if err != nil {
@@ -33,7 +34,7 @@ func (e *Engine) Build(ctx context.Context, dockerfile string, report Report) (s
 	// Without credentials, a private base image fails with the registry's own reason.
 	logins, _ := storedLogins("")
 	response, err := e.ImageBuild(ctx, files, build.ImageBuildOptions{
-		Dockerfile: filepath.Base(dockerfile), Tags: []string{name}, AuthConfigs: logins, Remove: true, ForceRemove: true,
+		Dockerfile: filepath.Base(dockerfile), Tags: []string{name}, AuthConfigs: logins, Remove: true, ForceRemove: true, NetworkMode: network,
 	})
 	doing := fmt.Sprintf("build %q", dockerfile)
 	if err != nil {
@@ -60,12 +61,14 @@ func (e *Engine) Build(ctx context.Context, dockerfile string, report Report) (s
 }
 
 func buildContext(dockerfile string) (io.ReadCloser, error) {
-	folder, err := filepath.EvalSymlinks(filepath.Dir(dockerfile))
-	if err != nil {
-		return nil, err
-	}
+	folder := filepath.Dir(dockerfile)
 	var ignored []string
-	file, err := os.Open(filepath.Join(folder, ".dockerignore"))
+	// A command may have put a pipe there, or a link out of the folder.
+	rules := filepath.Join(folder, ".dockerignore")
+	if info, err := os.Stat(rules); err == nil && !info.Mode().IsRegular() {
+		return nil, errors.New(".dockerignore is not a regular file")
+	}
+	file, err := os.OpenInRoot(folder, ".dockerignore")
 	if err == nil {
 		defer file.Close()
 		ignored, err = ignorefile.ReadAll(file)

@@ -173,6 +173,9 @@ func (e *Engine) Explain(doing string, err error) error {
 	if client.IsErrConnectionFailed(err) {
 		return e.silent(err)
 	}
+	if strings.Contains(err.Error(), "no space left on device") {
+		return status.Errorf(codes.ResourceExhausted, "cannot %s: the Docker engine's disk is full; free some space (`docker system df` shows what takes it) and try again", doing)
+	}
 	return status.Errorf(codes.FailedPrecondition, "cannot %s: %s", doing, oneLine(err))
 }
 

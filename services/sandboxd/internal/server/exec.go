@@ -40,6 +40,7 @@ func (s *Server) Exec(request *sandboxv1.ExecRequest, stream grpc.ServerStreamin
 	if err != nil {
 		return err
 	}
+	defer held.busy()()
 	output := &headAndTail{send: stream.Send}
 	result, err := held.Exec(stream.Context(), request.GetCommand(), timeout, output)
 	if err != nil {
@@ -107,16 +108,20 @@ func (s *Server) Attach(stream grpc.BidiStreamingServer[sandboxv1.AttachRequest,
 	if err != nil {
 		return err
 	}
+	// A program that only waits, as a tool server does, must not keep its sandbox for ever.
+	held.touch()
 	code, err := held.Attach(stream.Context(), box.Program{
 		Argv: program.GetArgv(),
 		Env:  program.GetEnv(),
 		Feed: func(stdin io.Writer) {
 			for request, err := stream.Recv(); err == nil; request, err = stream.Recv() {
+				held.touch()
 				// A program is free to stop reading.
 				_, _ = stdin.Write(request.GetStdin())
 			}
 		},
 		Stdout: sender(func(data []byte) error {
+			held.touch()
 			return stream.Send(&sandboxv1.AttachResponse{Event: &sandboxv1.AttachResponse_Stdout{Stdout: data}})
 		}),
 		Stderr: sender(func(data []byte) error {

@@ -66,5 +66,6 @@ func (s *Server) onPath(ctx context.Context, sandboxID, path string, work func(*
 	if err != nil {
 		return err
 	}
+	defer held.busy()()
 	return held.Use(ctx, func(sh *shell.Shell) error { return work(sh, path) })
 }

@@ -3,16 +3,12 @@ package server
 
 import (
 	"context"
-	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/network"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
@@ -20,53 +16,43 @@ import (
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
-const reapWithin = 10 * time.Second
+// Options are the operator's settings.
+type Options struct {
+	Policy       spec.Policy
+	Limits       box.Limits
+	MaxSandboxes int
+	// IdleTimeout is zero for never.
+	IdleTimeout time.Duration
+	// SweepEvery is zero to look for strays only as sandboxes start and end.
+	SweepEvery time.Duration
+}
 
 // Server holds the running sandboxes.
 type Server struct {
 	sandboxv1.UnimplementedSandboxServiceServer
 
 	stopping <-chan struct{}
-	limits   box.Limits
+	options  Options
 	engine   engine.Lazy
-	reapOnce sync.Once
-	reaping  sync.WaitGroup
+	sweeper  *sweeper
+	// places has an element for each sandbox, from before it is made until it is gone.
+	places chan struct{}
 
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
 }
 
-type sandbox struct {
-	*box.Box
-	stopped atomic.Bool
-}
-
 // New makes a server whose sandboxes end when stopping is closed.
-func New(stopping <-chan struct{}, limits box.Limits) *Server {
-	return &Server{stopping: stopping, limits: limits, sandboxes: map[string]*sandbox{}}
+func New(stopping <-chan struct{}, options Options) *Server {
+	s := &Server{stopping: stopping, options: options, places: make(chan struct{}, options.MaxSandboxes), sandboxes: map[string]*sandbox{}}
+	s.sweeper = startSweeper(&s.engine, options.Policy.Uploads, options.SweepEvery)
+	return s
 }
 
-// Close waits for work in the background.
+// Close waits for work in the background. Call it after the last call has returned.
 func (s *Server) Close() {
-	s.reaping.Wait()
+	s.sweeper.stop()
 	s.engine.Close()
-}
-
-// Reap removes stray containers in the background, the first time that it is called.
-func (s *Server) Reap() {
-	s.reapOnce.Do(func() {
-		s.reaping.Go(func() {
-			ctx, cancel := context.WithTimeout(context.Background(), reapWithin)
-			defer cancel()
-			e, err := s.engine.Get(ctx)
-			if err == nil {
-				err = box.Reap(ctx, e)
-			}
-			if err != nil {
-				slog.Debug("stray containers were not removed", "error", err)
-			}
-		})
-	})
 }
 
 func (s *Server) plan(ctx context.Context, wanted *sandboxv1.Spec) (*engine.Engine, *spec.Plan, error) {
@@ -74,7 +60,7 @@ func (s *Server) plan(ctx context.Context, wanted *sandboxv1.Spec) (*engine.Engi
 	if err != nil {
 		return nil, nil, err
 	}
-	plan, err := spec.Check(wanted, e.DaemonHost())
+	plan, err := s.options.Policy.Check(wanted, e.DaemonHost())
 	if err != nil || plan.Network == "bridge" || plan.Network == "none" {
 		return e, plan, err
 	}
@@ -130,7 +116,7 @@ func (s *Server) Prepare(request *sandboxv1.PrepareRequest, stream grpc.ServerSt
 	}
 	var present bool
 	if image == "" {
-		image, err = e.Build(ctx, request.GetSpec().GetDockerfile(), report)
+		image, err = s.build(ctx, e, plan, report)
 	} else if present, err = e.Has(ctx, image); err == nil && !present {
 		err = e.Pull(ctx, image, report)
 	}
@@ -140,67 +126,11 @@ func (s *Server) Prepare(request *sandboxv1.PrepareRequest, stream grpc.ServerSt
 	return stream.Send(&sandboxv1.PrepareResponse{Event: &sandboxv1.PrepareResponse_Image{Image: image}})
 }
 
-func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStreamingServer[sandboxv1.StartResponse]) error {
-	ctx := stream.Context()
-	if request.GetSessionId() == "" || request.GetSpec().GetImage() == "" {
-		return status.Error(codes.InvalidArgument, "Start needs a session ID, and the image that Prepare named")
-	}
-	if err := spec.CheckImage(request.GetSpec().GetImage()); err != nil {
-		return err
-	}
-	e, plan, err := s.plan(ctx, request.GetSpec())
+func (s *Server) build(ctx context.Context, e *engine.Engine, plan *spec.Plan, report engine.Report) (string, error) {
+	dockerfile, err := plan.Dockerfile()
 	if err != nil {
-		return err
+		return "", err
 	}
-	s.Reap()
-	started, err := box.Start(ctx, e, box.Options{Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, Limits: s.limits})
-	if err != nil {
-		return err
-	}
-	held := &sandbox{Box: started}
-	s.mu.Lock()
-	s.sandboxes[held.ID] = held
-	s.mu.Unlock()
-	defer s.release(held)
-	if err := stream.Send(&sandboxv1.StartResponse{SandboxId: held.ID}); err != nil {
-		return err
-	}
-	select {
-	case <-ctx.Done():
-		return status.FromContextError(ctx.Err()).Err()
-	case <-s.stopping:
-	case <-held.Gone():
-	}
-	if held.stopped.Load() {
-		return nil
-	}
-	return box.ErrLost
-}
-
-// release forgets a sandbox only once it is gone, so that Stop can wait for that.
-func (s *Server) release(held *sandbox) {
-	if err := held.Remove(); err != nil {
-		slog.Debug("the container was left to remove itself", "container", held.ID, "error", err)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.sandboxes, held.ID)
-}
-
-func (s *Server) Stop(_ context.Context, request *sandboxv1.StopRequest) (*sandboxv1.StopResponse, error) {
-	held, err := s.find(request.GetSandboxId())
-	if err != nil {
-		return &sandboxv1.StopResponse{}, nil
-	}
-	held.stopped.Store(true)
-	return &sandboxv1.StopResponse{}, held.Remove()
-}
-
-func (s *Server) find(id string) (*sandbox, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if held, ok := s.sandboxes[id]; ok {
-		return held, nil
-	}
-	return nil, box.ErrLost
+	// Not the plan's network: an image for a sandbox with none still has to fetch its packages.
+	return e.Build(ctx, dockerfile, s.options.Policy.DefaultNetwork(), report)
 }

@@ -57,7 +57,7 @@ func (p *Plan) worktreeMount() []mount.Mount {
 		return nil
 	}
 	common := filepath.Dir(filepath.Dir(own))
-	if filepath.Base(filepath.Dir(own)) != "worktrees" || within(p.Folder, own) || filepath.VolumeName(written) != "" {
+	if filepath.Base(filepath.Dir(own)) != "worktrees" || within(p.Folder, own) || filepath.VolumeName(written) != "" || !p.policy.allows(common) {
 		return nil
 	}
 	if !path.IsAbs(written) {

@@ -50,21 +50,40 @@ func ImageEnv(image string) []string {
 	return nil
 }
 
+// Dockerfile is the file to build, without symbolic links. It is empty when the spec names none.
+func (p *Plan) Dockerfile() (string, error) {
+	name := p.spec.GetDockerfile()
+	if name == "" {
+		return "", nil
+	}
+	if p.spec.GetImage() != "" {
+		return "", invalid("give an image or a Dockerfile, not both")
+	}
+	file, err := p.source("Dockerfile", name)
+	if err != nil {
+		return "", err
+	}
+	if isFolder(file) {
+		return "", invalid("the Dockerfile %q is a folder: name the file in it", name)
+	}
+	if !p.reaches(filepath.Dir(file)) {
+		return "", invalid("this sandboxd may not read the folder of %q: put the Dockerfile in the workspace", name)
+	}
+	return file, nil
+}
+
 // Image chooses the image, and says why. It is empty when a Dockerfile is to be built.
 func (p *Plan) Image() (image, reason string, err error) {
-	if dockerfile := p.spec.GetDockerfile(); dockerfile != "" {
-		if p.spec.GetImage() != "" {
-			return "", "", invalid("give an image or a Dockerfile, not both")
-		}
-		if _, err = resolve("Dockerfile", dockerfile); err == nil && isFolder(dockerfile) {
-			err = invalid("the Dockerfile %q is a folder: name the file in it", dockerfile)
-		}
-		return "", "built from " + dockerfile, err
+	if dockerfile, err := p.Dockerfile(); dockerfile != "" || err != nil {
+		return "", "built from " + p.spec.GetDockerfile(), err
 	}
 	if image = p.spec.GetImage(); image != "" {
 		return image, "named by --image", CheckImage(image)
 	}
 	for _, name := range devcontainerFiles(p.Folder) {
+		if !p.reaches(filepath.Join(p.Folder, name)) {
+			continue
+		}
 		image, err := devcontainerImage(p.Folder, name)
 		if err != nil {
 			return "", "", invalid("cannot take the image from %q (%q): mend the file, or pass --image", name, err.Error())

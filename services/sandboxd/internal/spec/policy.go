@@ -22,6 +22,24 @@ type Policy struct {
 	Networks []string
 }
 
+// DefaultNetwork is for a spec that names none, and for builds.
+func (p Policy) DefaultNetwork() string {
+	switch {
+	case len(p.Networks) > 0:
+		return p.Networks[0]
+	case p.Open:
+		return "bridge"
+	}
+	return "none"
+}
+
+func (p Policy) checkNetwork(name string) error {
+	if !p.Open && name != "none" && !slices.Contains(p.Networks, name) {
+		return invalid("this sandboxd does not allow the network %.100q: choose one of %q, or add it to sandboxd's --network", name, append([]string{"none"}, p.Networks...))
+	}
+	return CheckNetwork(name)
+}
+
 // Workspace finds the folder that a caller means, without symbolic links. Its errors are gRPC statuses.
 func (p Policy) Workspace(workspace, upload string) (string, error) {
 	if upload != "" {
@@ -59,8 +77,8 @@ func (p Policy) allows(name string) bool {
 	if err != nil {
 		return false
 	}
-	// One caller's upload is not for another, even if it lies under a root.
-	if uploads := locate(p.Uploads, "."); uploads != "" && (within(filepath.Dir(uploads), resolved) || within(resolved, uploads)) {
+	// The data folder holds every caller's files, so it stays out even if it lies under a root.
+	if data := locate(filepath.Dir(p.Uploads), "."); p.Uploads != "" && (within(data, resolved) || within(resolved, data)) {
 		return false
 	}
 	return slices.ContainsFunc(p.Roots, func(root string) bool { return within(root, resolved) })

@@ -3,6 +3,7 @@ package spec
 
 import (
 	"cmp"
+	"net"
 	"os"
 	"path"
 	"path/filepath"
@@ -31,23 +32,21 @@ type Plan struct {
 	Env     []string
 	Ports   nat.PortMap
 
-	spec  *sandboxv1.Spec
-	extra []mount.Mount
+	spec   *sandboxv1.Spec
+	policy Policy
+	extra  []mount.Mount
 }
 
 // Check refuses a spec that is wrong, or that would loosen the sandbox. The
 // engine's address tells which socket must stay out.
-func Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
-	folder, err := resolve("workspace", spec.GetWorkspace())
+func (p Policy) Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
+	folder, err := p.Workspace(spec.GetWorkspace(), spec.GetUpload())
 	if err != nil {
 		return nil, err
 	}
-	if !isFolder(folder) {
-		return nil, invalid("the workspace %q is not a folder", spec.GetWorkspace())
-	}
-	plan := &Plan{Folder: folder, Network: cmp.Or(spec.GetNetwork(), "bridge"), Env: spec.GetEnv(), spec: spec}
-	if plan.Network == "host" || !regexp.MustCompile(`^\w[\w.-]*$`).MatchString(plan.Network) {
-		return nil, RefuseNetwork(plan.Network)
+	plan := &Plan{Folder: folder, Network: cmp.Or(spec.GetNetwork(), p.DefaultNetwork()), Env: spec.GetEnv(), spec: spec, policy: p}
+	if err := p.checkNetwork(plan.Network); err != nil {
+		return nil, err
 	}
 	if err := CheckEnv(spec.GetEnv()); err != nil {
 		return nil, err
@@ -56,6 +55,14 @@ func Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
 		return nil, err
 	}
 	return plan, plan.checkMounts(engineSockets(engineHost))
+}
+
+// CheckNetwork refuses the host's network, and another container's.
+func CheckNetwork(name string) error {
+	if name == "host" || !regexp.MustCompile(`^\w[\w.-]*$`).MatchString(name) {
+		return RefuseNetwork(name)
+	}
+	return nil
 }
 
 // RefuseNetwork is the error for a network that a sandbox may not join.
@@ -85,6 +92,9 @@ func (p *Plan) checkPorts() error {
 		}
 		for _, mapping := range mappings {
 			mapping.Binding.HostIP = cmp.Or(mapping.Binding.HostIP, "127.0.0.1")
+			if !p.policy.Open && !net.ParseIP(mapping.Binding.HostIP).IsLoopback() {
+				return invalid("cannot publish %q: this sandboxd publishes on loopback only, so leave out the address", text)
+			}
 			p.Ports[mapping.Port] = append(p.Ports[mapping.Port], mapping.Binding)
 		}
 	}
@@ -94,13 +104,9 @@ func (p *Plan) checkPorts() error {
 func (p *Plan) checkMounts(sockets []string) error {
 	taken := map[string]bool{"/": true, Workspace: true, Workspace + "/.git": true, Home: true}
 	for _, wanted := range p.spec.GetMounts() {
-		source, err := resolve("mount source", wanted.GetSource())
+		source, err := p.source("mount source", wanted.GetSource())
 		if err != nil {
 			return err
-		}
-		// An earlier command could have put the link there.
-		if (within(p.spec.GetWorkspace(), wanted.GetSource()) || within(p.Folder, wanted.GetSource())) && !within(p.Folder, source) {
-			return invalid("the mount source %q is a link out of the workspace: name %q itself if you mean it", wanted.GetSource(), source)
 		}
 		for _, socket := range sockets {
 			if within(source, socket) {
@@ -120,6 +126,28 @@ func (p *Plan) checkMounts(sockets []string) error {
 		}
 	}
 	return nil
+}
+
+// source resolves a path that the caller named. One in an uploaded workspace means the copy.
+func (p *Plan) source(what, name string) (string, error) {
+	local := name
+	if relative, err := filepath.Rel(p.spec.GetWorkspace(), name); p.spec.GetUpload() != "" && err == nil && filepath.IsLocal(relative) {
+		local = filepath.Join(p.Folder, relative)
+	}
+	if !p.reaches(local) {
+		return "", invalid("this sandboxd has no %s %q: it must be in the workspace, or under a --root of sandboxd", what, name)
+	}
+	resolved, err := resolve(what, local)
+	// An earlier command could have put the link there.
+	if err == nil && (within(p.spec.GetWorkspace(), name) || within(p.Folder, name)) && !within(p.Folder, resolved) {
+		return "", invalid("the %s %q is a link out of the workspace: name %q itself if you mean it", what, name, resolved)
+	}
+	return resolved, err
+}
+
+// reaches reports whether the caller may have what a path leads to.
+func (p *Plan) reaches(name string) bool {
+	return p.policy.allows(name) || within(p.Folder, locate(name, "."))
 }
 
 // Mounts lists what the container gets from the host.

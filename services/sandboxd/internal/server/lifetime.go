@@ -1,0 +1,148 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
+)
+
+const never = time.Duration(math.MaxInt64)
+
+// sandbox is a container, and the clock of its idleness.
+type sandbox struct {
+	*box.Box
+	stopped atomic.Bool
+	// released is closed when the container is gone and its place is free.
+	released    chan struct{}
+	idleTimeout time.Duration
+
+	mu    sync.Mutex
+	calls int
+	idle  *time.Timer
+}
+
+// busy stops the clock until done is called.
+func (s *sandbox) busy() (done func()) {
+	s.count(1)
+	return func() { s.count(-1) }
+}
+
+// touch winds the clock back.
+func (s *sandbox) touch() { s.count(0) }
+
+func (s *sandbox) count(change int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.calls += change; s.calls > 0 {
+		s.idle.Stop()
+	} else {
+		s.idle.Reset(s.idleTimeout)
+	}
+}
+
+func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStreamingServer[sandboxv1.StartResponse]) error {
+	select {
+	case s.places <- struct{}{}:
+	default:
+		return status.Errorf(codes.ResourceExhausted,
+			"sandboxd is at its limit of %d sandboxes: try again when a session has ended, or raise its --max-sandboxes", cap(s.places))
+	}
+	ctx := stream.Context()
+	held, err := s.start(ctx, request)
+	if err != nil {
+		<-s.places
+		return err
+	}
+	defer s.release(held)
+	if err := stream.Send(&sandboxv1.StartResponse{SandboxId: held.ID}); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return status.FromContextError(ctx.Err()).Err()
+	case <-held.idle.C:
+		return status.Errorf(codes.Aborted, "the sandbox was removed after %s without a call: start another", held.idleTimeout)
+	case <-s.stopping:
+	case <-held.Gone():
+	}
+	if held.stopped.Load() {
+		return nil
+	}
+	return box.ErrLost
+}
+
+func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*sandbox, error) {
+	if request.GetSessionId() == "" || request.GetSpec().GetImage() == "" {
+		return nil, status.Error(codes.InvalidArgument, "Start needs a session ID, and the image that Prepare named")
+	}
+	if err := spec.CheckImage(request.GetSpec().GetImage()); err != nil {
+		return nil, err
+	}
+	e, plan, err := s.plan(ctx, request.GetSpec())
+	if err != nil {
+		return nil, err
+	}
+	s.sweeper.soon()
+	started, err := box.Start(ctx, e, box.Options{Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, Limits: s.options.Limits})
+	if err != nil {
+		return nil, err
+	}
+	timeout := cmp.Or(s.options.IdleTimeout, never)
+	held := &sandbox{Box: started, released: make(chan struct{}), idleTimeout: timeout, idle: time.NewTimer(timeout)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sandboxes[held.ID] = held
+	return held, nil
+}
+
+// release forgets a sandbox only once it is gone, so that Stop can wait for that.
+func (s *Server) release(held *sandbox) {
+	// The engine may have finished a killed owner's last request since the look at the start.
+	s.sweeper.soon()
+	if err := held.Remove(); err != nil {
+		slog.Debug("the container was left to remove itself", "container", held.ID, "error", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.sandboxes, held.ID)
+	<-s.places
+	close(held.released)
+}
+
+func (s *Server) Stop(ctx context.Context, request *sandboxv1.StopRequest) (*sandboxv1.StopResponse, error) {
+	held, err := s.find(request.GetSandboxId())
+	if err != nil {
+		return &sandboxv1.StopResponse{}, nil
+	}
+	held.stopped.Store(true)
+	if err := held.Remove(); err != nil {
+		return nil, err
+	}
+	select {
+	case <-held.released:
+		return &sandboxv1.StopResponse{}, nil
+	case <-ctx.Done():
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+}
+
+func (s *Server) find(id string) (*sandbox, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if held, ok := s.sandboxes[id]; ok {
+		return held, nil
+	}
+	return nil, box.ErrLost
+}
