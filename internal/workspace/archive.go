@@ -7,135 +7,193 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
-	"path"
+	"os"
 	"slices"
 	"strings"
-	"time"
 )
 
-// maxArchiveBytes and maxArchiveEntries bound what a pull stores. Ignored files do not count.
-const maxArchiveBytes, maxArchiveEntries = 4 << 30, 1_000_000
+// ErrArchive means that an archive is malformed or cut short, or has a path or link that leaves its folder.
+var ErrArchive = errors.New("cannot use the archive")
 
-// WriteTar writes a snapshot as an archive, so that what is uploaded is exactly what Pull compares with.
-func (w *Workspace) WriteTar(out io.Writer, name string) error {
-	snapshot, err := w.load(name)
+// Packed is what went into an archive.
+type Packed struct {
+	tree tree
+}
+
+// Skipped lists what was left out although it is not ignored.
+func (p Packed) Skipped() []Skipped {
+	return p.tree.skipped()
+}
+
+// Pack writes the folder as a tar archive. Each path that it leaves out gets a global
+// header, which other readers pass over, so that a pull does not take it for deleted.
+func (w *Workspace) Pack(ctx context.Context, out io.Writer) (Packed, error) {
+	present, files, err := w.survey(ctx, tree{})
 	if err != nil {
-		return err
+		return Packed{}, err
 	}
-	archive, now := tar.NewWriter(out), time.Now().Truncate(time.Second)
-	for _, name := range slices.Sorted(maps.Keys(snapshot.Entries)) {
-		e := snapshot.Entries[name]
-		header := &tar.Header{Name: name, Mode: int64(e.Perm), ModTime: now}
+	infos := make(map[string]fs.FileInfo, len(files))
+	for _, f := range files {
+		infos[f.path] = f.info
+	}
+	archive := tar.NewWriter(out)
+	for _, name := range slices.Sorted(maps.Keys(present.Entries)) {
+		e, content := present.Entries[name], []byte(nil)
+		if info, ok := infos[name]; ok {
+			e, content = w.read(name, info)
+		}
+		if e.Kind == kindLink && !linkStaysInside(name, string(content)) {
+			e = entry{Kind: kindEscape}
+		}
+		present.Entries[name] = e
+		header := &tar.Header{Name: name, Mode: int64(e.Perm)}
 		switch e.Kind {
 		case kindFolder:
 			header.Typeflag, header.Name = tar.TypeDir, name+"/"
 		case kindFile:
-			header.Typeflag, header.Size = tar.TypeReg, e.Size
+			// Build tools go by times.
+			header.Typeflag, header.Size, header.ModTime = tar.TypeReg, e.Size, infos[name].ModTime()
 		case kindLink:
-			header.Typeflag, header.Mode = tar.TypeSymlink, 0o777
-			if header.Linkname, err = w.text(e); err != nil {
-				return err
-			}
+			header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, string(content), 0o777
 		default:
-			continue
+			header = &tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{"comment": string(e.Kind) + ":" + name}}
 		}
 		if err = archive.WriteHeader(header); err == nil && e.Kind == kindFile {
-			err = w.copyObject(archive, e.Hash)
+			_, err = archive.Write(content)
 		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return Packed{}, err
+		}
+	}
+	return Packed{present}, archive.Close()
+}
+
+// Unpack fills an empty folder from a tar archive, without .git. After an error the folder is partly filled.
+func Unpack(ctx context.Context, in io.Reader, folder string) error {
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return readTar(ctx, in, func(m member) error {
+		if m.header.Typeflag == tar.TypeXGlobalHeader {
+			return nil
+		}
+		if m.Kind.omitted() {
+			return fmt.Errorf("%w: leave out %s", ErrArchive, Skipped{m.path, m.Kind.reason()})
+		}
+		if err := makeParents(root, m.path); err != nil {
+			return err
+		}
+		switch m.Kind {
+		case kindFolder:
+			return root.MkdirAll(m.path, m.Perm|0o700)
+		case kindLink:
+			return root.Symlink(m.header.Linkname, m.path)
+		}
+		file, err := root.OpenFile(m.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return err
 		}
-	}
-	return archive.Close()
+		_, err = file.Write(m.content)
+		return cmp.Or(err, file.Chmod(m.Perm), file.Close(), root.Chtimes(m.path, m.header.ModTime, m.header.ModTime))
+	})
 }
 
-// readTar stores an archive's content, except .git and what base or the archive itself ignores.
-func (w *Workspace) readTar(ctx context.Context, in io.Reader, base tree) (tree, error) {
+// member is one part of an archive, with a path that stays inside its folder.
+type member struct {
+	entry
+	path    string
+	header  *tar.Header
+	content []byte
+}
+
+// readTar visits each path once, except .git, and nothing under a file or a link.
+func readTar(ctx context.Context, in io.Reader, visit func(member) error) error {
 	counter := &countingReader{Reader: in}
-	archive, ignored := tar.NewReader(counter), base.Rules.matcher()
-	theirs := tree{Entries: map[string]entry{}, Rules: rules{}}
-	for stored := int64(0); ; {
-		if _, err := io.Copy(io.Discard, archive); err != nil {
-			return tree{}, err
-		}
-		before := counter.read
-		header, err := archive.Next()
+	archive, seen := tar.NewReader(counter), map[string]kind{}
+	for size := int64(0); ctx.Err() == nil; {
+		m, err := nextMember(archive, counter)
 		if errors.Is(err, io.EOF) {
-			// The reader takes a cut between two files for the end, and every later file would count as deleted.
-			if counter.read-before < 1024 {
-				return tree{}, io.ErrUnexpectedEOF
-			}
-			return theirs, w.completeTree(theirs, base)
+			return nil
 		}
-		if err := cmp.Or(err, ctx.Err()); err != nil {
-			return tree{}, err
-		}
-		name, err := localPath(header.Name)
-		if errors.Is(err, errGit) || name == "." || header.Typeflag == tar.TypeXGlobalHeader {
-			continue
+		if err == nil && m.Kind != absent {
+			err = place(seen, m)
 		}
 		if err != nil {
-			return tree{}, err
+			return fmt.Errorf("%w: %w", ErrArchive, err)
 		}
-		if base.omits(name) || base.Entries[name].Kind == absent && ignored.MatchPath(name, header.Typeflag == tar.TypeDir) {
-			if header.Typeflag != tar.TypeDir && base.Entries[name].Kind.reason() != "" {
-				theirs.Entries[name] = base.Entries[name]
-			}
-			continue
+		if size += m.header.Size; size > maxBytes || len(seen) > maxEntries {
+			return ErrTooLarge
 		}
-		if theirs.Entries[name], err = w.readTarEntry(archive, header, theirs); err != nil {
-			return tree{}, err
-		}
-		if stored += theirs.Entries[name].Size; stored > maxArchiveBytes || len(theirs.Entries) > maxArchiveEntries {
-			return tree{}, fmt.Errorf("it has over %d GiB or %d files; delete some in the sandbox", maxArchiveBytes>>30, maxArchiveEntries)
-		}
-	}
-}
-
-func (w *Workspace) readTarEntry(content io.Reader, header *tar.Header, theirs tree) (entry, error) {
-	switch header.Typeflag {
-	case tar.TypeDir:
-		return entry{Kind: kindFolder, Perm: 0o755}, nil
-	case tar.TypeSymlink:
-		return w.storeContent(kindLink, 0, strings.NewReader(header.Linkname))
-	case tar.TypeLink:
-		if original := theirs.Entries[path.Clean(header.Linkname)]; original.Kind == kindFile {
-			return original, nil
-		}
-		return entry{Kind: kindUnreadable}, nil
-	case tar.TypeReg, tar.TypeGNUSparse:
-		if header.Size > MaxFileBytes {
-			return entry{Kind: kindLarge}, nil
-		}
-		return w.storeContent(kindFile, header.FileInfo().Mode().Perm(), content)
-	}
-	return entry{Kind: kindSpecial}, nil
-}
-
-// completeTree adds the folders that an archive only implies, and applies the archive's own ignore files.
-func (w *Workspace) completeTree(theirs, base tree) error {
-	theirs.Rules[excludeFile] = base.Rules[excludeFile]
-	for _, name := range slices.Sorted(maps.Keys(theirs.Entries)) {
-		for parent := range parents(name) {
-			if kind := theirs.Entries[parent].Kind; kind == absent {
-				theirs.Entries[parent] = entry{Kind: kindFolder, Perm: 0o755}
-			} else if kind != kindFolder {
-				return fmt.Errorf("%q is under %q, which is no folder", name, parent)
-			}
-		}
-		if e := theirs.Entries[name]; path.Base(name) == ignoreFile && e.Kind == kindFile && e.Size <= maxRuleBytes {
-			patterns, err := w.text(e)
-			if err != nil {
+		if m.Kind != absent {
+			if err := visit(m); err != nil {
 				return err
 			}
-			theirs.Rules[name] = []byte(patterns)
 		}
 	}
-	ignored := theirs.Rules.matcher()
-	maps.DeleteFunc(theirs.Entries, func(name string, e entry) bool {
-		return base.Entries[name].Kind == absent && ignored.MatchPath(name, e.Kind == kindFolder)
-	})
+	return ctx.Err()
+}
+
+// nextMember gives one of no kind for what is to be passed over.
+func nextMember(archive *tar.Reader, counter *countingReader) (m member, err error) {
+	if _, err := io.Copy(io.Discard, archive); err != nil {
+		return m, err
+	}
+	before := counter.read
+	m.header, err = archive.Next()
+	// The reader takes a cut between two files for the end, and every later file would count as deleted.
+	if errors.Is(err, io.EOF) && counter.read-before < 1024 {
+		err = io.ErrUnexpectedEOF
+	}
+	if err != nil {
+		return m, err
+	}
+	name, mode := m.header.Name, m.header.FileInfo().Mode()
+	switch flag := m.header.Typeflag; {
+	case flag == tar.TypeXGlobalHeader:
+		why, path, _ := strings.Cut(m.header.PAXRecords["comment"], ":")
+		if m.Kind, name = kind(why), path; m.Kind != kindIgnored && m.Kind.reason() == "" {
+			return member{header: m.header}, nil
+		}
+	case flag == tar.TypeDir:
+		m.entry = entry{Kind: kindFolder, Perm: mode.Perm()}
+	case flag == tar.TypeSymlink:
+		m.Kind, m.content = kindLink, []byte(m.header.Linkname)
+	case flag != tar.TypeReg:
+		m.Kind = kindSpecial
+	case m.header.Size > MaxFileBytes:
+		m.Kind = kindLarge
+	default:
+		m.entry, m.content = entry{Kind: kindFile, Perm: mode.Perm()}, make([]byte, m.header.Size)
+		if _, err := io.ReadFull(archive, m.content); err != nil {
+			return m, err
+		}
+	}
+	switch m.path, err = localPath(name); {
+	case errors.Is(err, errGit), m.path == ".":
+		return member{header: m.header}, nil
+	case m.Kind == kindLink && !linkStaysInside(m.path, m.header.Linkname):
+		m.Kind = kindEscape
+	case m.Kind.hasContent():
+		m.Hash, m.Size = hashOf(m.content), int64(len(m.content))
+	}
+	return m, err
+}
+
+func place(seen map[string]kind, m member) error {
+	for parent := range parents(m.path) {
+		if seen[parent] = cmp.Or(seen[parent], kindFolder); seen[parent] != kindFolder {
+			return fmt.Errorf("%q is under %q, which is no folder", m.path, parent)
+		}
+	}
+	// A folder can be listed after its contents.
+	if was := seen[m.path]; was != absent && (was != kindFolder || m.Kind != kindFolder) {
+		return fmt.Errorf("%q is in it twice", m.path)
+	}
+	seen[m.path] = m.Kind
 	return nil
 }
 

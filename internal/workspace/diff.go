@@ -11,24 +11,15 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 )
 
-// Present stands for the workspace as it is now, in place of a snapshot's name.
-const Present = ""
-
-// Diff writes what changed from one snapshot to another, or to the Present, in git's
-// format. The text is the files' own, so a terminal needs it cleaned. It reports what it cannot compare.
-func (w *Workspace) Diff(ctx context.Context, out io.Writer, from, to string) ([]Skipped, error) {
-	before, after, err := w.sides(ctx, from, to)
+// Diff writes what has changed since a snapshot, in git's format. The text is the
+// files' own, so a terminal needs it cleaned. It reports what it cannot compare.
+func (w *Workspace) Diff(ctx context.Context, out io.Writer, since string) ([]Skipped, error) {
+	before, after, err := w.sides(ctx, since)
 	if err != nil {
 		return nil, err
 	}
-	skipped := after.skipped()
-	for _, c := range compare(before, after) {
-		if reason := c.from.Kind.reason(); reason != "" && c.to.Kind.reason() == "" {
-			skipped = append(skipped, Skipped{c.path, reason})
-		}
-		if before.omits(c.path) || after.omits(c.path) {
-			continue
-		}
+	changes, skipped := held(before, after)
+	for _, c := range changes {
 		// A change of kind is told as a deletion and a creation.
 		for _, step := range steps([]change{c}) {
 			if err := cmp.Or(ctx.Err(), w.diffStep(out, step)); err != nil {
@@ -40,21 +31,17 @@ func (w *Workspace) Diff(ctx context.Context, out io.Writer, from, to string) ([
 }
 
 // sides lets go of the lock before anything is written, so that a pager holds up no run.
-func (w *Workspace) sides(ctx context.Context, from, to string) (before, after tree, err error) {
+func (w *Workspace) sides(ctx context.Context, name string) (then, now tree, err error) {
 	turn, err := w.lock(ctx)
 	if err != nil {
-		return before, after, err
+		return then, now, err
 	}
 	defer turn.Close()
-	if before, err = w.load(from); err != nil {
-		return before, after, err
+	if then, err = w.load(name); err != nil {
+		return then, now, err
 	}
-	if to == Present {
-		after, err = w.scan(ctx, before)
-	} else {
-		after, err = w.load(to)
-	}
-	return before, after, err
+	now, err = w.scan(ctx, then)
+	return then, now, err
 }
 
 func (w *Workspace) diffStep(out io.Writer, c change) error {

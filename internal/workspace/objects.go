@@ -11,11 +11,18 @@ import (
 	"strings"
 )
 
+var errDamaged = errors.New("the saved copy is damaged")
+
 // scratchName is where a file is written before it gets its name. The lock keeps it to one writer.
 const scratchName = "scratch"
 
-func (w *Workspace) objectPath(hash string) string {
-	return filepath.Join(w.dir, "objects", filepath.Base(hash))
+func (s Snapshots) objectPath(hash string) string {
+	return filepath.Join(s.dir, "objects", filepath.Base(hash))
+}
+
+func hashOf(content []byte) string {
+	sum := sha256.Sum256(content)
+	return hex.EncodeToString(sum[:])
 }
 
 // digest copies content, and gives its hash and size.
@@ -27,53 +34,56 @@ func digest(to io.Writer, content io.Reader) (hash string, size int64, err error
 }
 
 // has checks the size too, because a power cut can leave a new file empty.
-func (w *Workspace) has(hash string, size int64) bool {
-	info, err := os.Stat(w.objectPath(hash))
+func (s Snapshots) has(hash string, size int64) bool {
+	info, err := os.Stat(s.objectPath(hash))
 	return err == nil && info.Size() == size
 }
 
 // put stores content under its hash.
-func (w *Workspace) put(content io.Reader) (hash string, size int64, err error) {
-	scratch, err := os.OpenFile(filepath.Join(w.dir, scratchName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+func (s Snapshots) put(content io.Reader) (hash string, size int64, err error) {
+	scratch, err := os.OpenFile(filepath.Join(s.dir, scratchName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return "", 0, err
 	}
 	hash, size, err = digest(scratch, content)
-	if err = errors.Join(err, scratch.Close()); err != nil || w.has(hash, size) {
+	if err = errors.Join(err, scratch.Close()); err != nil || s.has(hash, size) {
 		return hash, size, errors.Join(err, os.Remove(scratch.Name()))
 	}
-	return hash, size, os.Rename(scratch.Name(), w.objectPath(hash))
+	return hash, size, os.Rename(scratch.Name(), s.objectPath(hash))
 }
 
 // copyObject fails, once it has copied it, if an object is not what its name says.
-func (w *Workspace) copyObject(to io.Writer, hash string) error {
-	file, err := os.Open(w.objectPath(hash))
+func (s Snapshots) copyObject(to io.Writer, hash string) error {
+	file, err := os.Open(s.objectPath(hash))
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	got, _, err := digest(to, file)
 	if err == nil && got != hash {
-		return fmt.Errorf("the saved copy %s is damaged", file.Name())
+		return fmt.Errorf("%s: %w", file.Name(), errDamaged)
 	}
 	return err
 }
 
 // text is the content of a file or the target of a link, and empty for anything else.
-func (w *Workspace) text(e entry) (string, error) {
+func (s Snapshots) text(e entry) (string, error) {
 	if e.Hash == "" {
 		return "", nil
 	}
 	var text strings.Builder
-	err := w.copyObject(&text, e.Hash)
+	err := s.copyObject(&text, e.Hash)
 	return text.String(), err
 }
 
-// replaceOwn replaces one of the snapshot folder's own files in one step.
-func (w *Workspace) replaceOwn(path string, content []byte) error {
-	scratch := filepath.Join(w.dir, scratchName)
-	if err := os.WriteFile(scratch, content, 0o600); err != nil {
+// ReplaceFile writes a private file in one step, and makes its folder. It suits one writer at a time.
+func ReplaceFile(path string, content []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return os.Rename(scratch, path)
+	draft := filepath.Join(filepath.Dir(path), "."+filepath.Base(path))
+	if err := os.WriteFile(draft, content, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"strings"
 
 	"github.com/bluekeyes/go-gitdiff/gitdiff"
@@ -25,6 +26,7 @@ func (w *Workspace) ApplyPatch(ctx context.Context, patch string) ([]string, err
 		return nil, err
 	}
 	defer turn.Close()
+	defer w.tidy()
 	plan := patchPlan{Workspace: w, before: map[string]entry{}, after: map[string]entry{}}
 	for _, file := range files {
 		if err := plan.add(file); err != nil {
@@ -173,15 +175,17 @@ func (p patchPlan) look(name string) (string, error) {
 	return name, nil
 }
 
+// entryAt stores what stands at a path whose parents are folders.
 func (w *Workspace) entryAt(name string) (entry, error) {
 	info, err := w.root.Lstat(name)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	if errors.Is(err, fs.ErrNotExist) {
 		return entry{}, nil
-	case err != nil:
-		return entry{}, err
-	case info.IsDir():
-		return entry{Kind: kindFolder, Perm: info.Mode().Perm()}, nil
 	}
-	return w.store(w.root, name, info)
+	if err != nil {
+		return entry{}, err
+	}
+	if os.SameFile(info, w.data) {
+		return entry{Kind: kindIgnored}, nil
+	}
+	return w.store(name, info)
 }

@@ -1,82 +1,223 @@
 package workspace
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"slices"
 )
 
-// Pull brings in what changed between a snapshot that was uploaded and an archive of the
-// whole remote folder. A path that changed on both sides is a conflict, and is left alone.
-// The snapshot then moves on by what was brought in, ready for the next pull.
-// An archive that is cut short, or has a path that leaves the folder, changes nothing.
-func (w *Workspace) Pull(ctx context.Context, archive io.Reader, uploaded string) (Result, error) {
+// Pulled tells what a pull did. Paths are relative, with forward slashes, and sorted.
+type Pulled struct {
+	Folder string
+	// Changed are the files and links that were written or deleted.
+	Changed   []string
+	Conflicts []Conflict
+	Skipped   []Skipped
+}
+
+// Conflict is a path that changed on both sides. The local one stays as it is.
+type Conflict struct {
+	Path string
+	// Copy holds the sandbox's version. It is empty if that is no file or link, or has no place here.
+	Copy string
+}
+
+func (c Conflict) String() string {
+	if c.Copy == "" {
+		return fmt.Sprintf("%q: yours was kept; the sandbox deleted it, or has something else there", c.Path)
+	}
+	return fmt.Sprintf("%q: yours was kept; the sandbox's is %q", c.Path, c.Copy)
+}
+
+// Save writes what was packed to a file, as the base of the next Pull. It holds hashes, not content.
+func (p Packed) Save(baseFile string) error {
+	encoded, err := p.tree.encode()
+	if err != nil {
+		return err
+	}
+	return ReplaceFile(baseFile, encoded)
+}
+
+// Pull brings in what changed between a base and an archive that Pack made of the remote
+// folder, and moves the base on. With no base yet, it only adds. An archive that is cut
+// short, or has a path that leaves the folder, changes nothing.
+func (w *Workspace) Pull(ctx context.Context, archive io.Reader, baseFile string) (Pulled, error) {
 	turn, err := w.lock(ctx)
 	if err != nil {
-		return Result{}, err
+		return Pulled{}, err
 	}
 	defer turn.Close()
-	base, err := w.load(uploaded)
+	defer w.tidy()
+	base, err := loadBase(baseFile)
 	if err != nil {
-		return Result{}, err
+		return Pulled{}, fmt.Errorf("cannot read %s; delete it to pull without it: %w", baseFile, err)
 	}
-	theirs, err := w.readTar(ctx, archive, base)
+	m := merge{Workspace: w, base: base, taken: map[string]bool{}}
+	if m.theirs, err = w.receive(ctx, archive, base); err != nil {
+		return Pulled{}, fmt.Errorf("nothing was changed: %w", err)
+	}
+	if m.ours, _, err = w.survey(ctx, base); err != nil {
+		return Pulled{}, err
+	}
+	if err := m.plan(); err != nil {
+		return Pulled{}, err
+	}
+	return m.finish(baseFile)
+}
+
+func loadBase(baseFile string) (tree, error) {
+	encoded, err := os.ReadFile(baseFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return tree{Entries: map[string]entry{}}, nil
+	}
 	if err != nil {
-		return Result{}, fmt.Errorf("cannot use the archive, so nothing was changed: %w", err)
+		return tree{}, err
 	}
-	ours, err := w.scan(ctx, base)
+	return decodeTree(encoded)
+}
+
+// receive stores what an archive has and base has not.
+func (w *Workspace) receive(ctx context.Context, archive io.Reader, base tree) (tree, error) {
+	theirs := tree{Entries: map[string]entry{}}
+	return theirs, readTar(ctx, archive, func(m member) (err error) {
+		for parent := range parents(m.path) {
+			theirs.Entries[parent] = entry{Kind: kindFolder, Perm: 0o755}
+		}
+		if m.Kind == kindFolder {
+			m.Perm = 0o755
+		}
+		if theirs.Entries[m.path] = m.entry; m.Kind.hasContent() && !alike(m.entry, base.Entries[m.path]) {
+			_, _, err = w.put(bytes.NewReader(m.content))
+		}
+		return err
+	})
+}
+
+// merge is a pull on its way.
+type merge struct {
+	*Workspace
+	base, ours, theirs tree
+	// changes are to be made here. Each of settled then moves the base on, unless it was blocked.
+	changes, settled []change
+	// taken are the names of the copies that conflicts get.
+	taken  map[string]bool
+	result Pulled
+}
+
+func (m *merge) plan() error {
+	ignored := m.ours.Rules.matcher()
+	for _, remote := range compare(m.base, m.theirs) {
+		name, reason := remote.path, ""
+		switch {
+		case alike(remote.from, remote.to):
+		case remote.to.Kind == kindIgnored && remote.from.Kind != absent && !remote.from.Kind.omitted():
+			reason = "ignored in the sandbox now"
+		case m.theirs.omits(name):
+			reason = remote.to.Kind.reason()
+		case remote.to.Kind == absent && remote.from.Kind.omitted():
+			// It was never uploaded.
+		case m.ours.omits(name) || remote.from.Kind == absent && ignored.MatchPath(name, remote.to.Kind == kindFolder):
+			if remote.to.Kind != kindFolder {
+				reason = "ignored or left out here"
+			}
+		default:
+			if err := m.decide(remote); err != nil {
+				return err
+			}
+		}
+		if reason != "" {
+			m.result.Skipped = append(m.result.Skipped, Skipped{name, reason})
+		}
+	}
+	return nil
+}
+
+func (m *merge) decide(remote change) error {
+	local, err := m.local(remote.path)
 	if err != nil {
-		return Result{}, err
+		return err
 	}
-	result := Result{Skipped: theirs.skipped()}
-	var changes, agreed []change
-	for _, remote := range compare(base, theirs) {
-		if base.omits(remote.path) || theirs.omits(remote.path) || alike(remote.from, remote.to) {
+	if remote.to.Kind == kindFile {
+		remote.to.Perm = permFor(local, isExecutable(remote.to.Perm))
+	}
+	m.settled = append(m.settled, remote)
+	switch {
+	case alike(local, remote.to):
+	case alike(local, remote.from):
+		m.changes = append(m.changes, change{remote.path, local, remote.to})
+	case remote.to.Kind.hasContent():
+		return m.setBeside(remote)
+	default:
+		m.result.Conflicts = append(m.result.Conflicts, Conflict{Path: remote.path})
+	}
+	return nil
+}
+
+func (m *merge) local(name string) (entry, error) {
+	if e := m.ours.Entries[name]; !e.Kind.hasContent() {
+		return e, nil
+	}
+	return m.entryAt(name)
+}
+
+// setBeside finds a name for the sandbox's version that is free on both sides, or holds it already.
+func (m *merge) setBeside(remote change) error {
+	for name, n := remote.path+".sandbox", 2; ; name, n = fmt.Sprintf("%s.sandbox%d", remote.path, n), n+1 {
+		there, err := m.local(name)
+		if err != nil {
+			return err
+		}
+		if m.taken[name] || m.theirs.Entries[name].Kind != absent || there.Kind != absent && !alike(there, remote.to) {
 			continue
 		}
-		local := ours.Entries[remote.path]
-		escapes, err := w.escapes(remote.path, remote.to)
-		switch {
-		case err != nil:
-			return Result{}, err
-		case escapes:
-			result.Skipped = append(result.Skipped, Skipped{remote.path, "a link that leaves the workspace or enters .git"})
-		case ours.omits(remote.path), !alike(local, remote.from) && !alike(local, remote.to):
-			result.Conflicts = append(result.Conflicts, remote.path)
-		default:
-			if remote.to.Kind == kindFile {
-				remote.to.Perm = permFor(local, isExecutable(remote.to.Perm))
-			}
-			agreed = append(agreed, remote)
-			if !alike(local, remote.to) {
-				changes = append(changes, change{remote.path, local, remote.to})
-			}
+		if m.taken[name] = true; there.Kind == absent {
+			m.changes = append(m.changes, change{path: name, to: remote.to})
+		}
+		m.result.Conflicts = append(m.result.Conflicts, Conflict{remote.path, name})
+		return nil
+	}
+}
+
+func (m *merge) finish(baseFile string) (Pulled, error) {
+	changed, blocked, err := m.applyEach(m.changes)
+	result, stuck := m.result, map[string]bool{}
+	result.Folder = m.Folder()
+	result.Changed = slices.DeleteFunc(changed, func(name string) bool { return m.taken[name] })
+	for _, name := range blocked {
+		stuck[name] = true
+	}
+	for i, c := range result.Conflicts {
+		if stuck[c.Copy] {
+			result.Conflicts[i].Copy, stuck[c.Path] = "", true
 		}
 	}
-	if err := w.applyEach(changes, &result); err != nil {
+	for _, name := range blocked {
+		if !m.taken[name] {
+			result.Conflicts = append(result.Conflicts, Conflict{Path: name})
+		}
+	}
+	slices.SortFunc(result.Conflicts, func(a, b Conflict) int { return cmp.Compare(a.Path, b.Path) })
+	if err != nil {
 		return result, err
 	}
-	for _, c := range agreed {
-		if _, conflict := slices.BinarySearch(result.Conflicts, c.path); conflict {
+	for _, c := range m.settled {
+		if stuck[c.path] {
 			continue
 		}
-		if base.Entries[c.path] = c.to; c.to.Kind == absent {
-			delete(base.Entries, c.path)
+		if m.base.Entries[c.path] = c.to; c.to.Kind == absent {
+			delete(m.base.Entries, c.path)
 		}
 	}
-	return result, w.save(uploaded, base)
+	return result, Packed{m.base}.Save(baseFile)
 }
 
-// alike compares as git does: of a file's mode, only whether it is executable survives a trip.
+// alike compares as git does: of a file's mode, only whether it is executable counts.
 func alike(a, b entry) bool {
 	return a.Kind == b.Kind && a.Hash == b.Hash && (a.Kind != kindFile || isExecutable(a.Perm) == isExecutable(b.Perm))
-}
-
-func (w *Workspace) escapes(name string, e entry) (bool, error) {
-	if e.Kind != kindLink {
-		return false, nil
-	}
-	target, err := w.text(e)
-	return !linkStaysInside(name, target), err
 }

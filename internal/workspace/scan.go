@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/gob"
 	"io"
@@ -9,7 +10,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 )
 
@@ -36,49 +36,56 @@ type cachedFile struct {
 // statCache spares a scan from reading files that have not changed. Every hash in it is stored.
 type statCache map[string]cachedFile
 
-func (w *Workspace) loadCache() (cache statCache) {
-	encoded, err := os.ReadFile(filepath.Join(w.dir, "cache"))
+func (s Snapshots) cachePath() string {
+	return filepath.Join(s.dir, "cache")
+}
+
+func (s Snapshots) loadCache() (cache statCache) {
+	encoded, err := os.ReadFile(s.cachePath())
 	if err != nil || gob.NewDecoder(bytes.NewReader(encoded)).Decode(&cache) != nil {
 		return nil // It only saves time.
 	}
 	return cache
 }
 
-func (w *Workspace) saveCache(cache statCache) error {
+func (s Snapshots) saveCache(cache statCache) error {
 	var encoded bytes.Buffer
 	if err := gob.NewEncoder(&encoded).Encode(cache); err != nil {
 		return err
 	}
-	return w.replaceOwn(filepath.Join(w.dir, "cache"), encoded.Bytes())
+	return ReplaceFile(s.cachePath(), encoded.Bytes())
 }
 
-// scan stores the present state, to be set beside base. What base holds is
-// included even if it is ignored now; what base ignored or omitted is not.
-func (w *Workspace) scan(ctx context.Context, base tree) (tree, error) {
-	entries, known, fresh := map[string]entry{}, w.loadCache(), statCache{}
-	began, ignoredThen := time.Now(), base.Rules.matcher()
-	walk := &walker{visit: func(f found) (err error) {
+// pending is a file or a link that a survey met, and has not read.
+type pending struct {
+	path string
+	info fs.FileInfo
+}
+
+// survey lists the present state, to be set beside base, and reads no content: a folder past the
+// limits is refused quickly. What base holds is included even if it is ignored now; what base left out is not.
+func (w *Workspace) survey(ctx context.Context, base tree) (tree, []pending, error) {
+	entries, ignoredThen := map[string]entry{}, base.Rules.matcher()
+	var files []pending
+	var size int64
+	walk := &walker{visit: func(f found) error {
 		mode, then := f.info.Mode(), base.Entries[f.path].Kind
 		var e entry
 		switch {
-		case then == kindIgnored, then == absent && (f.ignored || ignoredThen.MatchPath(f.path, mode.IsDir())):
-			e.Kind = kindIgnored
 		case then.omitted():
 			e.Kind = then
+		case os.SameFile(f.info, w.data), then == absent && (f.ignored || ignoredThen.MatchPath(f.path, mode.IsDir())):
+			e.Kind = kindIgnored
 		case f.unreadable:
 			e.Kind = kindUnreadable
-		case mode.IsDir():
-			e = entry{Kind: kindFolder, Perm: mode.Perm()}
-		case mode.IsRegular() && known[f.path].Hash != "" && known[f.path].Stamp == stampOf(f.info):
-			e = entry{Kind: kindFile, Perm: mode.Perm(), Hash: known[f.path].Hash, Size: f.info.Size()}
 		default:
-			if e, err = w.store(f.parent, f.info.Name(), f.info); err != nil {
-				return err
-			}
+			e = outline(f.info)
 		}
-		entries[f.path] = e
-		if now := stampOf(f.info); e.Kind == kindFile && now.settled(began) {
-			fresh[f.path] = cachedFile{now, e.Hash}
+		if entries[f.path] = e; e.Kind.hasContent() {
+			files = append(files, pending{f.path, f.info})
+		}
+		if size += e.Size; size > maxBytes || len(entries) > maxEntries {
+			return ErrTooLarge
 		}
 		if mode.IsDir() && e.Kind != kindFolder {
 			return fs.SkipDir
@@ -86,43 +93,79 @@ func (w *Workspace) scan(ctx context.Context, base tree) (tree, error) {
 		return ctx.Err()
 	}}
 	err := walk.start(w.root)
-	if err == nil && !maps.Equal(known, fresh) {
-		err = w.saveCache(fresh)
-	}
-	return tree{Entries: entries, Rules: walk.rules}, err
+	return tree{Entries: entries, Rules: walk.rules}, files, err
 }
 
-// store saves a file or a link. It fails only if the snapshot folder does.
-func (w *Workspace) store(folder *os.Root, name string, info fs.FileInfo) (e entry, err error) {
-	switch {
-	case info.Mode().Type() == fs.ModeSymlink:
-		target, err := folder.Readlink(name)
-		if err != nil {
-			return entry{Kind: kindUnreadable}, nil
-		}
-		return w.storeContent(kindLink, 0, strings.NewReader(target))
-	case !info.Mode().IsRegular():
-		return entry{Kind: kindSpecial}, nil
+// outline is an entry without its hash.
+func outline(info fs.FileInfo) entry {
+	switch mode := info.Mode(); {
+	case mode.IsDir():
+		return entry{Kind: kindFolder, Perm: mode.Perm()}
+	case mode.Type() == fs.ModeSymlink:
+		return entry{Kind: kindLink}
+	case !mode.IsRegular():
+		return entry{Kind: kindSpecial}
 	case info.Size() > MaxFileBytes:
-		return entry{Kind: kindLarge}, nil
+		return entry{Kind: kindLarge}
 	}
-	file, err := openRegular(folder, name)
+	return entry{Kind: kindFile, Perm: info.Mode().Perm(), Size: info.Size()}
+}
+
+// scan is a survey that stores what it finds.
+func (w *Workspace) scan(ctx context.Context, base tree) (tree, error) {
+	began := time.Now()
+	present, files, err := w.survey(ctx, base)
+	if err != nil {
+		return tree{}, err
+	}
+	known, fresh := w.loadCache(), make(statCache, len(files))
+	for _, f := range files {
+		e, now := present.Entries[f.path], stampOf(f.info)
+		if cached, ok := known[f.path]; ok && e.Kind == kindFile && cached.Stamp == now {
+			e.Hash = cached.Hash
+		} else if e, err = w.store(f.path, f.info); err != nil || ctx.Err() != nil {
+			return tree{}, cmp.Or(err, ctx.Err())
+		}
+		if present.Entries[f.path] = e; e.Kind == kindFile && now.settled(began) {
+			fresh[f.path] = cachedFile{now, e.Hash}
+		}
+	}
+	if !maps.Equal(known, fresh) {
+		err = w.saveCache(fresh)
+	}
+	return present, err
+}
+
+// store saves what stands at a path. It fails only if the snapshot folder does.
+func (w *Workspace) store(name string, info fs.FileInfo) (entry, error) {
+	e, content := w.read(name, info)
+	if !e.Kind.hasContent() || w.has(e.Hash, e.Size) {
+		return e, nil
+	}
+	return w.storeContent(e.Kind, e.Perm, bytes.NewReader(content))
+}
+
+// read gives what stands at a path, with the content of a file or the target of a link.
+func (w *Workspace) read(name string, info fs.FileInfo) (e entry, content []byte) {
+	var err error
+	switch e = outline(info); e.Kind {
+	case kindLink:
+		var target string
+		target, err = w.root.Readlink(name)
+		content = []byte(target)
+	case kindFile:
+		content, err = readRegular(w.root, name, info, MaxFileBytes)
+	default:
+		return e, nil
+	}
 	if err != nil {
 		return entry{Kind: kindUnreadable}, nil
 	}
-	defer file.Close()
-	// Hashing first is cheaper than writing what is often stored already.
-	e = entry{Kind: kindFile, Perm: info.Mode().Perm()}
-	if e.Hash, e.Size, err = digest(io.Discard, io.NewSectionReader(file, 0, info.Size())); err != nil {
-		return entry{Kind: kindUnreadable}, nil
-	}
-	if w.has(e.Hash, e.Size) {
-		return e, nil
-	}
-	return w.storeContent(kindFile, e.Perm, io.NewSectionReader(file, 0, info.Size()))
+	e.Hash, e.Size = hashOf(content), int64(len(content))
+	return e, content
 }
 
-func (w *Workspace) storeContent(kind kind, perm fs.FileMode, content io.Reader) (entry, error) {
-	hash, size, err := w.put(content)
+func (s Snapshots) storeContent(kind kind, perm fs.FileMode, content io.Reader) (entry, error) {
+	hash, size, err := s.put(content)
 	return entry{Kind: kind, Perm: perm, Hash: hash, Size: size}, err
 }

@@ -3,7 +3,6 @@ package workspace
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,13 +10,15 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 )
 
-// ErrNoSnapshot means that the workspace has no snapshot of that name.
-var ErrNoSnapshot = errors.New("no such snapshot")
+// ErrUnchanged means that a restore would change no file.
+var ErrUnchanged = errors.New("the workspace is as the snapshot has it")
 
-// Take saves the present state under a name of the caller's choice, such as
-// "SESSION/0007", in place of any earlier one. It reports what it cannot hold.
+// Take saves the present state under a name of the caller's choice, in place of any
+// earlier one. A name starts with a letter or a digit. Take reports what it cannot hold.
 func (w *Workspace) Take(ctx context.Context, name string) ([]Skipped, error) {
 	turn, err := w.lock(ctx)
 	if err != nil {
@@ -26,47 +27,140 @@ func (w *Workspace) Take(ctx context.Context, name string) ([]Skipped, error) {
 	defer turn.Close()
 	present, err := w.scan(ctx, tree{})
 	if err != nil {
-		return nil, fmt.Errorf("cannot take a snapshot: %w", err)
+		return nil, err
 	}
 	return present.skipped(), w.save(name, present)
 }
 
-// Restore puts a snapshot's files back and deletes those made since, except what was
-// ignored then or is ignored now. It first saves the present as undo, whose restore takes this one back.
-func (w *Workspace) Restore(ctx context.Context, name, undo string) (Result, error) {
+// Restored tells what a restore did. Paths are relative, with forward slashes, and sorted.
+type Restored struct {
+	// Changed are the files and links that were written or deleted.
+	Changed []string
+	Skipped []Skipped
+}
+
+// Restore puts a snapshot's files back and deletes those made since, except what was ignored
+// then or is ignored now. Before it changes anything it saves the present as undo, whose
+// restore takes this one back, and calls saved, so that the caller can note that.
+func (w *Workspace) Restore(ctx context.Context, name, undo string, saved func() error) (Restored, error) {
 	turn, err := w.lock(ctx)
 	if err != nil {
-		return Result{}, err
+		return Restored{}, err
 	}
 	defer turn.Close()
 	wanted, err := w.load(name)
 	if err != nil {
-		return Result{}, err
+		return Restored{}, err
 	}
 	present, err := w.scan(ctx, wanted)
 	if err != nil {
-		return Result{}, err
+		return Restored{}, err
 	}
-	result := Result{Skipped: present.skipped()}
-	var changes []change
-	for _, c := range compare(present, wanted) {
-		if !present.omits(c.path) && !wanted.omits(c.path) {
-			changes = append(changes, c)
-		} else if c.from.Kind == absent && c.to.Kind.reason() != "" {
-			result.Skipped = append(result.Skipped, Skipped{c.path, c.to.Kind.reason()})
-		}
+	changes, skipped := held(present, wanted)
+	if !slices.ContainsFunc(changes, func(c change) bool { return c.from.Kind.hasContent() || c.to.Kind.hasContent() }) {
+		return Restored{Skipped: skipped}, ErrUnchanged
 	}
 	if err := w.save(undo, present); err != nil {
-		return Result{}, err
+		return Restored{}, err
 	}
-	err = w.applyEach(changes, &result)
-	return result, err
+	if err := saved(); err != nil {
+		return Restored{}, err
+	}
+	changed, blocked, err := w.applyEach(changes)
+	for _, path := range blocked {
+		skipped = append(skipped, Skipped{path, errInTheWay.Error()})
+	}
+	return Restored{changed, sortSkipped(skipped)}, err
 }
 
-// Names lists the snapshots.
-func (w *Workspace) Names() ([]string, error) {
-	files, err := os.ReadDir(filepath.Join(w.dir, "names"))
-	var names []string
+// Copy gives each snapshot that is a key of names the value as a second name.
+func (s Snapshots) Copy(ctx context.Context, names map[string]string) error {
+	turn, err := s.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer turn.Close()
+	for from, to := range names {
+		hash, err := os.ReadFile(s.namePath(from))
+		if err != nil {
+			return err
+		}
+		if err := ReplaceFile(s.namePath(to), hash); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Drop deletes the snapshots whose names have a prefix, and all content that no other one needs.
+func (s Snapshots) Drop(ctx context.Context, prefix string) error {
+	turn, err := s.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer turn.Close()
+	names, err := s.names()
+	if err != nil {
+		return err
+	}
+	var kept []string
+	for _, name := range names {
+		if !strings.HasPrefix(name, prefix) {
+			kept = append(kept, name)
+		} else if err := os.Remove(s.namePath(name)); err != nil {
+			return err
+		}
+	}
+	return s.collect(kept)
+}
+
+// tidy deletes what a pull or a patch stored on its way, unless snapshots share the place: then Drop will.
+func (s Snapshots) tidy() {
+	if names, err := s.names(); err == nil && len(names) == 0 {
+		_ = s.collect(nil)
+	}
+}
+
+func (s Snapshots) collect(kept []string) error {
+	needed := map[string]bool{}
+	for _, name := range kept {
+		hash, err := os.ReadFile(s.namePath(name))
+		if err != nil {
+			return err
+		}
+		if needed[string(hash)] {
+			continue
+		}
+		// A snapshot that cannot be read is of no use to anyone, and must not keep others from going.
+		snapshot, err := s.load(name)
+		if err != nil && !errors.Is(err, errDamaged) && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		needed[string(hash)] = true
+		for _, e := range snapshot.Entries {
+			needed[e.Hash] = true
+		}
+	}
+	// The cache goes first, so that a kill cannot leave it naming content that is gone.
+	cache := s.loadCache()
+	if err := os.RemoveAll(s.cachePath()); err != nil {
+		return err
+	}
+	if len(kept) == 0 {
+		return os.RemoveAll(s.dir)
+	}
+	objects, err := os.ReadDir(filepath.Join(s.dir, "objects"))
+	for _, object := range objects {
+		if err == nil && !needed[object.Name()] {
+			err = os.Remove(s.objectPath(object.Name()))
+		}
+	}
+	maps.DeleteFunc(cache, func(_ string, file cachedFile) bool { return !needed[file.Hash] })
+	return errors.Join(err, s.saveCache(cache))
+}
+
+func (s Snapshots) names() (names []string, err error) {
+	files, err := os.ReadDir(filepath.Join(s.dir, "names"))
 	for _, file := range files {
 		if name, err := url.QueryUnescape(file.Name()); err == nil && name[0] != '.' {
 			names = append(names, name)
@@ -75,109 +169,38 @@ func (w *Workspace) Names() ([]string, error) {
 	return names, err
 }
 
-// Collect deletes the snapshots that keep refuses, and all content that no other one needs.
-func (w *Workspace) Collect(ctx context.Context, keep func(name string) bool) error {
-	turn, err := w.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer turn.Close()
-	needed, err := w.dropNames(keep)
-	if err != nil {
-		return err
-	}
-	// The cache goes first, so that a kill cannot leave it naming content that is gone.
-	cache := w.loadCache()
-	maps.DeleteFunc(cache, func(_ string, file cachedFile) bool { return !needed[file.Hash] })
-	if err := w.saveCache(cache); err != nil {
-		return err
-	}
-	objects, err := os.ReadDir(filepath.Join(w.dir, "objects"))
-	for _, object := range objects {
-		if err == nil && !needed[object.Name()] {
-			err = os.Remove(w.objectPath(object.Name()))
-		}
-	}
-	return err
+func (s Snapshots) namePath(name string) string {
+	return filepath.Join(s.dir, "names", url.QueryEscape(name))
 }
 
-// dropNames gives the hashes that the remaining snapshots need.
-func (w *Workspace) dropNames(keep func(name string) bool) (map[string]bool, error) {
-	names, err := w.Names()
-	if err != nil {
-		return nil, err
-	}
-	needed := map[string]bool{}
-	for _, name := range names {
-		if !keep(name) {
-			if err := os.Remove(w.namePath(name)); err != nil {
-				return nil, err
-			}
-			continue
-		}
-		hash, err := os.ReadFile(w.namePath(name))
-		if err != nil {
-			return nil, err
-		}
-		kept, err := w.load(name)
-		if err != nil {
-			return nil, err
-		}
-		needed[string(hash)] = true
-		for _, e := range kept.Entries {
-			needed[e.Hash] = true
-		}
-	}
-	return needed, nil
-}
-
-func (w *Workspace) namePath(name string) string {
-	return filepath.Join(w.dir, "names", url.QueryEscape(name))
-}
-
-func (w *Workspace) save(name string, t tree) error {
-	if name == "" || name[0] == '.' {
-		return fmt.Errorf("%q cannot name a snapshot; start the name with a letter or a digit", name)
-	}
-	// JSON holds only UTF-8, and a file's name can be any bytes.
-	encoded, err := json.Marshal(tree{Entries: rekey(t.Entries, url.QueryEscape), Rules: rekey(t.Rules, url.QueryEscape)})
+func (s Snapshots) save(name string, t tree) error {
+	encoded, err := t.encode()
 	if err != nil {
 		return err
 	}
-	hash, _, err := w.put(bytes.NewReader(encoded))
-	if err != nil {
-		return err
+	hash := hashOf(encoded)
+	if !s.has(hash, int64(len(encoded))) {
+		if _, _, err := s.put(bytes.NewReader(encoded)); err != nil {
+			return err
+		}
 	}
-	return w.replaceOwn(w.namePath(name), []byte(hash))
+	return ReplaceFile(s.namePath(name), []byte(hash))
 }
 
-func (w *Workspace) load(name string) (tree, error) {
-	hash, err := os.ReadFile(w.namePath(name))
-	if errors.Is(err, fs.ErrNotExist) {
-		return tree{}, fmt.Errorf("%w of %s: %q", ErrNoSnapshot, w.root.Name(), name)
-	}
+func (s Snapshots) load(name string) (t tree, err error) {
+	hash, err := os.ReadFile(s.namePath(name))
 	var encoded bytes.Buffer
-	if err == nil {
-		err = w.copyObject(&encoded, string(hash))
+	if err == nil && len(hash) == 0 {
+		err = errDamaged
 	}
-	var t tree
 	if err == nil {
-		err = json.Unmarshal(encoded.Bytes(), &t)
+		err = s.copyObject(&encoded, string(hash))
+	}
+	if err == nil {
+		t, err = decodeTree(encoded.Bytes())
 	}
 	if err != nil {
-		return tree{}, fmt.Errorf("cannot read snapshot %q: %w", name, err)
+		return tree{}, fmt.Errorf("cannot read the snapshot: %w", err)
 	}
-	unescape := func(key string) string {
-		name, _ := url.QueryUnescape(key) // The hash has vouched for it.
-		return name
-	}
-	return tree{Entries: rekey(t.Entries, unescape), Rules: rekey(t.Rules, unescape)}, nil
-}
-
-func rekey[V any](values map[string]V, convert func(string) string) map[string]V {
-	converted := make(map[string]V, len(values))
-	for key, value := range values {
-		converted[convert(key)] = value
-	}
-	return converted
+	return t, nil
 }

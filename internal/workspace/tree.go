@@ -1,9 +1,11 @@
 package workspace
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"io/fs"
-	"maps"
+	"net/url"
 	"slices"
 )
 
@@ -19,6 +21,8 @@ const (
 	kindLarge      kind = "large"
 	kindSpecial    kind = "special"
 	kindUnreadable kind = "unreadable"
+	// kindEscape is a link that no archive carries.
+	kindEscape kind = "escape"
 )
 
 // reason says why a kind is not held, where the user would not expect that.
@@ -30,6 +34,8 @@ func (k kind) reason() string {
 		return "not a file, link or folder"
 	case kindUnreadable:
 		return "cannot be read"
+	case kindEscape:
+		return "a link that leaves the workspace or enters .git"
 	}
 	return ""
 }
@@ -68,12 +74,41 @@ func (t tree) omits(name string) bool {
 }
 
 func (t tree) skipped() (skipped []Skipped) {
-	for _, name := range slices.Sorted(maps.Keys(t.Entries)) {
-		if reason := t.Entries[name].Kind.reason(); reason != "" {
+	for name, e := range t.Entries {
+		if reason := e.Kind.reason(); reason != "" {
 			skipped = append(skipped, Skipped{name, reason})
 		}
 	}
+	return sortSkipped(skipped)
+}
+
+func sortSkipped(skipped []Skipped) []Skipped {
+	slices.SortFunc(skipped, func(a, b Skipped) int { return cmp.Compare(a.Path, b.Path) })
 	return skipped
+}
+
+// encode escapes the names, because JSON holds only UTF-8 and a file's name can be any bytes.
+func (t tree) encode() ([]byte, error) {
+	return json.Marshal(tree{Entries: rekey(t.Entries, url.QueryEscape), Rules: rekey(t.Rules, url.QueryEscape)})
+}
+
+func decodeTree(encoded []byte) (t tree, err error) {
+	err = json.Unmarshal(encoded, &t)
+	unescape := func(key string) string {
+		name, broken := url.QueryUnescape(key)
+		err = cmp.Or(err, broken)
+		return name
+	}
+	t = tree{Entries: rekey(t.Entries, unescape), Rules: rekey(t.Rules, unescape)}
+	return t, err
+}
+
+func rekey[V any](values map[string]V, convert func(string) string) map[string]V {
+	converted := make(map[string]V, len(values))
+	for key, value := range values {
+		converted[convert(key)] = value
+	}
+	return converted
 }
 
 type change struct {
@@ -83,13 +118,28 @@ type change struct {
 
 // compare lists the paths that differ, in order. A folder's own mode does not count.
 func compare(from, to tree) (changes []change) {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(from.Entries)), maps.Keys(to.Entries))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		c := change{name, from.Entries[name], to.Entries[name]}
-		if c.from != c.to && (c.from.Kind != kindFolder || c.to.Kind != kindFolder) {
-			changes = append(changes, c)
+	for name, was := range from.Entries {
+		if now := to.Entries[name]; was != now && (was.Kind != kindFolder || now.Kind != kindFolder) {
+			changes = append(changes, change{name, was, now})
 		}
 	}
+	for name, now := range to.Entries {
+		if _, seen := from.Entries[name]; !seen && now.Kind != absent {
+			changes = append(changes, change{path: name, to: now})
+		}
+	}
+	slices.SortFunc(changes, func(a, b change) int { return cmp.Compare(a.path, b.path) })
 	return changes
+}
+
+// held splits what differs between two trees into the changes that both hold, and the rest.
+func held(from, to tree) (changes []change, skipped []Skipped) {
+	for _, c := range compare(from, to) {
+		if !from.omits(c.path) && !to.omits(c.path) {
+			changes = append(changes, c)
+		} else if reason := cmp.Or(c.from.Kind.reason(), c.to.Kind.reason()); reason != "" {
+			skipped = append(skipped, Skipped{c.path, reason})
+		}
+	}
+	return changes, skipped
 }

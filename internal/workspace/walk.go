@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -108,35 +109,31 @@ func list(folder *os.Root) ([]fs.FileInfo, error) {
 
 // readRules does as git does: an ignore file that is a link or cannot be read counts as empty.
 func (w *walker) readRules(folder *os.Root, name, source string) {
-	file, err := openRegular(folder, name)
-	if err != nil {
+	info, err := folder.Lstat(name)
+	if err != nil || !info.Mode().IsRegular() {
 		return
 	}
-	defer file.Close()
-	if patterns, err := io.ReadAll(io.LimitReader(file, maxRuleBytes)); err == nil {
-		w.rules[source] = patterns
-		w.matcher.AddPatterns(patterns, scope(source))
+	if patterns, err := readRegular(folder, name, info, maxRuleBytes); err == nil {
+		w.rules[source] = bytes.TrimPrefix(patterns, []byte("\uFEFF"))
+		w.matcher.AddPatterns(w.rules[source], scope(source))
 	}
 }
 
-// openRegular refuses a link, and never waits on a pipe, even if one has just taken the file's place.
-func openRegular(folder *os.Root, name string) (*os.File, error) {
-	before, err := folder.Lstat(name)
-	if err != nil {
-		return nil, err
-	}
-	if !before.Mode().IsRegular() {
-		return nil, errors.New("not a regular file")
-	}
+// readRegular reads the start of the file that was seen at a path. It never follows
+// a link or waits on a pipe, even if one has just taken the file's place.
+func readRegular(folder *os.Root, name string, seen fs.FileInfo, limit int64) ([]byte, error) {
 	file, err := folder.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
-	if opened, err := file.Stat(); err != nil || !os.SameFile(before, opened) {
-		_ = file.Close()
+	defer file.Close()
+	opened, err := file.Stat()
+	if err != nil || !os.SameFile(seen, opened) || !opened.Mode().IsRegular() {
 		return nil, errors.New("replaced while it was opened")
 	}
-	return file, nil
+	content := make([]byte, min(opened.Size(), limit))
+	_, err = io.ReadFull(file, content)
+	return content, err
 }
 
 // rules are the contents of ignore files, by path.

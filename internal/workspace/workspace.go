@@ -6,7 +6,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -14,13 +16,26 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// MaxFileBytes is the largest file that a snapshot holds. A larger one is reported, and never changed.
+// MaxFileBytes is the largest file that a snapshot or an archive holds. A larger one is reported, and never changed.
 const MaxFileBytes = 32 << 20
+
+// maxBytes and maxEntries bound a snapshot or an archive. What is left out does not count.
+const maxBytes, maxEntries = 4 << 30, 500_000
+
+// ErrTooLarge means that a folder or an archive is past the limits.
+var ErrTooLarge = errors.New("there are over 4 GiB or 500,000 files; name the bulk in .gitignore")
 
 // Workspace is a folder and its snapshots. Calls on one folder take turns, across processes too.
 type Workspace struct {
+	Snapshots
 	root *os.Root
-	// dir holds this workspace's snapshots: objects/, names/ and the stat cache.
+	// data is left out wherever it lies in the folder, or an undo would put back an old database.
+	data fs.FileInfo
+}
+
+// Snapshots is where the snapshots of one folder are kept. It outlasts the folder.
+type Snapshots struct {
+	// dir holds objects/, names/ and the stat cache.
 	dir string
 }
 
@@ -29,42 +44,41 @@ type Skipped struct {
 	Path, Reason string
 }
 
-// Result tells what a restore or a pull did. Paths are relative, with forward slashes, and sorted.
-type Result struct {
-	// Changed are the files and links that were written or deleted.
-	Changed []string
-	// Conflicts were left alone, because that would have lost something local.
-	Conflicts []string
-	Skipped   []Skipped
+func (s Skipped) String() string {
+	return fmt.Sprintf("%q (%s)", s.Path, s.Reason)
 }
 
-// Open opens a folder. Its snapshots go under snapshotDir, which several workspaces may share.
-func Open(folder, snapshotDir string) (*Workspace, error) {
+// Open opens a folder. Its snapshots go under dataDir, which several workspaces may share.
+func Open(folder, dataDir string) (*Workspace, error) {
 	folder, err := resolve(folder)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the workspace: %w", err)
 	}
-	if err := os.MkdirAll(snapshotDir, 0o700); err != nil {
-		return nil, fmt.Errorf("cannot keep snapshots: %w", err)
+	if err := os.MkdirAll(dataDir, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot use the data folder: %w", err)
 	}
-	if snapshotDir, err = resolve(snapshotDir); err != nil {
-		return nil, fmt.Errorf("cannot keep snapshots: %w", err)
+	data, err := os.Stat(dataDir)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the data folder: %w", err)
 	}
-	if relative, err := filepath.Rel(folder, snapshotDir); err == nil && filepath.IsLocal(relative) {
-		return nil, fmt.Errorf("cannot keep snapshots in %s, which is inside the workspace; name a --data-dir outside it", snapshotDir)
-	}
-	key := sha256.Sum256([]byte(folder))
-	dir := filepath.Join(snapshotDir, hex.EncodeToString(key[:8]))
-	for _, part := range []string{"objects", "names"} {
-		if err := os.MkdirAll(filepath.Join(dir, part), 0o700); err != nil {
-			return nil, fmt.Errorf("cannot keep snapshots: %w", err)
-		}
+	if info, err := os.Stat(folder); err == nil && os.SameFile(info, data) {
+		return nil, errors.New("the workspace is the data folder; name another --data-dir")
 	}
 	root, err := os.OpenRoot(folder)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the workspace: %w", err)
 	}
-	return &Workspace{root: root, dir: dir}, nil
+	return &Workspace{Snapshots: SnapshotsOf(folder, dataDir), root: root, data: data}, nil
+}
+
+// SnapshotsOf takes a folder as Workspace.Folder gives it.
+func SnapshotsOf(folder, dataDir string) Snapshots {
+	return Snapshots{filepath.Join(dataDir, "snapshots", shortHash(folder))}
+}
+
+func shortHash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:12])
 }
 
 func resolve(path string) (string, error) {
@@ -75,13 +89,29 @@ func resolve(path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
+// Folder is the absolute path, without symbolic links.
+func (w *Workspace) Folder() string {
+	return w.root.Name()
+}
+
 // Close lets go of the folder.
 func (w *Workspace) Close() error {
 	return w.root.Close()
 }
 
-func (w *Workspace) lock(ctx context.Context) (*flock.Flock, error) {
-	turn := flock.New(filepath.Join(w.dir, "lock"))
-	_, err := turn.TryLockContext(ctx, 20*time.Millisecond)
-	return turn, err
+func (s Snapshots) lock(ctx context.Context) (*flock.Flock, error) {
+	if err := os.MkdirAll(filepath.Dir(s.dir), 0o700); err != nil {
+		return nil, err
+	}
+	// The lock lies beside the folder, which goes with its last snapshot.
+	turn := flock.New(s.dir + ".lock")
+	if _, err := turn.TryLockContext(ctx, 20*time.Millisecond); err != nil {
+		return nil, err
+	}
+	for _, part := range []string{"objects", "names"} {
+		if err := os.MkdirAll(filepath.Join(s.dir, part), 0o700); err != nil {
+			return nil, errors.Join(err, turn.Close())
+		}
+	}
+	return turn, nil
 }

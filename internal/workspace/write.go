@@ -8,7 +8,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 )
 
 var errInTheWay = errors.New("something else is in the way")
@@ -29,28 +28,26 @@ func steps(changes []change) []change {
 	return append(removals, writes...)
 }
 
-// applyEach makes every change that it can, and notes them in result.
-func (w *Workspace) applyEach(changes []change, result *Result) error {
+// applyEach makes every change that it can. It lists the files and links that it
+// wrote or deleted, and the paths where something that is not held was in the way.
+func (w *Workspace) applyEach(changes []change) (changed, blocked []string, err error) {
 	var failures []error
 	for _, step := range steps(changes) {
 		switch err := w.apply(step); {
 		case errors.Is(err, errInTheWay):
-			result.Conflicts = append(result.Conflicts, step.path)
+			blocked = append(blocked, step.path)
 		case err != nil:
 			failures = append(failures, fmt.Errorf("%q: %w", step.path, err))
 		case step.from.Kind.hasContent() || step.to.Kind.hasContent():
-			result.Changed = append(result.Changed, step.path)
+			changed = append(changed, step.path)
 		}
 	}
-	for _, paths := range []*[]string{&result.Changed, &result.Conflicts} {
-		slices.Sort(*paths)
-		*paths = slices.Compact(*paths)
-	}
-	slices.SortFunc(result.Skipped, func(a, b Skipped) int { return strings.Compare(a.Path, b.Path) })
+	slices.Sort(changed)
+	slices.Sort(blocked)
 	if len(failures) > 0 {
-		return fmt.Errorf("%d of the changes could not be made; mend the cause and try again (the first is %w)", len(failures), failures[0])
+		err = fmt.Errorf("%d of the changes could not be made; mend the cause and try again (the first is %w)", len(failures), failures[0])
 	}
-	return nil
+	return slices.Compact(changed), slices.Compact(blocked), err
 }
 
 // applyAll makes every change, or takes back those that it made.
@@ -72,7 +69,7 @@ func (w *Workspace) apply(step change) error {
 	if _, err := localPath(step.path); err != nil {
 		return err
 	}
-	if err := w.makeParents(step.path); err != nil {
+	if err := makeParents(w.root, step.path); err != nil {
 		return err
 	}
 	existing, err := w.root.Lstat(step.path)
@@ -98,11 +95,11 @@ func (w *Workspace) apply(step change) error {
 }
 
 // makeParents refuses to go through a link. The root stops one that leaves the workspace, but not one into .git.
-func (w *Workspace) makeParents(name string) error {
+func makeParents(root *os.Root, name string) error {
 	for parent := range parents(name) {
-		info, err := w.root.Lstat(parent)
+		info, err := root.Lstat(parent)
 		if errors.Is(err, fs.ErrNotExist) {
-			err = w.root.Mkdir(parent, 0o777)
+			err = root.Mkdir(parent, 0o777)
 		} else if err == nil && !info.IsDir() {
 			err = errInTheWay
 		}

@@ -1,0 +1,145 @@
+package folders
+
+import (
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/longhaul/longhaul/internal/workspace"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+)
+
+// unclaimedLife is how long an upload waits for its first checkpoint.
+const unclaimedLife = 24 * time.Hour
+
+func (s *Server) uploadPath(upload string) string {
+	return filepath.Join(s.dataDir, "uploads", upload)
+}
+
+func (s *Server) claimsPath(upload string) string {
+	return filepath.Join(s.dataDir, "claims", upload)
+}
+
+// Upload implements WorkspaceService.
+func (s *Server) Upload(stream grpc.ClientStreamingServer[sandboxv1.UploadRequest, sandboxv1.UploadResponse]) error {
+	if s.dataDir == "" {
+		return errNoDataDir
+	}
+	s.sweep()
+	upload := strings.ToLower(rand.Text())
+	// An empty folder of claims marks an upload for the sweep, also one that a kill cuts short.
+	for _, folder := range []string{s.claimsPath(upload), s.uploadPath("")} {
+		if err := os.MkdirAll(folder, 0o700); err != nil {
+			return coded(err)
+		}
+	}
+	archive := workspace.ChunkReader(stream.Recv)
+	err := os.Mkdir(s.uploadPath(upload), 0o755)
+	if err == nil {
+		err = workspace.Unpack(stream.Context(), archive, s.uploadPath(upload))
+	}
+	if err == nil {
+		// The sender may pad the archive, and has not succeeded until it closes the stream.
+		_, err = io.Copy(io.Discard, io.LimitReader(archive, 1<<20))
+	}
+	if err != nil {
+		_ = s.remove(upload) // The sweep tries again.
+		return coded(err)
+	}
+	return stream.SendAndClose(&sandboxv1.UploadResponse{Upload: upload})
+}
+
+// Download implements WorkspaceService.
+func (s *Server) Download(request *sandboxv1.DownloadRequest, stream grpc.ServerStreamingServer[sandboxv1.DownloadResponse]) error {
+	if s.dataDir == "" {
+		return errNoDataDir
+	}
+	if request.GetUpload() == "" {
+		return status.Error(codes.InvalidArgument, "name the upload to download")
+	}
+	folder, err := s.open("", request.GetUpload())
+	if err != nil {
+		return coded(err)
+	}
+	defer folder.Close()
+	out := workspace.ChunkWriter(func(chunk []byte) error { return stream.Send(&sandboxv1.DownloadResponse{Chunk: chunk}) })
+	if _, err := folder.Pack(stream.Context(), out); err != nil {
+		return coded(err)
+	}
+	return coded(out.Flush())
+}
+
+func (s *Server) claim(upload, session string) error {
+	if upload == "" {
+		return nil
+	}
+	s.claims.Lock()
+	defer s.claims.Unlock()
+	return workspace.ReplaceFile(filepath.Join(s.claimsPath(upload), session), nil)
+}
+
+func (s *Server) release(upload, session string) error {
+	if upload == "" {
+		return nil
+	}
+	s.claims.Lock()
+	defer s.claims.Unlock()
+	if err := os.RemoveAll(filepath.Join(s.claimsPath(upload), session)); err != nil || !s.unclaimed(upload) {
+		return err
+	}
+	return s.remove(upload)
+}
+
+func (s *Server) unclaimed(upload string) bool {
+	claims, err := os.ReadDir(s.claimsPath(upload))
+	return err == nil && len(claims) == 0
+}
+
+// sweep removes the uploads that no session ever claimed. One that will not go must not stop the next.
+func (s *Server) sweep() {
+	s.claims.Lock()
+	defer s.claims.Unlock()
+	uploads, _ := os.ReadDir(s.claimsPath(""))
+	for _, upload := range uploads {
+		if info, err := upload.Info(); err == nil && time.Since(info.ModTime()) > unclaimedLife && s.unclaimed(upload.Name()) {
+			_ = s.remove(upload.Name())
+		}
+	}
+}
+
+func (s *Server) remove(upload string) error {
+	err := os.RemoveAll(s.uploadPath(upload))
+	if errors.Is(err, fs.ErrPermission) {
+		s.makeWritable(upload)
+		err = os.RemoveAll(s.uploadPath(upload))
+	}
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(s.claimsPath(upload))
+}
+
+// makeWritable opens up the read-only folders that some tools leave, such as Go's module cache.
+func (s *Server) makeWritable(upload string) {
+	_ = os.Chmod(s.uploadPath(upload), 0o700)
+	root, err := os.OpenRoot(s.uploadPath(upload))
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = root.Chmod(path, 0o700)
+		}
+		return nil
+	})
+}
