@@ -219,7 +219,8 @@ func (x *GetBudgetResponse) GetBudget() *v1.Budget {
 
 type CompactRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It must end on a whole step: every call has its result.
+	// Its messages have rising numbers and their sizes, and each reply's calls are
+	// followed directly by their results.
 	Context *v1.Context `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
 	Trigger v1.Trigger  `protobuf:"varint,2,opt,name=trigger,proto3,enum=longhaul.transcript.v1.Trigger" json:"trigger,omitempty"`
 	// What the summary should dwell on.

@@ -41,6 +41,7 @@ type CompactorServiceClient interface {
 	// error. The last message is the compaction, or `skipped`. It stores nothing,
 	// so cancelling it changes nothing. ABORTED when a manual compaction of a
 	// context under the threshold gets no summary: nothing forces a lower rung yet.
+	// INVALID_ARGUMENT for a context that breaks the rules on CompactRequest.
 	Compact(ctx context.Context, in *CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CompactResponse], error)
 }
 
@@ -108,6 +109,7 @@ type CompactorServiceServer interface {
 	// error. The last message is the compaction, or `skipped`. It stores nothing,
 	// so cancelling it changes nothing. ABORTED when a manual compaction of a
 	// context under the threshold gets no summary: nothing forces a lower rung yet.
+	// INVALID_ARGUMENT for a context that breaks the rules on CompactRequest.
 	Compact(*CompactRequest, grpc.ServerStreamingServer[CompactResponse]) error
 	mustEmbedUnimplementedCompactorServiceServer()
 }

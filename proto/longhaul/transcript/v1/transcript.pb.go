@@ -1921,9 +1921,9 @@ type Policy struct {
 	Strategy Strategy `protobuf:"varint,5,opt,name=strategy,proto3,enum=longhaul.transcript.v1.Strategy" json:"strategy,omitempty"`
 	// Added to every summary request.
 	SummaryInstructions string `protobuf:"bytes,6,opt,name=summary_instructions,json=summaryInstructions,proto3" json:"summary_instructions,omitempty"`
-	// Another model on the same server to write the summaries. It gives up the cache.
+	// Another model on the same server to write summaries and plan deletions. It gives up the cache.
 	SummaryModel *Model `protobuf:"bytes,7,opt,name=summary_model,json=summaryModel,proto3" json:"summary_model,omitempty"`
-	// The most replies that the deletion planner may take.
+	// The most replies that the deletion planner may take: 1 to 100, and 8 if absent.
 	PlannerTurns  *int32 `protobuf:"varint,8,opt,name=planner_turns,json=plannerTurns,proto3,oneof" json:"planner_turns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2279,9 +2279,11 @@ type Checkpoint struct {
 	// One line for each recent step that no summary tells of, oldest first.
 	Digest []string `protobuf:"bytes,4,rep,name=digest,proto3" json:"digest,omitempty"`
 	// Least recently used first.
-	Files         []*FileUse     `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty"`
-	Todos         []*Todo        `protobuf:"bytes,6,rep,name=todos,proto3" json:"todos,omitempty"`
-	Skills        []*LoadedSkill `protobuf:"bytes,7,rep,name=skills,proto3" json:"skills,omitempty"`
+	Files  []*FileUse     `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty"`
+	Todos  []*Todo        `protobuf:"bytes,6,rep,name=todos,proto3" json:"todos,omitempty"`
+	Skills []*LoadedSkill `protobuf:"bytes,7,rep,name=skills,proto3" json:"skills,omitempty"`
+	// The number of the newest reply that ended a turn; 0 if none has.
+	LastAnswer    int32 `protobuf:"varint,8,opt,name=last_answer,json=lastAnswer,proto3" json:"last_answer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2365,13 +2367,22 @@ func (x *Checkpoint) GetSkills() []*LoadedSkill {
 	return nil
 }
 
+func (x *Checkpoint) GetLastAnswer() int32 {
+	if x != nil {
+		return x.LastAnswer
+	}
+	return 0
+}
+
 type UserWords struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number int32                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	Text   string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	Pinned bool                   `protobuf:"varint,3,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	// The model gave a final answer after this message.
-	Answered      bool `protobuf:"varint,4,opt,name=answered,proto3" json:"answered,omitempty"`
+	Answered bool `protobuf:"varint,4,opt,name=answered,proto3" json:"answered,omitempty"`
+	// Set when the text is no request, but the user's reply to this question of the model's.
+	Question      string `protobuf:"bytes,5,opt,name=question,proto3" json:"question,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2432,6 +2443,13 @@ func (x *UserWords) GetAnswered() bool {
 		return x.Answered
 	}
 	return false
+}
+
+func (x *UserWords) GetQuestion() string {
+	if x != nil {
+		return x.Question
+	}
+	return ""
 }
 
 type FileUse struct {
@@ -3058,7 +3076,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x05focus\x18\x0f \x01(\tR\x05focus\"a\n" +
 	"\x04Kept\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12A\n" +
-	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xdc\x02\n" +
+	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xfd\x02\n" +
 	"\n" +
 	"Checkpoint\x12@\n" +
 	"\n" +
@@ -3068,12 +3086,15 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06digest\x18\x04 \x03(\tR\x06digest\x125\n" +
 	"\x05files\x18\x05 \x03(\v2\x1f.longhaul.transcript.v1.FileUseR\x05files\x122\n" +
 	"\x05todos\x18\x06 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05todos\x12;\n" +
-	"\x06skills\x18\a \x03(\v2#.longhaul.transcript.v1.LoadedSkillR\x06skills\"k\n" +
+	"\x06skills\x18\a \x03(\v2#.longhaul.transcript.v1.LoadedSkillR\x06skills\x12\x1f\n" +
+	"\vlast_answer\x18\b \x01(\x05R\n" +
+	"lastAnswer\"\x87\x01\n" +
 	"\tUserWords\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x1a\n" +
-	"\banswered\x18\x04 \x01(\bR\banswered\"Y\n" +
+	"\banswered\x18\x04 \x01(\bR\banswered\x12\x1a\n" +
+	"\bquestion\x18\x05 \x01(\tR\bquestion\"Y\n" +
 	"\aFileUse\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12:\n" +
 	"\x06access\x18\x02 \x01(\x0e2\".longhaul.transcript.v1.FileAccessR\x06access\"V\n" +
