@@ -60,3 +60,12 @@ build_agentctl() {
 	need_go
 	go build -C "$root" -o bin/agentctl ./cmd/agentctl
 }
+
+# remove_homes removes the HOME volumes of the workspaces under the folder $1.
+remove_homes() {
+	local volume workspace
+	docker volume ls --filter label=longhaul.workspace --format '{{.Name}} {{.Label "longhaul.workspace"}}' |
+		while read -r volume workspace; do
+			case $workspace in "$1"/*) docker volume rm "$volume" >/dev/null ;; esac
+		done || true
+}

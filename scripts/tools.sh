@@ -17,3 +17,15 @@ pinned() {
 need_buf() { pinned buf 1.66.0 github.com/bufbuild/buf/cmd/buf; }
 
 need_golangci_lint() { pinned golangci-lint 2.12.2 github.com/golangci/golangci-lint/v2/cmd/golangci-lint; }
+
+need_grpcurl() { pinned grpcurl 1.9.3 github.com/fullstorydev/grpcurl/cmd/grpcurl; }
+
+# need_conda PROGRAM PACKAGE takes a program from PATH, or else from conda-forge.
+need_conda() {
+	local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/longhaul/tools/$2
+	PATH=$PATH:$prefix/bin
+	! have "$1" || return 0
+	have micromamba || die "please install $1; conda-forge has it in the package $2"
+	say "installing $2"
+	quietly micromamba create --yes --prefix "$prefix" --channel conda-forge "$2"
+}

@@ -32,19 +32,28 @@ bun run cards generate "Roman history"   # needs OPENAI_API_KEY or OPENAI_BASE_U
 // wordPause keeps the demo slow enough to watch.
 const wordPause = 8 * time.Millisecond
 
-// Serve starts a Chat Completions server on loopback, which runs until ctx ends. It needs no key.
-func Serve(ctx context.Context) (baseURL string, err error) {
+// Handler answers Chat Completions requests under /v1. It needs no key.
+func Handler() (http.Handler, error) {
 	script, err := loadScript()
 	if err != nil {
-		return "", fmt.Errorf("reading the demo's script: %w", err)
+		return nil, fmt.Errorf("reading the demo's script: %w", err)
+	}
+	routes := http.NewServeMux()
+	routes.Handle("POST /v1/chat/completions", &model{script: script, codec: codec.NewO200kBase(), pause: wordPause})
+	return routes, nil
+}
+
+// Serve runs Handler on loopback until ctx ends.
+func Serve(ctx context.Context) (baseURL string, err error) {
+	handler, err := Handler()
+	if err != nil {
+		return "", err
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", fmt.Errorf("starting the scripted model: %w", err)
 	}
-	routes := http.NewServeMux()
-	routes.Handle("POST /v1/chat/completions", &model{script: script, codec: codec.NewO200kBase(), pause: wordPause})
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	// A server that stops early shows as a failed request.
 	go func() { _ = server.Serve(listener) }()
