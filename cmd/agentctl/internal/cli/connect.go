@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -24,8 +25,14 @@ func (a *app) connected(do func(ctx context.Context, client orchestrator, args [
 	})
 }
 
-// connect lends use the orchestrator at --addr, or else one in this process.
 func (a *app) connect(use func(orchestrator) error) error {
+	return a.dial(func(conn grpc.ClientConnInterface) error {
+		return use(orchestratorv1.NewOrchestratorServiceClient(conn))
+	})
+}
+
+// dial lends use a connection to the orchestrator at --addr, or else to one in this process.
+func (a *app) dial(use func(grpc.ClientConnInterface) error) error {
 	if a.settings.Addr == "" {
 		return a.embed(llm.CredentialsFromEnv(a.settings.BaseURL), use)
 	}
@@ -34,19 +41,19 @@ func (a *app) connect(use func(orchestrator) error) error {
 		return usagef("--addr: %v", err)
 	}
 	defer conn.Close()
-	err = use(orchestratorv1.NewOrchestratorServiceClient(conn))
+	err = use(conn)
 	if status.Code(err) == codes.Unavailable {
 		return fmt.Errorf("the orchestrator at %s is unavailable; check that it runs, or leave out --addr: %s", a.settings.Addr, rpc.Message(err))
 	}
 	return err
 }
 
-func (a *app) embed(credentials llm.Credentials, use func(orchestrator) error) error {
+func (a *app) embed(credentials llm.Credentials, use func(grpc.ClientConnInterface) error) error {
 	services, err := stack.Start(stack.Config{DataDir: a.settings.DataDir, Credentials: credentials})
 	if err != nil {
 		return err
 	}
-	err = use(orchestratorv1.NewOrchestratorServiceClient(services.Conn))
+	err = use(services.Conn)
 	if closeErr := services.Close(); err == nil && !errors.Is(closeErr, context.Canceled) {
 		return closeErr
 	}

@@ -7,10 +7,12 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/internal/demo"
 	"github.com/longhaul/longhaul/internal/llm"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
 func (a *app) demoCommand() *cobra.Command {
@@ -68,8 +70,8 @@ func (a *app) demo(ctx context.Context, _ []string) error {
 	a.stderr.say("")
 
 	shown := &progress{out: a.stderr}
-	err = a.embed(llm.Credentials{}, func(client orchestrator) error {
-		return a.runTurn(ctx, client, open, promptRequest(demo.Task), shown)
+	err = a.embed(llm.Credentials{}, func(conn grpc.ClientConnInterface) error {
+		return a.runTurn(ctx, orchestratorv1.NewOrchestratorServiceClient(conn), open, promptRequest(&orchestratorv1.Prompt{Text: demo.Task}), shown)
 	})
 	if err != nil {
 		return err

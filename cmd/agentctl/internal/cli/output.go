@@ -46,6 +46,11 @@ func (o *output) failure() error {
 	return o.err
 }
 
+// isDevice is true of any terminal, also of one too plain to be drawn on.
+func (o *output) isDevice() bool {
+	return term.IsTerminal(int(o.file.Fd()))
+}
+
 // width is how many columns a line may take.
 func (o *output) width() int {
 	if columns, _, err := term.GetSize(int(o.file.Fd())); err == nil && columns >= 40 {

@@ -3,65 +3,21 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
-	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-const maxPromptBytes = 8 << 20
-
-// sessionFlags are the groups of flags that set up a session.
-var sessionFlags = []config.Group{config.Provider, config.Model, config.Compaction, config.Limits, config.Workspace, config.Image, config.Sandbox}
-
-// target is the session that a command works on. Its zero value is a new one.
-type target struct {
-	latest bool
-	id     string
-}
-
-func (a *app) addTargetFlags(command *cobra.Command, to *target) {
-	command.Flags().BoolVarP(&to.latest, "continue", "c", false, "go on with the folder's latest session")
-	command.Flags().StringVarP(&to.id, "session", "s", "", "go on with the session of this `ID`")
-	command.MarkFlagsMutuallyExclusive("continue", "session")
-	// It fails only for a flag that does not exist.
-	_ = command.RegisterFlagCompletionFunc("session", a.completeIDs)
-	command.PreRunE = func(command *cobra.Command, _ []string) error {
-		if command.Flags().Changed("session") && to.id == "" {
-			return usagef("--session is empty; 'agentctl sessions list' shows the IDs")
-		}
-		return nil
-	}
-}
-
-// opening says which session to open, and with what options.
-func (a *app) opening(to target) (*orchestratorv1.Open, error) {
-	options, err := a.settings.Options()
-	if err != nil {
-		return nil, asUsage(err)
-	}
-	open := &orchestratorv1.Open{Options: options}
-	if to.id != "" {
-		// A session has its own workspace, wherever it is resumed from.
-		open.Target = &orchestratorv1.Open_SessionId{SessionId: to.id}
-		return open, nil
-	}
-	if to.latest {
-		open.Target = &orchestratorv1.Open_Latest{Latest: true}
-	}
-	options.Sandbox.Workspace, err = a.settings.Folder()
-	return open, asUsage(err)
-}
-
 func (a *app) runCommand() *cobra.Command {
 	var to target
+	var attached []string
 	command := &cobra.Command{
 		Use:   "run [PROMPT | -]",
 		Short: "Work on a task until it is done",
@@ -77,17 +33,20 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 		Args:              arguments(0, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.action(func(ctx context.Context, args []string) error {
-			request, err := a.turnRequest(ctx, to, args)
-			if err != nil {
-				return err
-			}
-			open, err := a.opening(to)
+			request, err := a.turnRequest(ctx, to, args, attached)
 			if err != nil {
 				return err
 			}
 			return a.connect(func(client orchestrator) error {
+				open, warnings, err := a.equipped(ctx, client, to)
+				if err != nil {
+					return err
+				}
+				for _, warning := range warnings {
+					a.stderr.say("! " + warning)
+				}
 				shown := &progress{out: a.stderr}
-				err := a.runTurn(ctx, client, open, request, shown)
+				err = a.runTurn(ctx, client, open, request, shown)
 				if status, _ := statusOf(err); err != nil && status != exitUsage && shown.session != nil && !a.wantsJSON() {
 					shown.line("to resume: " + a.resumeCommand(shown.session.GetId()))
 				}
@@ -96,55 +55,53 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 		}),
 	}
 	a.addTargetFlags(command, &to)
+	addAttachFlag(command, &attached)
 	config.AddFlags(command.Flags(), sessionFlags...)
 	return command
 }
 
-func (a *app) turnRequest(ctx context.Context, to target, args []string) (*orchestratorv1.SessionRequest, error) {
+func (a *app) turnRequest(ctx context.Context, to target, args, attached []string) (*orchestratorv1.SessionRequest, error) {
 	switch {
 	case len(args) == 0 && to == target{}:
 		return nil, usagef("give a prompt, or - to read one from standard input, or --continue to finish the last turn")
+	case len(args) == 0 && len(attached) > 0:
+		return nil, usagef("--attach needs a prompt to go with")
 	case len(args) == 0:
 		return &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Resume{Resume: &orchestratorv1.Resume{}}}, nil
-	case args[0] == "-":
-		text, err := a.readPrompt(ctx)
-		return promptRequest(text), err
-	default:
-		return promptRequest(args[0]), nil
 	}
+	return unlessInterrupted(ctx, func() (_ *orchestratorv1.SessionRequest, err error) {
+		text := args[0]
+		if text == "-" {
+			if text, err = config.ReadText(a.stdin, attachment.MaxTextBytes); err != nil {
+				return nil, usagef("standard input: %v; put the material in the workspace, and name it in the prompt", err)
+			}
+			if strings.TrimSpace(text) == "" {
+				return nil, usagef("standard input held no prompt")
+			}
+		}
+		prompt, err := attachment.Prompt(text, attached)
+		return promptRequest(prompt), asUsage(err)
+	})
 }
 
-func promptRequest(text string) *orchestratorv1.SessionRequest {
-	return &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Prompt{Prompt: &orchestratorv1.Prompt{Text: transcript.Clean(text)}}}
+func promptRequest(prompt *orchestratorv1.Prompt) *orchestratorv1.SessionRequest {
+	return &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Prompt{Prompt: prompt}}
 }
 
-func (a *app) readPrompt(ctx context.Context) (string, error) {
-	text, err := readAtMost(ctx, config.Decoded(a.stdin), maxPromptBytes+1)
-	switch {
-	case err != nil:
-		return "", err
-	case len(text) > maxPromptBytes:
-		return "", usagef("the prompt is larger than 8 MiB; put the material in the workspace, and name it in the prompt")
-	case strings.TrimSpace(string(text)) == "":
-		return "", usagef("standard input held no prompt")
-	}
-	return strings.ReplaceAll(string(text), "\r\n", "\n"), nil
-}
-
-// readAtMost gives up when ctx ends, which a read of standard input does not do by itself.
-func readAtMost(ctx context.Context, from io.Reader, limit int64) ([]byte, error) {
-	var data []byte
+// unlessInterrupted gives up when ctx ends, which a read of a terminal or a pipe does not do by itself.
+func unlessInterrupted[T any](ctx context.Context, read func() (T, error)) (T, error) {
+	var result, nothing T
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		data, err = io.ReadAll(io.LimitReader(from, limit))
+		result, err = read()
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		return data, err
+		return result, err
 	case <-ctx.Done():
-		return nil, errInterrupted
+		return nothing, errInterrupted
 	}
 }
 

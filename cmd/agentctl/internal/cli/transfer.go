@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"context"
+	"io"
 	"os"
 	"slices"
 
@@ -103,7 +104,7 @@ func (a *app) importSession(ctx context.Context, client orchestrator, args []str
 		}
 		defer file.Close()
 	}
-	data, err := readAtMost(ctx, file, maxImportBytes+1)
+	data, err := unlessInterrupted(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(file, maxImportBytes+1)) })
 	if err != nil {
 		return err
 	}

@@ -5,11 +5,9 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -61,6 +59,8 @@ type Settings struct {
 	Publish    []string `toml:"publish"`
 	ReadOnly   *bool    `toml:"read_only"`
 	GitWrite   *bool    `toml:"git_write"`
+
+	MCP map[string]MCPServer `toml:"mcp"`
 }
 
 // Prices are in US dollars for a million tokens. Cached and cache-written input cost as input does unless they are given.
@@ -71,9 +71,14 @@ type Prices struct {
 	Output      *Dollars `toml:"output"`
 }
 
+// Home is the folder of the user's config.toml, AGENTS.md and skills.
+func Home() string {
+	return filepath.Join(xdg.ConfigHome, folderName)
+}
+
 // File is the path of config.toml, which need not exist.
 func File() string {
-	return filepath.Join(xdg.ConfigHome, folderName, "config.toml")
+	return filepath.Join(Home(), "config.toml")
 }
 
 // Load reads the config file at path, then the environment, then the flags that AddFlags put in given.
@@ -101,22 +106,21 @@ func (s *Settings) readFile(path string) error {
 		return err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(Decoded(file), maxFileBytes+1))
+	text, err := ReadText(file, maxFileBytes)
 	if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	if len(text) > maxFileBytes {
-		return fmt.Errorf("%s is larger than 1 MiB", path)
-	}
-	// TOML keeps a file's own line ends in strings of several lines.
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-
-	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(s); err != nil {
+	if err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(s); err != nil {
 		return explain(path, err)
 	}
 	for model, prices := range s.Prices {
 		if prices.Input == nil || prices.Output == nil {
 			return fmt.Errorf("%s: the prices of %q need both input and output", path, model)
+		}
+	}
+	for name, server := range s.MCP {
+		if err := server.check(name); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
 	return nil

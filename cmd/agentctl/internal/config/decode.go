@@ -1,13 +1,25 @@
 package config
 
 import (
+	"fmt"
 	"io"
+	"strings"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// Decoded reads a text that a user saved as valid UTF-8, honouring and dropping a byte order mark.
-func Decoded(saved io.Reader) io.Reader {
-	return transform.NewReader(saved, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+// ReadText reads a text as a user saved it, of at most limit bytes. It honours
+// a byte order mark, and gives valid UTF-8 with line feeds.
+func ReadText(saved io.Reader, limit int) (string, error) {
+	decoded := transform.NewReader(saved, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	text, err := io.ReadAll(io.LimitReader(decoded, int64(limit)+1))
+	if err != nil {
+		return "", err
+	}
+	if len(text) > limit {
+		return "", fmt.Errorf("it is larger than %s", strings.Replace(humanize.IBytes(uint64(limit)), ".0", "", 1))
+	}
+	return strings.ToValidUTF8(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\uFFFD"), nil
 }

@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/internal/rpc"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+)
+
+func (a *app) diffCommand() *cobra.Command {
+	request := &orchestratorv1.GetDiffRequest{}
+	command := &cobra.Command{
+		Use:               "diff ID",
+		Short:             "Show what has changed in a session's workspace",
+		Long:              "Show what has changed in the workspace since the session began, shell edits\nincluded. In a file or a pipe the diff is exact, and fit for 'git apply'.",
+		Example:           "  agentctl diff 3f9a\n  agentctl diff 3f9a --last-turn > turn.patch",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeFirstID,
+		RunE: a.connected(func(ctx context.Context, client orchestrator, args []string) error {
+			request.SessionId = args[0]
+			pieces, err := client.GetDiff(ctx, request)
+			if err != nil {
+				return err
+			}
+			var diff []byte
+			for next, err := range rpc.Each(pieces) {
+				if err != nil {
+					return err
+				}
+				diff = append(diff, next.GetDiff()...)
+			}
+			switch {
+			case a.wantsJSON():
+				return a.stdout.json(&orchestratorv1.GetDiffResponse{Diff: diff})
+			case len(diff) == 0:
+				a.stderr.say("Nothing has changed.")
+			case a.stdout.isDevice():
+				a.stdout.say(string(diff))
+			default:
+				_, err = a.stdout.Write(diff)
+			}
+			return err
+		}),
+	}
+	command.Flags().BoolVar(&request.LastTurn, "last-turn", false, "show only what has changed since the latest turn began")
+	return command
+}
+
+func (a *app) undoCommand() *cobra.Command {
+	request := &orchestratorv1.UndoRequest{}
+	command := &cobra.Command{
+		Use:   "undo ID",
+		Short: "Put the workspace back as it was before the latest turn",
+		Long: `Put the workspace back as it was before the latest turn that changed it, and
+tell the model. Your own edits since then go too; --redo brings all of it back.
+Each undo goes one turn further. .git and ignored files are left alone.`,
+		Example:           "  agentctl undo 3f9a\n  agentctl undo 3f9a --redo",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeFirstID,
+		RunE: a.connected(func(ctx context.Context, client orchestrator, args []string) error {
+			request.SessionId = args[0]
+			response, err := client.Undo(ctx, request)
+			if err != nil {
+				return err
+			}
+			restored := response.GetRestored()
+			if a.wantsJSON() {
+				return a.stdout.json(restored)
+			}
+			a.stdout.say(words.Restored(restored, request.GetRedo()))
+			for _, path := range restored.GetPaths() {
+				fmt.Fprintln(a.stdout, " ", plain.Line(path))
+			}
+			if more := int(restored.GetTotal()) - len(restored.GetPaths()); more > 0 {
+				a.stdout.sayf("  and %s more", words.Number(more))
+			}
+			return nil
+		}),
+	}
+	command.Flags().BoolVar(&request.Redo, "redo", false, "take back the latest undo")
+	return command
+}

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/adrg/xdg"
+	"github.com/spf13/cobra"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/guidance"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+)
+
+// sessionFlags are the groups of flags that set up a session.
+var sessionFlags = []config.Group{config.Provider, config.Model, config.Compaction, config.Limits, config.Workspace, config.Image, config.Sandbox}
+
+// target is the session that a command works on. Its zero value is a new one.
+type target struct {
+	latest bool
+	id     string
+}
+
+func (a *app) addTargetFlags(command *cobra.Command, to *target) {
+	command.Flags().BoolVarP(&to.latest, "continue", "c", false, "go on with the folder's latest session")
+	command.Flags().StringVarP(&to.id, "session", "s", "", "go on with the session of this `ID`")
+	command.MarkFlagsMutuallyExclusive("continue", "session")
+	// It fails only for a flag that does not exist.
+	_ = command.RegisterFlagCompletionFunc("session", a.completeIDs)
+	command.PreRunE = func(command *cobra.Command, _ []string) error {
+		if command.Flags().Changed("session") && to.id == "" {
+			return usagef("--session is empty; 'agentctl sessions list' shows the IDs")
+		}
+		return nil
+	}
+}
+
+// opening says which session to open, and with what options.
+func (a *app) opening(to target) (*orchestratorv1.Open, error) {
+	options, err := a.settings.Options()
+	if err != nil {
+		return nil, asUsage(err)
+	}
+	open := &orchestratorv1.Open{Options: options}
+	if to.id != "" {
+		// A session has its own workspace, wherever it is resumed from.
+		open.Target = &orchestratorv1.Open_SessionId{SessionId: to.id}
+		return open, nil
+	}
+	if to.latest {
+		open.Target = &orchestratorv1.Open_Latest{Latest: true}
+	}
+	options.Sandbox.Workspace, err = a.settings.Folder()
+	return open, asUsage(err)
+}
+
+// equipped is an opening for work: with the instruction files, the skills and the MCP servers.
+func (a *app) equipped(ctx context.Context, client orchestrator, to target) (_ *orchestratorv1.Open, warnings []string, _ error) {
+	open, err := a.opening(to)
+	if err != nil {
+		return nil, nil, err
+	}
+	options := open.GetOptions()
+	workspace := options.GetSandbox().GetWorkspace()
+	if workspace == "" {
+		found, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: to.id})
+		if err != nil {
+			return nil, nil, err
+		}
+		workspace = found.GetSession().GetWorkspace()
+	}
+	found := guidance.Read(guidance.Places{Home: xdg.Home, Config: config.Home(), Workspace: workspace})
+	options.Instructions, options.Skills = found.Instructions, found.Skills
+	options.McpServers, warnings = a.settings.MCPServers()
+	return open, append(found.Warnings, warnings...), nil
+}
+
+func addAttachFlag(command *cobra.Command, paths *[]string) {
+	command.Flags().StringArrayVarP(paths, "attach", "a", nil, "add an image or a text `FILE` to the prompt (repeatable)")
+}

@@ -1,0 +1,122 @@
+// Package guidance reads what users write for coding agents: AGENTS.md files and skills.
+//
+// A workspace is the model's to write, so its files are read through an os.Root:
+// no link in it can send a file from elsewhere on the host to the model.
+package guidance
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+)
+
+const maxTextBytes = 256 << 10
+
+// instructionFiles are the names that are tried in each folder. The first that is there counts.
+var instructionFiles = []string{"AGENTS.override.md", "AGENTS.md", "CLAUDE.md"}
+
+// Places are the absolute paths of the folders to look in.
+type Places struct {
+	Home, Config, Workspace string
+}
+
+// Found runs from the general to the particular, so that the workspace has the last word.
+type Found struct {
+	Instructions []*orchestratorv1.Instructions
+	Skills       []*orchestratorv1.Skill
+	// Warnings name what was left out, and why.
+	Warnings []string
+
+	// carried is the size of the skills so far, with the files that travel with them.
+	carried int64
+}
+
+// Read never fails: a file that cannot be used costs a warning.
+func Read(places Places) *Found {
+	found := &Found{}
+	found.addInstructions(os.DirFS(places.Config), places.Config, "the user's ")
+	for _, folder := range []string{filepath.Join(places.Home, ".agents", "skills"), filepath.Join(places.Config, "skills")} {
+		found.addSkills(os.DirFS(folder), folder, ".", "")
+	}
+	above := foldersAbove(places.Workspace)
+	for i, folder := range above {
+		found.within(folder, func(files fs.FS) { found.addInstructions(files, folder, strings.Repeat("../", len(above)-i)) })
+	}
+	found.within(places.Workspace, func(files fs.FS) {
+		found.addInstructions(files, places.Workspace, "")
+		for _, folder := range []string{".claude/skills", ".agents/skills"} {
+			found.addSkills(files, places.Workspace, folder, "/workspace")
+		}
+	})
+	return found
+}
+
+// foldersAbove lists those from the root of the workspace's git repository down to its parent.
+func foldersAbove(workspace string) (folders []string) {
+	for folder := workspace; ; folders = append(folders, folder) {
+		if _, err := os.Lstat(filepath.Join(folder, ".git")); err == nil {
+			slices.Reverse(folders)
+			return folders
+		}
+		if filepath.Dir(folder) == folder {
+			return nil
+		}
+		folder = filepath.Dir(folder)
+	}
+}
+
+func (f *Found) within(folder string, read func(fs.FS)) {
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		f.leaveOut(folder, err)
+		return
+	}
+	defer root.Close()
+	read(root.FS())
+}
+
+func (f *Found) addInstructions(files fs.FS, folder, label string) {
+	for _, name := range instructionFiles {
+		switch text, err := readText(files, name); {
+		case err != nil:
+			f.leaveOut(filepath.Join(folder, name), err)
+		case text != "":
+			f.Instructions = append(f.Instructions, &orchestratorv1.Instructions{Name: label + name, Text: text})
+			return
+		}
+	}
+}
+
+// leaveOut says nothing of a file that is not there.
+func (f *Found) leaveOut(path string, why error) {
+	if errors.Is(why, fs.ErrNotExist) {
+		return
+	}
+	if failed, ok := errors.AsType[*fs.PathError](why); ok {
+		why = failed.Err
+	}
+	f.Warnings = append(f.Warnings, fmt.Sprintf("%s was left out: %v", path, why))
+}
+
+func readText(files fs.FS, name string) (string, error) {
+	// Opening a named pipe would wait for ever.
+	if info, err := fs.Stat(files, name); err != nil {
+		return "", err
+	} else if !info.Mode().IsRegular() {
+		return "", errors.New("it is not a regular file")
+	}
+	file, err := files.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := config.ReadText(file, maxTextBytes)
+	return strings.TrimSpace(text), err
+}
