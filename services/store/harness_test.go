@@ -124,8 +124,12 @@ type writer struct {
 }
 
 func (c *client) lease(id string) (*writer, error) {
+	return c.renew(id, 0)
+}
+
+func (c *client) renew(id string, fence int64) (*writer, error) {
 	ctx, release := context.WithCancel(context.Background())
-	granted, err := must(c.Lease(ctx, &storev1.LeaseRequest{SessionId: id})).Recv()
+	granted, err := must(c.Lease(ctx, &storev1.LeaseRequest{SessionId: id, Renew: fence})).Recv()
 	if err != nil {
 		release()
 	}

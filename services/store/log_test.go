@@ -187,3 +187,29 @@ func TestALeaseIsExclusiveAndFenced(t *testing.T) {
 	other.stop() // It holds the lease, and must not wait for its release.
 	same(t, start(t, dir).get(id).GetInUse(), false)
 }
+
+func TestALeaseOutlastsARestartUnlessAnotherCameBetween(t *testing.T) {
+	c := start(t, t.TempDir())
+	first := must(c.lease(c.create()))
+	check(first.append(prompt("before")))
+	c.stop()
+
+	c = start(t, c.dir)
+	renewed := must(c.renew(first.id, first.fence))
+	same(t, renewed.fence, first.fence)
+	// The answer to the last append may have been lost.
+	check(renewed.send(&storev1.AppendRequest{Records: numbered(1, prompt("before"))}))
+	_, err := c.lease(first.id)
+	wantCode(t, err, codes.FailedPrecondition)
+	c.stop()
+
+	c = start(t, c.dir)
+	second := must(c.lease(first.id))
+	check(second.append(prompt("taken over")))
+	second.release()
+	_, err = c.renew(first.id, first.fence)
+	wantCode(t, err, codes.Aborted)
+	first.store = c
+	wantCode(t, first.send(&storev1.AppendRequest{Outcome: transcriptv1.Outcome_OUTCOME_DONE}), codes.Aborted)
+	same(t, c.log(first.id), numbered(1, prompt("before"), prompt("taken over")))
+}

@@ -40,7 +40,7 @@ const (
 // Error messages are one line, fit to show to a user. Shared codes:
 //
 //	INVALID_ARGUMENT: a bad ID, folder or archive.
-//	NOT_FOUND: no such upload.
+//	FAILED_PRECONDITION: no such upload.
 //	PERMISSION_DENIED: the folder is one that a sandbox may not mount.
 //	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is full.
 type WorkspaceServiceClient interface {
@@ -178,7 +178,7 @@ type WorkspaceService_DownloadClient = grpc.ServerStreamingClient[DownloadRespon
 // Error messages are one line, fit to show to a user. Shared codes:
 //
 //	INVALID_ARGUMENT: a bad ID, folder or archive.
-//	NOT_FOUND: no such upload.
+//	FAILED_PRECONDITION: no such upload.
 //	PERMISSION_DENIED: the folder is one that a sandbox may not mount.
 //	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is full.
 type WorkspaceServiceServer interface {

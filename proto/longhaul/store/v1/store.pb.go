@@ -670,8 +670,11 @@ func (x *PruneSessionsResponse) GetDeletedIds() []string {
 }
 
 type LeaseRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The fence of a lease whose stream broke, to have the same lease again. Safe to retry.
+	// ABORTED when another has been granted since.
+	Renew         int64 `protobuf:"varint,2,opt,name=renew,proto3" json:"renew,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -713,9 +716,16 @@ func (x *LeaseRequest) GetSessionId() string {
 	return ""
 }
 
+func (x *LeaseRequest) GetRenew() int64 {
+	if x != nil {
+		return x.Renew
+	}
+	return 0
+}
+
 type LeaseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Higher than that of every earlier lease on the session.
+	// Higher than that of every earlier lease on the session, unless it is renewed.
 	Fence int64 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
 	// The session as it stands now that no one else can write to it.
 	Session       *v1.Session `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
@@ -1318,10 +1328,11 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\x06before\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x06before\"8\n" +
 	"\x15PruneSessionsResponse\x12\x1f\n" +
 	"\vdeleted_ids\x18\x01 \x03(\tR\n" +
-	"deletedIds\"-\n" +
+	"deletedIds\"C\n" +
 	"\fLeaseRequest\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\"`\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
+	"\x05renew\x18\x02 \x01(\x03R\x05renew\"`\n" +
 	"\rLeaseResponse\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x03R\x05fence\x129\n" +
 	"\asession\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\"\x9a\x02\n" +

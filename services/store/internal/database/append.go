@@ -23,8 +23,8 @@ func (db *DB) Append(entry *storev1.AppendRequest) error {
 		if err != nil {
 			return err
 		}
-		if entry.GetFence() != fence || fence == 0 {
-			return fmt.Errorf("%w: lease %d is not the latest on %s; resume it to go on", ErrConflict, entry.GetFence(), session.GetId())
+		if err := checkFence(session.GetId(), entry.GetFence(), fence); err != nil {
+			return err
 		}
 		for _, record := range entry.GetRecords() {
 			if err := db.appendRecord(tx, session, record); err != nil {

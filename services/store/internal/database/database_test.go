@@ -25,7 +25,7 @@ func TestAFullDiskLosesNothingAndTheWriteCanBeRepeated(t *testing.T) {
 	}
 	session, err := db.Create("/project", []*transcriptv1.Record{record(1, 10)})
 	check(err)
-	_, fence, err := db.Fence(session.GetId())
+	_, fence, err := db.Fence(session.GetId(), 0)
 	check(err)
 	stored := func() (bytes int) {
 		check(db.ReadLog(session.GetId(), 0, 0, true, func(record *transcriptv1.Record) error {

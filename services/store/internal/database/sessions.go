@@ -174,15 +174,26 @@ func (db *DB) SetTitle(id, title string) error {
 }
 
 // Fence shuts out a session's earlier writers, and gives the number that the new one must show.
-func (db *DB) Fence(id string) (session *transcriptv1.Session, fence int64, err error) {
+// With a number to renew, it only checks that this is still the latest.
+func (db *DB) Fence(id string, renew int64) (session *transcriptv1.Session, fence int64, err error) {
 	err = db.transact(func(tx *statements) error {
-		if err := tx.exec("UPDATE sessions SET fence = fence + 1 WHERE id = ?", id); err != nil {
+		if session, fence, err = loadSession(tx, id); err != nil {
 			return err
 		}
-		session, fence, err = loadSession(tx, id)
-		return err
+		if renew != 0 {
+			return checkFence(id, renew, fence)
+		}
+		fence++
+		return tx.exec("UPDATE sessions SET fence = ? WHERE id = ?", fence, id)
 	})
 	return session, fence, err
+}
+
+func checkFence(id string, shown, latest int64) error {
+	if shown != latest || latest == 0 {
+		return fmt.Errorf("%w: lease %d is not the latest on %s; resume it to go on", ErrConflict, shown, id)
+	}
+	return nil
 }
 
 // UpdatedBefore lists the IDs of the sessions that have not changed since a time, oldest first.

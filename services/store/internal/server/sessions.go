@@ -115,7 +115,7 @@ func (s *Server) Lease(request *storev1.LeaseRequest, stream storev1.StoreServic
 		return toStatus(err)
 	}
 	defer held.Release()
-	session, fence, err := s.DB.Fence(request.GetSessionId())
+	session, fence, err := s.DB.Fence(request.GetSessionId(), request.GetRenew())
 	if err != nil {
 		return toStatus(err)
 	}
