@@ -46,7 +46,7 @@ type Box struct {
 
 // Start makes a container and waits until it takes commands. The caller must Remove it.
 func Start(ctx context.Context, e *engine.Engine, options Options) (*Box, error) {
-	as, err := callingUser(ctx, e)
+	as, err := callingUser(ctx, e, options.Plan.Folder)
 	if err != nil {
 		return nil, err
 	}

@@ -49,11 +49,15 @@ type Options struct {
 type user struct{ uid, gid int }
 
 // callingUser is the container's user whose files belong to this process's user on the host.
-func callingUser(ctx context.Context, e *engine.Engine) (user, error) {
+func callingUser(ctx context.Context, e *engine.Engine, workspace string) (user, error) {
 	if runtime.GOOS == "windows" {
 		return user{1000, 1000}, nil
 	}
-	if runtime.GOOS == "linux" && os.Getuid() != 0 {
+	if os.Getuid() == 0 {
+		// Without capabilities, root could not write to another user's folder.
+		return ownerOf(workspace)
+	}
+	if runtime.GOOS == "linux" {
 		info, err := e.Info(ctx)
 		if err != nil {
 			return user{}, e.Explain("ask the engine about itself", err)
@@ -63,6 +67,19 @@ func callingUser(ctx context.Context, e *engine.Engine) (user, error) {
 		}
 	}
 	return user{os.Getuid(), os.Getgid()}, nil
+}
+
+func ownerOf(folder string) (user, error) {
+	info, err := os.Stat(folder)
+	if err != nil {
+		return user{}, err
+	}
+	// Of the standard library, only tar tells a file's owner on every system.
+	header, err := tar.FileInfoHeader(info, "")
+	if err != nil {
+		return user{}, err
+	}
+	return user{header.Uid, header.Gid}, nil
 }
 
 func create(ctx context.Context, e *engine.Engine, options Options, as user) (string, error) {

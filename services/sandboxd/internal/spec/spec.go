@@ -130,7 +130,7 @@ func (p *Plan) checkMounts(sockets []string) error {
 
 // source resolves a path that the caller named. One in an uploaded workspace means the copy.
 func (p *Plan) source(what, name string) (string, error) {
-	local := name
+	local := filepath.Clean(name)
 	if relative, err := filepath.Rel(p.spec.GetWorkspace(), name); p.spec.GetUpload() != "" && err == nil && filepath.IsLocal(relative) {
 		local = filepath.Join(p.Folder, relative)
 	}

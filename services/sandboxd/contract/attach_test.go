@@ -1,0 +1,103 @@
+//go:build unix
+
+package contract
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/sandboxtest"
+)
+
+var attachCases = map[string]func(*testing.T, subject){
+	"a program converses, and ends with its input": func(t *testing.T, s subject) {
+		stream := attach(t.Context(), t, s.Sandbox, &sandboxv1.Program{
+			Argv: []string{"sh", "-c", `cat; printf '%s' "$1 $NOTE $PWD" >&2; exit 5`, "sh", "$(not run)"},
+			Env:  []string{"NOTE=a b"},
+		})
+		for _, line := range []string{"one\n", "\x00\xfftwo"} {
+			if err := stream.Send(input(line)); err != nil {
+				t.Fatal(err)
+			}
+			if reply, err := stream.Recv(); err != nil || string(reply.GetStdout()) != line {
+				t.Fatalf("%q came back as %v, %v", line, reply, err)
+			}
+		}
+		_ = stream.CloseSend()
+		if got, err := finish(stream); err != nil || got != (ending{stderr: "$(not run) a b /workspace", code: 5}) {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	},
+	"a program passes on megabytes": func(t *testing.T, s subject) {
+		stream := attach(t.Context(), t, s.Sandbox, &sandboxv1.Program{Argv: []string{"cat"}})
+		text := strings.Repeat("0123456789", 300_000)
+		go func() {
+			_ = stream.Send(input(text))
+			_ = stream.CloseSend()
+		}()
+		if got, err := finish(stream); err != nil || got != (ending{stdout: text}) {
+			t.Errorf("got %d bytes, exit %d, %v", len(got.stdout), got.code, err)
+		}
+	},
+	"a missing program is named": func(t *testing.T, s subject) {
+		got, err := finish(attach(t.Context(), t, s.Sandbox, &sandboxv1.Program{Argv: []string{"no-such-program"}}))
+		if err != nil || got.code != 127 || !strings.Contains(got.stderr, "no-such-program") {
+			t.Errorf("got %+v, %v", got, err)
+		}
+		_, err = finish(attach(t.Context(), t, s.Sandbox, &sandboxv1.Program{}))
+		sandboxtest.WantError(t, err, codes.InvalidArgument)
+	},
+	"cancelling kills a program's process group": func(t *testing.T, s subject) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		first, err := attach(ctx, t, s.Sandbox, &sandboxv1.Program{Argv: []string{"sh", "-c", "sleep 600 & echo $! $$; wait"}}).Recv()
+		if err != nil {
+			t.Fatal(err)
+		}
+		cancel()
+		s.waitUntilDead(t, string(first.GetStdout()))
+	},
+}
+
+func attach(ctx context.Context, t *testing.T, s *sandboxtest.Sandbox, program *sandboxv1.Program) sandboxv1.SandboxService_AttachClient {
+	t.Helper()
+	stream, err := s.Attach(ctx)
+	if err != nil {
+		t.Fatal(err)
+	}
+	program.SandboxId = s.ID
+	if err := stream.Send(&sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Start{Start: program}}); err != nil {
+		t.Fatal(err)
+	}
+	return stream
+}
+
+func input(text string) *sandboxv1.AttachRequest {
+	return &sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Stdin{Stdin: []byte(text)}}
+}
+
+type ending struct {
+	stdout, stderr string
+	code           int32
+}
+
+func finish(stream sandboxv1.SandboxService_AttachClient) (ending, error) {
+	var stdout, stderr strings.Builder
+	for message, err := range rpc.Each(stream) {
+		if err != nil {
+			return ending{}, err
+		}
+		stdout.Write(message.GetStdout())
+		stderr.Write(message.GetStderr())
+		if exit := message.GetExit(); exit != nil {
+			return ending{stdout.String(), stderr.String(), exit.GetCode()}, nil
+		}
+	}
+	return ending{}, errors.New("the stream ended without an exit")
+}

@@ -1,0 +1,126 @@
+//go:build unix
+
+package contract
+
+import (
+	"cmp"
+	"crypto/rand"
+	"os"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/longhaul/longhaul/internal/dockertest"
+	"github.com/longhaul/longhaul/internal/rpc"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/sandboxtest"
+)
+
+func TestMain(m *testing.M) { sandboxtest.Main(m) }
+
+func TestContract(t *testing.T) {
+	if address := os.Getenv("LONGHAUL_SANDBOX_ADDR"); address != "" {
+		conn, err := rpc.AccessFromEnv().Dial(address)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = conn.Close() })
+		check(t, sandboxtest.Client{SandboxServiceClient: sandboxv1.NewSandboxServiceClient(conn)}, &sandboxv1.Spec{
+			Workspace: cmp.Or(os.Getenv("LONGHAUL_SANDBOX_WORKSPACE"), dockertest.Workspace(t)),
+			Image:     cmp.Or(os.Getenv("LONGHAUL_SANDBOX_IMAGE"), dockertest.Debian),
+		})
+		return
+	}
+	dockertest.Require(t)
+	for name, image := range map[string]string{"debian": dockertest.Debian, "busybox": dockertest.Busybox} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			spec := &sandboxv1.Spec{Workspace: dockertest.Workspace(t), Image: image}
+			check(t, sandboxtest.Serve(t, sandboxd.Config{AnyFolder: true}), spec)
+		})
+	}
+	t.Run("unprivileged", func(t *testing.T) {
+		t.Parallel()
+		client, workspace := sandboxtest.SpawnUnprivileged(t)
+		check(t, client, &sandboxv1.Spec{Workspace: workspace, Image: dockertest.Debian})
+	})
+}
+
+// subject is a sandbox, with a new folder in its workspace.
+type subject struct {
+	*sandboxtest.Sandbox
+	dir string
+}
+
+func check(t *testing.T, client sandboxtest.Client, spec *sandboxv1.Spec) {
+	if image, _, err := client.Prepare(t, spec); err != nil || image != spec.GetImage() {
+		t.Fatalf("Prepare gave %q, %v", image, err)
+	}
+	described, err := client.Check(t.Context(), &sandboxv1.CheckRequest{Spec: spec})
+	if err != nil || described.GetImage() != spec.GetImage() || !described.GetImagePresent() || described.GetEngineVersion() == "" {
+		t.Errorf("Check gave %v, %v", described, err)
+	}
+	sandbox := client.Start(t, spec)
+	for _, cases := range []map[string]func(*testing.T, subject){execCases, attachCases, fileCases} {
+		for name, test := range cases {
+			t.Run(name, func(t *testing.T) {
+				dir := "contract-" + rand.Text()
+				sandbox.Output(t, "mkdir "+dir)
+				test(t, subject{sandbox, dir})
+				sandbox.Output(t, "chmod -R u+rwX "+dir+"; rm -r "+dir)
+			})
+		}
+	}
+	t.Run("Stop ends the stream with OK, and may be repeated", func(t *testing.T) {
+		for range 2 {
+			if _, err := client.Stop(t.Context(), &sandboxv1.StopRequest{SandboxId: sandbox.ID}); err != nil {
+				t.Error(err)
+			}
+		}
+		if err := sandbox.Wait(); err != nil {
+			t.Error(err)
+		}
+		wantAborted(t, sandbox)
+	})
+	t.Run("a sandbox ends with its stream", func(t *testing.T) {
+		sandbox := client.Start(t, spec)
+		sandbox.Cancel()
+		sandboxtest.Eventually(t, "the sandbox is gone", func() bool { return sandbox.Write(t, "/tmp/alive", "") != nil })
+		wantAborted(t, sandbox)
+	})
+	t.Run("a bad spec is refused", func(t *testing.T) {
+		for _, bad := range []*sandboxv1.Spec{
+			{Network: "host"}, {Network: "container:other"}, {Env: []string{"NAME"}}, {Publish: []string{"port"}},
+			{Mounts: []*sandboxv1.Mount{{Source: spec.GetWorkspace(), Target: "relative"}}},
+		} {
+			bad.Workspace, bad.Image = spec.GetWorkspace(), spec.GetImage()
+			_, _, err := client.Prepare(t, bad)
+			sandboxtest.WantError(t, err, codes.InvalidArgument)
+			_, err = client.TryStart(t, bad)
+			sandboxtest.WantError(t, err, codes.InvalidArgument)
+		}
+	})
+}
+
+func wantAborted(t *testing.T, s *sandboxtest.Sandbox) {
+	t.Helper()
+	_, execErr := s.Try(t.Context(), "true", long)
+	_, readErr := s.Read(t, "/etc/passwd")
+	_, listErr := s.ListDir(t.Context(), &sandboxv1.ListDirRequest{SandboxId: s.ID})
+	_, attachErr := finish(attach(t.Context(), t, s, &sandboxv1.Program{Argv: []string{"true"}}))
+	for _, err := range []error{execErr, readErr, listErr, attachErr, s.Write(t, "/tmp/late", "")} {
+		sandboxtest.WantError(t, err, codes.Aborted)
+	}
+}
+
+// waitUntilDead takes a process that nobody has waited for as alive, so it finds zombies too.
+func (s subject) waitUntilDead(t *testing.T, pids string) {
+	t.Helper()
+	if pids == "" {
+		t.Fatal("the command printed no process ID")
+	}
+	sandboxtest.Eventually(t, "the processes "+pids+" are gone", func() bool {
+		return s.Output(t, "for pid in $(echo '"+pids+"'); do [ ! -e /proc/$pid ] || echo alive; done") == ""
+	})
+}

@@ -1,0 +1,142 @@
+//go:build unix
+
+package sandboxtest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/longhaul/longhaul/internal/dockertest"
+	"github.com/longhaul/longhaul/internal/rpc"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd"
+)
+
+const (
+	configVariable = "LONGHAUL_TEST_SANDBOXD_CONFIG"
+	// Stranger is a user and a group that no test image knows.
+	Stranger = 23456
+)
+
+// Serve runs the service in this process until the test ends.
+func Serve(t testing.TB, config sandboxd.Config) Client {
+	t.Helper()
+	listener, conn, err := rpc.InMemory()
+	must(t, err)
+	ctx, stop := context.WithCancel(context.Background())
+	served := make(chan error, 1)
+	go func() { served <- sandboxd.Serve(ctx, listener, config) }()
+	t.Cleanup(func() {
+		stop()
+		if err := <-served; err != nil {
+			t.Errorf("Serve: %v", err)
+		}
+		_ = conn.Close()
+	})
+	return Client{sandboxv1.NewSandboxServiceClient(conn)}
+}
+
+// Main is the TestMain of a package that calls Spawn.
+func Main(m *testing.M) {
+	text, spawned := os.LookupEnv(configVariable)
+	if !spawned {
+		m.Run()
+		return
+	}
+	if err := serveSpawned(text); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func serveSpawned(text string) error {
+	var config sandboxd.Config
+	if err := json.Unmarshal([]byte(text), &config); err != nil {
+		return err
+	}
+	listener, err := net.FileListener(os.NewFile(3, "listener"))
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		stop()
+	}()
+	return sandboxd.Serve(ctx, listener, config)
+}
+
+// Spawn runs the service in a process of its own, which ends with the test. A nil user is this one.
+func Spawn(t testing.TB, config sandboxd.Config, user *syscall.Credential) (Client, *exec.Cmd) {
+	t.Helper()
+	// A test's own folder has too long a path for a socket.
+	home, err := os.MkdirTemp("", "sandboxd")
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(home) })
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(home, "socket")})
+	must(t, err)
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	file, err := listener.File()
+	must(t, err)
+	defer file.Close()
+	text, err := json.Marshal(config)
+	must(t, err)
+
+	command := exec.Command(os.Args[0])
+	command.Env = append(os.Environ(), configVariable+"="+string(text))
+	command.ExtraFiles, command.Stderr = []*os.File{file}, os.Stderr
+	if user != nil {
+		must(t, os.Chown(home, int(user.Uid), int(user.Gid)))
+		// The test binary lies in a private folder.
+		command.Path, command.Dir = "/proc/self/exe", home
+		command.Env = append(command.Env, "HOME="+home)
+		command.SysProcAttr = &syscall.SysProcAttr{Credential: user}
+	}
+	stdin, err := command.StdinPipe()
+	must(t, err)
+	must(t, command.Start())
+	conn, err := rpc.Dial("unix:" + listener.Addr().String())
+	must(t, err)
+	t.Cleanup(func() {
+		_ = conn.Close()
+		_ = stdin.Close()
+		_ = command.Wait()
+	})
+	return Client{sandboxv1.NewSandboxServiceClient(conn)}, command
+}
+
+// SpawnUnprivileged runs the service as a user other than root, and makes a workspace for that user.
+func SpawnUnprivileged(t testing.TB) (client Client, workspace string) {
+	t.Helper()
+	workspace = dockertest.Workspace(t)
+	var user *syscall.Credential
+	if os.Getuid() == 0 && runtime.GOOS == "linux" {
+		host := dockertest.Docker(t, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
+		socket, err := os.Stat(strings.TrimPrefix(cmp.Or(os.Getenv("DOCKER_HOST"), host), "unix://"))
+		must(t, err)
+		user = &syscall.Credential{Uid: Stranger, Gid: Stranger, Groups: []uint32{socket.Sys().(*syscall.Stat_t).Gid}}
+		must(t, os.Chmod(filepath.Dir(workspace), 0o755))
+		must(t, os.Chown(workspace, Stranger, Stranger))
+	}
+	client, _ = Spawn(t, sandboxd.Config{Roots: []string{workspace}}, user)
+	return client, workspace
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
