@@ -132,6 +132,8 @@ func (p patchPlan) write(file *gitdiff.File, source entry, text string) error {
 	kind, perm := kindFile, source.Perm
 	mode := uint32(file.NewMode)
 	switch {
+	case p.after[name].Kind == kindFolder:
+		return errors.New("a folder is there; remove it first")
 	case p.after[name].Kind != absent:
 		return errors.New("it exists already")
 	case len(text) > MaxFileBytes:
