@@ -1,0 +1,141 @@
+package chat
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+// How many lines are shown of each. The log has the rest.
+const (
+	promptLines = 20
+	outputLines = 3
+	editLines   = 40
+)
+
+func (p *page) showPrompt(message *transcriptv1.Message) {
+	switch text := message.GetText(); message.GetOrigin() {
+	case transcriptv1.Origin_ORIGIN_NOTICE:
+		p.note(clip("to the model: "+text, p.width))
+	case transcriptv1.Origin_ORIGIN_PIN:
+		p.add(textBlock, shorten(p.paragraph("◆ ", marked, "pinned: "+text), promptLines)...)
+	default:
+		p.add(textBlock, shorten(p.paragraph("› ", accent.Bold(true), text), promptLines)...)
+	}
+	for _, image := range message.GetImages() {
+		p.attach(faint.Render(clip("  + "+image.GetName(), p.width)))
+	}
+}
+
+func shorten(lines []string, most int) []string {
+	if len(lines) <= most+1 {
+		return lines
+	}
+	return append(lines[:most], faint.Render("  … "+words.Count(len(lines)-most, "more line")))
+}
+
+func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Message) {
+	mark, ok := good.Render("✓"), false
+	switch result.GetToolStatus() {
+	case transcriptv1.ToolStatus_TOOL_STATUS_ERROR:
+		mark = bad.Render("✗")
+	case transcriptv1.ToolStatus_TOOL_STATUS_INTERRUPTED:
+		mark = caution.Render("!")
+	default:
+		ok = true
+	}
+	if ok && call.GetName() == transcript.ToolAskUser {
+		p.showPrompt(result)
+		return
+	}
+	p.add(callBlock, mark+" "+callLine(call, p.width-2))
+	switch {
+	case result.GetDiff() != "":
+		diff := result.GetDiff()
+		// The call has named the file.
+		diff = diff[strings.Index(diff, "\n@@")+1:]
+		p.attach(shorten(diffLines("  ", diff), editLines)...)
+	case !ok || call.GetName() == transcript.ToolBash:
+		p.attach(tailLines(result.GetText(), outputLines, p.width)...)
+	case call.GetName() == transcript.ToolTodo:
+		// The orchestrator has accepted these arguments.
+		todos, _ := transcript.ParseTodos(call.GetArguments())
+		p.attach(todoLines(todos, p.width)...)
+	}
+}
+
+func callLine(call *transcriptv1.ToolCall, width int) string {
+	name, subject, _ := strings.Cut(clip(words.Call(call, 4*max(width, 1)), width), " ")
+	return strong.Render(name) + " " + subject
+}
+
+// tailLines are the last lines of some output that are not blank.
+func tailLines(output string, most, width int) (lines []string) {
+	output = strings.ReplaceAll(transcript.Tail(output, 4*tailBytes), "\r", "\n")
+	for _, line := range slices.Backward(strings.Split(plain.Text(output), "\n")) {
+		if len(lines) < most && strings.TrimSpace(line) != "" {
+			lines = slices.Insert(lines, 0, faint.Render(clip("  │ "+line, width)))
+		}
+	}
+	return lines
+}
+
+func diffLines(margin, diff string) (lines []string) {
+	// In a hunk, "--- a" is a line that was removed.
+	inHunk := false
+	for line := range strings.SplitSeq(strings.TrimSuffix(plain.Text(diff), "\n"), "\n") {
+		style := normal
+		switch {
+		case strings.HasPrefix(line, "@@"):
+			style, inHunk = faint, true
+		case !inHunk || strings.HasPrefix(line, "diff "):
+			style, inHunk = strong, false
+		case strings.HasPrefix(line, "+"):
+			style = good
+		case strings.HasPrefix(line, "-"):
+			style = bad
+		}
+		if len(line) > tailBytes {
+			line = transcript.Head(line, tailBytes) + "…"
+		}
+		lines = append(lines, margin+style.Render(line))
+	}
+	return lines
+}
+
+func todoLines(todos []*transcriptv1.Todo, width int) (lines []string) {
+	for _, todo := range todos {
+		mark, style := "○", normal
+		switch todo.GetStatus() {
+		case transcriptv1.TodoStatus_TODO_STATUS_DONE:
+			mark, style = "✓", faint
+		case transcriptv1.TodoStatus_TODO_STATUS_ACTIVE:
+			mark, style = "●", accent
+		}
+		lines = append(lines, style.Render(clip("  "+mark+" "+todo.GetText(), width)))
+	}
+	return lines
+}
+
+func (p *page) showQuestion(question *orchestratorv1.Question) {
+	p.add(textBlock, p.paragraph("? ", caution.Bold(true), question.GetText())...)
+	for i, choice := range question.GetChoices() {
+		p.attach(p.paragraph(fmt.Sprintf("  %d. ", i+1), normal, choice)...)
+	}
+}
+
+// chosen is the choice that an answer names by its number, or else the answer.
+func chosen(choices []string, answer string) string {
+	answer = strings.TrimSpace(answer)
+	if n, err := strconv.Atoi(answer); err == nil && 1 <= n && n <= len(choices) && !slices.Contains(choices, answer) {
+		return choices[n-1]
+	}
+	return answer
+}

@@ -1,0 +1,264 @@
+package chat
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+const (
+	maxDiffBytes    = 256 << 10
+	offeredSessions = 50
+)
+
+type command struct {
+	// An argument in brackets may be left out.
+	name, argument, summary string
+	// betweenTurns refuses it while the agent works.
+	betweenTurns bool
+	run          func(c *conversation, argument string)
+}
+
+func commands() []command {
+	return []command{
+		{"compact", "[FOCUS]", "summarize the context now", false, (*conversation).compact},
+		{"context", "", "show what fills the window", false, (*conversation).showContext},
+		{"pin", "TEXT", "keep these words through every compaction", false, (*conversation).pin},
+		{"model", "[NAME]", "change the model", false, (*conversation).chooseModel},
+		{"cost", "", "show the bill", false, (*conversation).showCost},
+		{"diff", "[last]", "show what the session, or its last turn, changed", false, (*conversation).showDiff},
+		{"undo", "", "take back a turn's changes to the files", true, func(c *conversation, _ string) { c.undo(false) }},
+		{"redo", "", "take back an undo", true, func(c *conversation, _ string) { c.undo(true) }},
+		{"attach", "FILE", "add an image or a text file to the next prompt", false, (*conversation).attachFile},
+		{"continue", "", "go on with a turn that was stopped", true, (*conversation).continueTurn},
+		{"resume", "[ID]", "change to another session", true, (*conversation).chooseSession},
+		{"new", "", "begin a new session", true, (*conversation).changeSession},
+		{"help", "", "list the commands and keys", false, (*conversation).help},
+		{"quit", "", "leave", false, func(c *conversation, _ string) { c.leave() }},
+	}
+}
+
+func (c command) usage() string { return strings.TrimSpace("/" + c.name + " " + c.argument) }
+
+func (c command) needsArgument() bool { return c.argument != "" && c.argument[0] != '[' }
+
+// parseCommand takes "/etc/hosts is wrong" for a prompt.
+func parseCommand(text string) (name, argument string, ok bool) {
+	if text, ok = strings.CutPrefix(text, "/"); !ok {
+		return "", "", false
+	}
+	rest := strings.TrimLeftFunc(text, unicode.IsLetter)
+	return text[:len(text)-len(rest)], strings.TrimSpace(rest), rest == "" || unicode.IsSpace(rune(rest[0]))
+}
+
+func (c *conversation) command(name, argument string) {
+	known := commands()
+	i := slices.IndexFunc(known, func(known command) bool { return known.name == name })
+	switch {
+	case i < 0:
+		c.refuse("there is no /" + words.Short(name, 40) + "; /help lists the commands, and a space before the slash makes a prompt")
+	case argument == "" && known[i].needsArgument(), argument != "" && known[i].argument == "":
+		c.refuse("usage: " + known[i].usage())
+	case known[i].betweenTurns && c.working():
+		c.refuse("/" + name + " has to wait for the turn to end; Esc interrupts it")
+	default:
+		known[i].run(c, transcript.Clean(argument))
+	}
+}
+
+func (c *conversation) help(string) {
+	c.add(textBlock)
+	for _, known := range commands() {
+		c.attach(accent.Render(fmt.Sprintf("%-18s", known.usage())) + known.summary)
+	}
+	if c.raw {
+		return
+	}
+	c.add(textBlock)
+	for _, key := range [][2]string{
+		{"Enter", "send; during a turn, steer it at its next step"},
+		{"Ctrl-J", `new line (also Shift-Enter, Alt-Enter, or \ before Enter)`},
+		{"↑ ↓", "history, or the list under the input"},
+		{"Tab", "complete from that list"},
+		{"Esc", "interrupt the turn"},
+		{"Ctrl-C", "clear the input, or else interrupt; twice to leave"},
+	} {
+		c.attach(strong.Render(fmt.Sprintf("%-18s", key[0])) + key[1])
+	}
+}
+
+func (c *conversation) compact(focus string) {
+	c.ask(compactRequest, "/compact "+focus, &request{Request: &orchestratorv1.SessionRequest_Compact{Compact: &orchestratorv1.Compact{Focus: focus}}})
+}
+
+func (c *conversation) pin(text string) {
+	c.ask(pinRequest, "/pin "+text, &request{Request: &orchestratorv1.SessionRequest_Pin{Pin: &orchestratorv1.Pin{Text: text}}})
+}
+
+func (c *conversation) continueTurn(string) {
+	if c.link.send(&request{Request: &orchestratorv1.SessionRequest_Resume{Resume: &orchestratorv1.Resume{}}}) {
+		c.began = time.Now()
+	}
+}
+
+func (c *conversation) attachFile(path string) {
+	// No shell has seen the path, and a terminal puts quotes around a file that is dropped on it.
+	path = strings.Trim(path, `'"`)
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
+		path = filepath.Join(home, path[2:])
+	}
+	paths := append(slices.Clone(c.attachments), path)
+	if _, err := attachment.Prompt("", paths); err != nil {
+		c.refuse(err.Error())
+		return
+	}
+	c.attachments = paths
+	c.note(path + " goes with the next prompt")
+}
+
+func (c *conversation) showContext(string) {
+	query := &orchestratorv1.GetContextRequest{SessionId: c.session.GetId()}
+	c.errand(func() (func(), error) {
+		response, err := c.config.Client.GetContext(c.ctx, query)
+		return func() {
+			c.add(textBlock, strings.Split(strings.TrimRight(plain.Text(c.config.Breakdown(response, c.width)), "\n"), "\n")...)
+		}, err
+	})
+}
+
+func (c *conversation) showCost(string) {
+	query := &orchestratorv1.GetSessionRequest{SessionId: c.session.GetId()}
+	c.errand(func() (func(), error) {
+		response, err := c.config.Client.GetSession(c.ctx, query)
+		return func() {
+			c.add(textBlock, c.paragraph("session    ", normal, words.Bill(response.GetSession().GetTotals()))...)
+			if turns := response.GetTurns(); len(turns) > 1 {
+				c.attach(c.paragraph("last turn  ", normal, words.Bill(turns[len(turns)-1].GetTotals()))...)
+			}
+		}, err
+	})
+}
+
+func (c *conversation) showDiff(argument string) {
+	if argument != "" && argument != "last" {
+		c.refuse("usage: /diff [last]")
+		return
+	}
+	query := &orchestratorv1.GetDiffRequest{SessionId: c.session.GetId(), LastTurn: argument != ""}
+	c.errand(func() (func(), error) {
+		stream, err := c.config.Client.GetDiff(c.ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		var diff []byte
+		size := 0
+		for response, err := range rpc.Each(stream) {
+			if err != nil {
+				return nil, err
+			}
+			piece := response.GetDiff()
+			diff, size = append(diff, piece[:min(len(piece), maxDiffBytes-len(diff))]...), size+len(piece)
+		}
+		return func() {
+			if size == 0 {
+				c.note("nothing has changed")
+				return
+			}
+			c.add(textBlock, diffLines("", string(diff))...)
+			if size > len(diff) {
+				c.note(fmt.Sprintf("… %s more; 'agentctl diff %s' prints it all", humanize.IBytes(uint64(size-len(diff))), query.GetSessionId()))
+			}
+		}, nil
+	})
+}
+
+func (c *conversation) undo(redo bool) {
+	query := &orchestratorv1.UndoRequest{SessionId: c.session.GetId(), Redo: redo}
+	c.errand(func() (func(), error) {
+		response, err := c.config.Client.Undo(c.ctx, query)
+		return func() { c.add(textBlock, c.paragraph("◆ ", marked, words.Restored(response.GetRestored(), redo))...) }, err
+	})
+}
+
+func (c *conversation) chooseModel(name string) {
+	if name != "" {
+		options := &orchestratorv1.Options{Model: &transcriptv1.Model{Name: name}}
+		c.ask(configureRequest, "/model "+name, &request{Request: &orchestratorv1.SessionRequest_Configure{Configure: options}})
+		return
+	}
+	query := &orchestratorv1.ListModelsRequest{Model: c.model}
+	c.errand(func() (func(), error) {
+		response, err := c.config.Client.ListModels(c.ctx, query)
+		var offers []choice
+		for _, model := range response.GetModels() {
+			offer := choice{text: "/model " + plain.Line(model.GetName()), label: model.GetName()}
+			if window := model.GetContextWindow(); window > 0 {
+				offer.detail = words.Number(window) + "-token window"
+			}
+			offers = append(offers, offer)
+		}
+		return func() { c.offer(offers, "the server lists no models; name one with /model NAME") }, err
+	})
+}
+
+func (c *conversation) chooseSession(id string) {
+	if id != "" {
+		c.changeSession(id)
+		return
+	}
+	current := c.session
+	c.errand(func() (func(), error) {
+		response, err := c.config.Client.ListSessions(c.ctx, &orchestratorv1.ListSessionsRequest{Workspace: current.GetWorkspace(), Limit: offeredSessions})
+		var offers []choice
+		for _, session := range response.GetSessions() {
+			if session.GetId() != current.GetId() {
+				offers = append(offers, choice{
+					text: "/resume " + plain.Line(session.GetId()), label: session.GetTitle(),
+					detail: humanize.Time(session.GetUpdatedAt().AsTime()) + " · " + words.State(session),
+				})
+			}
+		}
+		return func() { c.offer(offers, "this folder has no other session") }, err
+	})
+}
+
+func (c *conversation) offer(offers []choice, ifNone string) {
+	if c.offers = offers; len(offers) == 0 {
+		c.note(ifNone)
+	}
+}
+
+// changeSession comes back to the present session if the other cannot be opened.
+func (c *conversation) changeSession(id string) {
+	ids := []string{id, c.resumable()}
+	c.errand(func() (func(), error) {
+		var next []opening
+		for _, id := range ids {
+			open, warnings, err := c.config.Reopen(c.ctx, id)
+			if err != nil {
+				return nil, err
+			}
+			next = append(next, opening{open, warnings})
+		}
+		return func() {
+			if !c.leaving {
+				c.next = next
+				c.link.close()
+			}
+		}, nil
+	})
+}

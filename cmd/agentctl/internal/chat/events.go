@@ -1,0 +1,216 @@
+package chat
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+const (
+	// tailBytes is how much is kept of output that is shown only while it comes.
+	tailBytes = 2048
+	// recalled is how many messages a resumed session shows.
+	recalled = 30
+)
+
+// activity is what goes on at the moment. None of it reaches the scrollback.
+type activity struct {
+	call       *transcriptv1.ToolCall
+	compaction *orchestratorv1.CompactionStarted
+	progress   *sandboxv1.Progress
+	// tail is the end of the call's output, of the reasoning, or of a summary that no one asked for.
+	tail        string
+	filter      plain.Filter
+	interrupted bool
+}
+
+func (a *activity) follow(piece string) {
+	// A progress bar redraws its line, and each state of it is to be a line.
+	piece = strings.ReplaceAll(piece, "\r", "\n")
+	a.tail = transcript.Tail(a.tail+a.filter.Next(piece), tailBytes)
+}
+
+func (c *conversation) receive(next *event) {
+	c.now.progress = next.GetProgress()
+	switch next := next.GetEvent().(type) {
+	case *orchestratorv1.SessionResponse_Opened:
+		c.opened(next.Opened)
+	case *orchestratorv1.SessionResponse_Configured:
+		c.answered(configureRequest)
+		c.describe(next.Configured)
+		c.note("model: " + c.modelFacts())
+	case *orchestratorv1.SessionResponse_Prompt:
+		c.stored(next.Prompt)
+	case *orchestratorv1.SessionResponse_Reasoning:
+		c.now.follow(next.Reasoning)
+	case *orchestratorv1.SessionResponse_Text:
+		c.now.tail = ""
+		c.stream(next.Text)
+	case *orchestratorv1.SessionResponse_Reply:
+		c.now = activity{}
+		c.message(next.Reply)
+	case *orchestratorv1.SessionResponse_ToolCall:
+		c.now = activity{call: next.ToolCall}
+	case *orchestratorv1.SessionResponse_ToolOutput:
+		c.now.follow(next.ToolOutput.GetText())
+	case *orchestratorv1.SessionResponse_ToolResult:
+		c.now, c.question = activity{}, nil
+		c.message(next.ToolResult)
+	case *orchestratorv1.SessionResponse_Todos:
+		c.todos = next.Todos.GetItems()
+	case *orchestratorv1.SessionResponse_Question:
+		c.question = next.Question
+		c.showQuestion(next.Question)
+	case *orchestratorv1.SessionResponse_CompactionStarted:
+		c.now = activity{compaction: next.CompactionStarted}
+	case *orchestratorv1.SessionResponse_SummaryText:
+		if c.now.compaction.GetTrigger() == transcriptv1.Trigger_TRIGGER_MANUAL {
+			c.stream(next.SummaryText)
+		} else {
+			c.now.follow(next.SummaryText)
+		}
+	case *orchestratorv1.SessionResponse_Compaction:
+		c.compacted(next.Compaction)
+	case *orchestratorv1.SessionResponse_CompactionSkipped:
+		c.settle()
+		c.answered(compactRequest)
+		c.note("not compacted: " + next.CompactionSkipped)
+	case *orchestratorv1.SessionResponse_Usage:
+		c.totals, c.tokens, c.budget = next.Usage.GetSession(), next.Usage.GetContextTokens(), next.Usage.GetBudget()
+	case *orchestratorv1.SessionResponse_Notice:
+		c.warn(next.Notice)
+	case *orchestratorv1.SessionResponse_Retry:
+		c.settle()
+		c.warn(fmt.Sprintf("retrying in %s: %s", next.Retry.GetWait().AsDuration().Round(100*time.Millisecond), next.Retry.GetReason()))
+	case *orchestratorv1.SessionResponse_Rejected:
+		if c.now.compaction != nil {
+			c.settle()
+		}
+		c.pending, c.now.interrupted = c.pending[min(len(c.pending), 1):], false
+		c.refuse(next.Rejected)
+	case *orchestratorv1.SessionResponse_TurnEnd:
+		c.turnEnded(next.TurnEnd)
+	}
+}
+
+// settle ends whatever was being streamed.
+func (c *conversation) settle() {
+	c.endText()
+	c.now = activity{}
+}
+
+func (c *conversation) opened(opened *orchestratorv1.Opened) {
+	session := opened.GetSession()
+	c.link.opened, c.next = true, nil
+	c.sitting = sitting{session: session, totals: session.GetTotals(), hasMessages: session.GetMessages() > 0, pending: c.pending}
+	c.describe(opened)
+	c.add(textBlock, strong.Render("Longhaul")+" "+faint.Render(plain.Line(session.GetWorkspace())))
+	c.attach(c.paragraph("", faint, strings.TrimSuffix(c.modelFacts()+" · "+opened.GetImage(), " · "))...)
+	c.attach(c.paragraph("", faint, "session "+session.GetId())...)
+}
+
+func (c *conversation) describe(opened *orchestratorv1.Opened) {
+	c.model, c.budget, c.tokens, c.todos = opened.GetModel(), opened.GetBudget(), opened.GetContextTokens(), opened.GetTodos()
+}
+
+func (c *conversation) modelFacts() string {
+	return c.model.GetName() + " · " + words.Number(c.budget.GetWindow()) + "-token window"
+}
+
+// recall shows where a resumed session left off.
+func (c *conversation) recall(session *transcriptv1.Session, past *transcriptv1.Context) {
+	messages := past.GetMessages()
+	first := max(len(messages)-recalled, 0)
+	for first > 0 && messages[first].GetRole() == transcriptv1.Role_ROLE_TOOL {
+		first--
+	}
+	if earlier := int(session.GetMessages()) - len(messages[first:]); earlier > 0 {
+		c.note("… " + words.Count(earlier, "earlier message"))
+	}
+	for _, message := range messages[first:] {
+		c.message(message)
+	}
+	isOpen := session.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && len(messages) > 0 && !transcript.IsAnswer(messages[len(messages)-1])
+	if isOpen && len(c.pending) == 0 {
+		c.note("the last turn is not finished; /continue goes on with it")
+	}
+}
+
+func (c *conversation) stored(message *transcriptv1.Message) {
+	c.hasMessages = true
+	switch message.GetOrigin() {
+	case transcriptv1.Origin_ORIGIN_PIN:
+		c.answered(pinRequest)
+	case transcriptv1.Origin_ORIGIN_UNSPECIFIED:
+		c.answered(promptRequest)
+		if c.began.IsZero() {
+			c.began = time.Now()
+		}
+	}
+	c.message(message)
+}
+
+func (c *conversation) message(message *transcriptv1.Message) {
+	switch message.GetRole() {
+	case transcriptv1.Role_ROLE_ASSISTANT:
+		c.calls = message.GetToolCalls()
+		c.finishText(message.GetText())
+	case transcriptv1.Role_ROLE_TOOL:
+		call := &transcriptv1.ToolCall{Name: message.GetToolName()}
+		if i := slices.IndexFunc(c.calls, func(call *transcriptv1.ToolCall) bool { return call.GetId() == message.GetToolCallId() }); i >= 0 {
+			call = c.calls[i]
+		}
+		c.showResult(call, message)
+	default:
+		c.endText()
+		c.showPrompt(message)
+	}
+}
+
+func (c *conversation) compacted(compaction *transcriptv1.Compaction) {
+	c.settle()
+	c.tokens = compaction.GetTokensAfter()
+	if compaction.GetTrigger() == transcriptv1.Trigger_TRIGGER_MANUAL {
+		c.answered(compactRequest)
+	}
+	c.add(textBlock, c.paragraph("◆ ", marked, words.Compaction(compaction))...)
+	for _, why := range compaction.GetFallbacks() {
+		c.attach(c.paragraph("  ", faint, "passed over: "+why)...)
+	}
+}
+
+func (c *conversation) turnEnded(end *orchestratorv1.TurnEnd) {
+	c.settle()
+	took := time.Since(c.began).Round(time.Second)
+	if c.began.IsZero() {
+		// The turn failed before its prompt was stored.
+		took = 0
+		c.answered(promptRequest)
+	}
+	c.began, c.question = time.Time{}, nil
+	switch end.GetOutcome() {
+	case transcriptv1.Outcome_OUTCOME_DONE:
+		facts := []string{"done in " + took.String(), words.Count(end.GetSteps(), "step")}
+		if end.GetTotals().GetUnpricedRequests() == 0 {
+			facts = append(facts, words.Cost(end.GetTotals()))
+		}
+		c.note(strings.Join(facts, " · "))
+		return
+	case transcriptv1.Outcome_OUTCOME_FAILED:
+		c.fail(end.GetReason())
+	default:
+		c.warn(end.GetReason())
+	}
+	c.stopped = end
+	if !c.leaving {
+		c.attach(faint.Render("  /continue goes on with the turn"))
+	}
+}
