@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -34,7 +35,7 @@ func (a *app) contextCommand() *cobra.Command {
 			case asText:
 				printContextText(a.stdout, response.GetContext())
 			default:
-				printBreakdown(a.stdout, response)
+				a.stdout.say(breakdown(response, a.stdout.width()))
 			}
 			return nil
 		}),
@@ -43,16 +44,17 @@ func (a *app) contextCommand() *cobra.Command {
 	return command
 }
 
-func printBreakdown(out *output, response *orchestratorv1.GetContextResponse) {
+func breakdown(response *orchestratorv1.GetContextResponse, width int) string {
+	out := &strings.Builder{}
 	view, budget, size := response.GetContext(), response.GetBudget(), response.GetTokens()
 	if budget.GetWindow() == 0 {
-		out.sayf("%s tokens. The session has no model, and so no window, until it is continued.", words.Number(size))
+		fmt.Fprintf(out, "%s tokens. The session has no model, and so no window, until it is continued.\n", words.Number(size))
 	} else {
-		out.sayf("%s of %s tokens (%s) on %s; compacts at %s", words.Number(size), words.Number(budget.GetWindow()),
-			words.Percent(size, budget.GetWindow()), view.GetSettings().GetModel().GetName(), words.Number(budget.GetThreshold()))
+		fmt.Fprintf(out, "%s of %s tokens (%s) on %s; compacts at %s\n", words.Number(size), words.Number(budget.GetWindow()),
+			words.Percent(size, budget.GetWindow()), words.Short(view.GetSettings().GetModel().GetName(), 80), words.Number(budget.GetThreshold()))
 	}
 	if last := view.GetCompaction(); last != nil {
-		out.sayf("Last at #%d, %s", last.GetNumber(), words.Compaction(last))
+		fmt.Fprintf(out, "Last at #%d, %s\n", last.GetNumber(), words.Compaction(last))
 	}
 
 	// Providers count only whole requests, so each part gets its share of that count.
@@ -76,23 +78,21 @@ func printBreakdown(out *output, response *orchestratorv1.GetContextResponse) {
 		tokens := int64(part.tokens)
 		rows = append(rows, []string{part.name, share(part.tokens), gauge(tokens, estimate) + " " + words.Percent(tokens, estimate)})
 	}
-	out.say("")
-	out.table(rows)
+	out.WriteString("\n" + table(rows))
 
 	largest := slices.SortedStableFunc(slices.Values(view.GetMessages()), func(a, b *transcriptv1.Message) int {
 		return cmp.Compare(b.GetTokens(), a.GetTokens())
 	})
 	if len(largest) == 0 {
-		return
+		return out.String()
 	}
 	rows = [][]string{{"LARGEST", "TOKENS", "FROM", "TEXT"}}
 	for _, message := range largest[:min(len(largest), largestShown)] {
 		rows = append(rows, []string{
-			fmt.Sprintf("#%d", message.GetNumber()), share(message.GetTokens()), words.Speaker(message), words.Gist(message, max(out.width()-36, 20)),
+			fmt.Sprintf("#%d", message.GetNumber()), share(message.GetTokens()), words.Speaker(message), words.Gist(message, max(width-36, 20)),
 		})
 	}
-	out.say("")
-	out.table(rows)
+	return out.String() + "\n" + table(rows)
 }
 
 func printContextText(out *output, view *transcriptv1.Context) {

@@ -70,6 +70,10 @@ func (o *output) sayf(format string, args ...any) {
 
 // table writes rows in columns, each cell cleaned and on one line.
 func (o *output) table(rows [][]string) {
+	fmt.Fprint(o, table(rows))
+}
+
+func table(rows [][]string) string {
 	var text bytes.Buffer
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
@@ -79,7 +83,7 @@ func (o *output) table(rows [][]string) {
 		fmt.Fprintln(columns, strings.Join(row, "\t"))
 	}
 	columns.Flush()
-	fmt.Fprint(o, text.String())
+	return text.String()
 }
 
 // jsonLine writes encoded JSON on one line. Compacting also takes out the spaces that protojson adds at random.

@@ -10,11 +10,14 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// ReadText reads a text as a user saved it, of at most limit bytes. It honours
-// a byte order mark, and gives valid UTF-8 with line feeds.
+// Decoded reads a text as a user saved it, honouring and dropping a byte order mark.
+func Decoded(saved io.Reader) io.Reader {
+	return transform.NewReader(saved, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+}
+
+// ReadText decodes a whole text of at most limit bytes, and gives valid UTF-8 with line feeds.
 func ReadText(saved io.Reader, limit int) (string, error) {
-	decoded := transform.NewReader(saved, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	text, err := io.ReadAll(io.LimitReader(decoded, int64(limit)+1))
+	text, err := io.ReadAll(io.LimitReader(Decoded(saved), int64(limit)+1))
 	if err != nil {
 		return "", err
 	}
