@@ -16,6 +16,7 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/server"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
@@ -57,6 +58,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	defer service.Close()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
 		sandboxv1.RegisterSandboxServiceServer(registrar, service)
+		sandboxv1.RegisterWorkspaceServiceServer(registrar, folders.New(config.DataDir, options.Policy.Workspace))
 	})
 }
 

@@ -88,24 +88,16 @@ var execCases = map[string]func(*testing.T, subject){
 		}
 		s.waitUntilDead(t, got.Output)
 	},
+	"cancelling reaches what timeout(1) has moved to a group of its own": func(t *testing.T, s subject) {
+		s.cancelOnOutput(t, `timeout 600 sh -c 'echo $$; exec sleep 600'; true`)
+	},
 	"a timeout ends an endless flood": func(t *testing.T, s subject) {
 		if got, err := s.Try(t.Context(), "yes", 100*time.Millisecond); err != nil || !got.TimedOut {
 			t.Errorf("got timed out %t, %v", got.TimedOut, err)
 		}
 	},
 	"output is streamed, and cancelling kills the process group": func(t *testing.T, s subject) {
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		stream, err := s.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: s.ID, Command: "sleep 600 & echo $! $$; wait"})
-		if err != nil {
-			t.Fatal(err)
-		}
-		first, err := stream.Recv()
-		if err != nil {
-			t.Fatal(err)
-		}
-		cancel()
-		s.waitUntilDead(t, string(first.GetOutput()))
+		s.cancelOnOutput(t, "sleep 600 & echo $! $$; wait")
 	},
 	"a background job that keeps printing outlives its call": func(t *testing.T, s subject) {
 		beats := s.dir + "/beats"
@@ -139,4 +131,21 @@ var execCases = map[string]func(*testing.T, subject){
 		s.Expect(t, "echo $(grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status)", "CapEff: 0000000000000000 CapBnd: 0000000000000000 NoNewPrivs: 1")
 		s.Expect(t, `[ -O "$HOME" -a -w "$HOME" ] && echo own`, "own")
 	},
+}
+
+// cancelOnOutput cancels a command when it has printed process IDs, and waits for those to end.
+func (s subject) cancelOnOutput(t *testing.T, command string) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	stream, err := s.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: s.ID, Command: command})
+	if err != nil {
+		t.Fatal(err)
+	}
+	first, err := stream.Recv()
+	if err != nil {
+		t.Fatal(err)
+	}
+	cancel()
+	s.waitUntilDead(t, string(first.GetOutput()))
 }

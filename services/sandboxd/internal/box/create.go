@@ -119,7 +119,7 @@ func create(ctx context.Context, e *engine.Engine, options Options, as user) (st
 		PortBindings: plan.Ports,
 		Mounts:       append(mounts, home),
 		LogConfig:    container.LogConfig{Type: "none"},
-		ShmSize:      512 << 20,
+		ShmSize:      min(512<<20, options.Limits.MemoryBytes/4),
 		Resources: container.Resources{
 			Memory: options.Limits.MemoryBytes, MemorySwap: options.Limits.MemoryBytes, PidsLimit: &options.Limits.Processes,
 		},

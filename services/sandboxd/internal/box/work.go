@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/docker/docker/pkg/stdcopy"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
 )
@@ -22,7 +24,9 @@ func (b *Box) Use(ctx context.Context, work func(*shell.Shell) error) error {
 // Exec runs a command. Its result is Interrupted if the timeout passed.
 func (b *Box) Exec(ctx context.Context, command string, timeout time.Duration, output io.Writer) (shell.Result, error) {
 	var result shell.Result
+	hadShell := false
 	err := b.with(ctx, func(s *shell.Shell) (err error) {
+		hadShell = true
 		running, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		result, err = s.Run(running, command, output, b.main)
@@ -37,6 +41,11 @@ func (b *Box) Exec(ctx context.Context, command string, timeout time.Duration, o
 	}
 	if result.Code == shell.Killed && !b.alive() {
 		return result, ErrLost
+	}
+	if (!hadShell || errors.Is(err, shell.ErrNotRun)) && b.alive() {
+		// No command could run to mend this, so a new container is the only way on.
+		b.end()
+		return result, status.Error(codes.Aborted, "the sandbox was removed because it could start no process, perhaps at its limit of processes or memory: start another")
 	}
 	if result.Code == shell.Killed && errors.Is(err, shell.ErrEnded) {
 		return result, nil

@@ -123,8 +123,7 @@ func SpawnUnprivileged(t testing.TB) (client Client, workspace string) {
 	workspace = dockertest.Workspace(t)
 	var user *syscall.Credential
 	if os.Getuid() == 0 && runtime.GOOS == "linux" {
-		host := dockertest.Docker(t, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
-		socket, err := os.Stat(strings.TrimPrefix(cmp.Or(os.Getenv("DOCKER_HOST"), host), "unix://"))
+		socket, err := os.Stat(EngineSocket(t))
 		must(t, err)
 		user = &syscall.Credential{Uid: Stranger, Gid: Stranger, Groups: []uint32{socket.Sys().(*syscall.Stat_t).Gid}}
 		must(t, os.Chmod(filepath.Dir(workspace), 0o755))
@@ -132,6 +131,17 @@ func SpawnUnprivileged(t testing.TB) (client Client, workspace string) {
 	}
 	client, _ = Spawn(t, sandboxd.Config{Roots: []string{workspace}}, user)
 	return client, workspace
+}
+
+// EngineSocket is the path of the socket of the engine that the tests use.
+func EngineSocket(t testing.TB) string {
+	t.Helper()
+	host := cmp.Or(os.Getenv("DOCKER_HOST"), dockertest.Docker(t, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}"))
+	socket, ok := strings.CutPrefix(host, "unix://")
+	if !ok {
+		t.Skipf("this test needs an engine on a Unix socket, not %s", host)
+	}
+	return socket
 }
 
 func must(t testing.TB, err error) {

@@ -73,8 +73,6 @@ func (s *Shell) try(ctx context.Context, verb, path, arguments string, content [
 		case "send":
 			// If the shell stops reading, its reason still has to be heard.
 			go func() { _, _ = s.conn.Write(content) }()
-		case "confirm":
-			s.send("")
 		case "done":
 			code, complaint, _ := strings.Cut(rest, " ")
 			if code == "0" {

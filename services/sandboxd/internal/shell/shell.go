@@ -63,10 +63,10 @@ func (s *Shell) Close() {
 // Closed reports whether the shell can no longer be used.
 func (s *Shell) Closed() bool { return s.closed.Load() }
 
-// Kill kills a process and its group. It starts no process, so it works at the process limit too.
+// Kill kills a process, with the group and the session that it leads.
 func (s *Shell) Kill(pid int) {
 	if pid > 1 {
-		s.send(fmt.Sprintf("kill -9 %d -%d", pid, pid))
+		s.send(fmt.Sprint("lh_kill ", pid))
 	}
 }
 

@@ -49,6 +49,19 @@ lh_run() {
 	lh_say done
 }
 
+# lh_kill kills a process, its group and its session: timeout(1) and job control
+# make groups of their own. It uses only built-ins, so it works at the process limit.
+lh_kill() {
+	kill -9 "$1" "-$1"
+	lh_session=$1
+	for lh_stat in /proc/[0-9]*/stat; do
+		read -r lh_rest <"$lh_stat" || continue
+		# After the name come the state, the parent, the group and the session.
+		set -- ${lh_rest##*) }
+		[ "$4" != "$lh_session" ] || kill -9 "-$3"
+	done
+}
+
 # lh_try runs a file operation, and tells its status and its complaints.
 lh_try() {
 	{ lh_error=$(
@@ -107,13 +120,12 @@ lh_write() {
 	[ -z "$lh_mode" ] || umask 077
 	true >"$lh_new" || exit
 	lh_say send
-	head -c "$2" >"$lh_new" || {
+	# head succeeds when the sender dies halfway; busybox's also when the last bytes find no room.
+	head -c "$2" >"$lh_new" && { [ "$(stat -c %s "$lh_new")" = "$2" ] || ! echo 'I/O error' >&2; } || {
 		rm -f "$lh_new"
 		exit 99
 	}
-	# head also succeeds when the sender has died halfway, so the sender must confirm.
-	lh_say confirm
-	read -r lh_rest && { [ -z "$lh_mode" ] || chmod "$lh_mode" "$lh_new"; } && mv -f "$lh_new" "$lh_file" && exit
+	{ [ -z "$lh_mode" ] || chmod "$lh_mode" "$lh_new"; } && mv -f "$lh_new" "$lh_file" && exit
 	rm -f "$lh_new"
 	exit 1
 }

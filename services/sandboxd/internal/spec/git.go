@@ -39,11 +39,8 @@ func (p *Plan) gitMounts() ([]mount.Mount, error) {
 			continue
 		}
 		sealed = append(sealed, name)
-		mounts = append(mounts, bind(name, p.inside(name), true))
-		// A folder that is no mount point could be moved away, and another put in its place.
-		for parent := filepath.Dir(name); parent != p.Folder; parent = filepath.Dir(parent) {
-			mounts = append(mounts, bind(parent, p.inside(parent), false))
-		}
+		mounts = append(mounts, bind(name, inside(p.workspaceMount(), name), true))
+		mounts = append(mounts, pinParents(p.workspaceMount(), name)...)
 	}
 	return mounts, nil
 }

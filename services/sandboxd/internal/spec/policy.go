@@ -67,6 +67,14 @@ func (p Policy) uploaded(id string) (string, error) {
 	return folder, nil
 }
 
+// dataFolder is empty if there is none.
+func (p Policy) dataFolder() string {
+	if p.Uploads == "" {
+		return ""
+	}
+	return locate(filepath.Dir(p.Uploads), ".")
+}
+
 // allows judges a path by where its links lead. What does not exist is refused
 // like what is forbidden, so that callers learn nothing about the machine.
 func (p Policy) allows(name string) bool {
@@ -78,7 +86,7 @@ func (p Policy) allows(name string) bool {
 		return false
 	}
 	// The data folder holds every caller's files, so it stays out even if it lies under a root.
-	if data := locate(filepath.Dir(p.Uploads), "."); p.Uploads != "" && (within(data, resolved) || within(resolved, data)) {
+	if data := p.dataFolder(); data != "" && (within(data, resolved) || within(resolved, data)) {
 		return false
 	}
 	return slices.ContainsFunc(p.Roots, func(root string) bool { return within(root, resolved) })

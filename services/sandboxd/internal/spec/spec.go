@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/mount"
@@ -43,6 +44,9 @@ func (p Policy) Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
 	folder, err := p.Workspace(spec.GetWorkspace(), spec.GetUpload())
 	if err != nil {
 		return nil, err
+	}
+	if folder == p.dataFolder() {
+		return nil, invalid("the workspace %q is also the data folder, which commands must not change: give --data-dir another", folder)
 	}
 	plan := &Plan{Folder: folder, Network: cmp.Or(spec.GetNetwork(), p.DefaultNetwork()), Env: spec.GetEnv(), spec: spec, policy: p}
 	if err := p.checkNetwork(plan.Network); err != nil {
@@ -122,7 +126,7 @@ func (p *Plan) checkMounts(sockets []string) error {
 	}
 	for _, socket := range sockets {
 		if within(p.Folder, socket) {
-			p.extra = append(p.extra, bind("/dev/null", p.inside(socket), true))
+			p.extra = append(p.extra, bind("/dev/null", inside(p.workspaceMount(), socket), true))
 		}
 	}
 	return nil
@@ -156,17 +160,40 @@ func (p *Plan) Mounts() ([]mount.Mount, error) {
 	if err != nil {
 		return nil, err
 	}
+	shown := slices.Concat([]mount.Mount{p.workspaceMount()}, p.extra, git)
 	var mounts []mount.Mount
 	seen := map[string]bool{}
-	for _, group := range [][]mount.Mount{{bind(p.Folder, Workspace, p.spec.GetReadOnly())}, p.extra, git} {
-		for _, m := range group {
-			if !seen[m.Target] {
-				seen[m.Target] = true
-				mounts = append(mounts, m)
-			}
+	for _, m := range slices.Concat(shown, hide(p.policy.dataFolder(), shown)) {
+		if !seen[m.Target] {
+			seen[m.Target] = true
+			mounts = append(mounts, m)
 		}
 	}
 	return mounts, nil
+}
+
+// hide covers a folder wherever the mounts would show it.
+func hide(folder string, shown []mount.Mount) []mount.Mount {
+	var covers []mount.Mount
+	// The innermost mount decides whether a parent is read-only.
+	innermostFirst := func(a, b mount.Mount) int { return len(b.Target) - len(a.Target) }
+	for _, m := range slices.SortedStableFunc(slices.Values(shown), innermostFirst) {
+		if within(m.Source, folder) {
+			covers = append(covers, mount.Mount{Type: mount.TypeTmpfs, Target: inside(m, folder), ReadOnly: true})
+			covers = append(covers, pinParents(m, folder)...)
+		}
+	}
+	return covers
+}
+
+// pinParents makes mount points of the folders between a mount and a path in it.
+// Any other folder could be moved away, and another put in its place.
+func pinParents(outer mount.Mount, name string) []mount.Mount {
+	var pins []mount.Mount
+	for parent := filepath.Dir(name); len(parent) > len(outer.Source); parent = filepath.Dir(parent) {
+		pins = append(pins, bind(parent, inside(outer, parent), outer.ReadOnly))
+	}
+	return pins
 }
 
 // engineSockets lists the sockets on this machine through which containers can be made.
@@ -194,10 +221,12 @@ func bind(source, target string, readOnly bool) mount.Mount {
 	return mount.Mount{Type: mount.TypeBind, Source: source, Target: target, ReadOnly: readOnly}
 }
 
-// inside gives the container's name for a path in the workspace.
-func (p *Plan) inside(hostPath string) string {
-	relative, _ := filepath.Rel(p.Folder, hostPath)
-	return path.Join(Workspace, filepath.ToSlash(relative))
+func (p *Plan) workspaceMount() mount.Mount { return bind(p.Folder, Workspace, p.spec.GetReadOnly()) }
+
+// inside gives the container's name for a host path in a mount.
+func inside(m mount.Mount, hostPath string) string {
+	relative, _ := filepath.Rel(m.Source, hostPath)
+	return path.Join(m.Target, filepath.ToSlash(relative))
 }
 
 func resolve(what, name string) (string, error) {
