@@ -13,6 +13,7 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/compactor/internal/ladder"
 	"github.com/longhaul/longhaul/services/compactor/internal/server"
+	"github.com/longhaul/longhaul/services/compactor/internal/tokens"
 )
 
 // Config sets up a compactor.
@@ -23,6 +24,7 @@ type Config struct {
 
 // Serve runs the compactor until ctx ends.
 func Serve(ctx context.Context, listener net.Listener, config Config) error {
+	go tokens.Load()
 	var connect ladder.Connect = func(model *transcriptv1.Model) (llm.Client, error) {
 		return llm.New(config.Credentials, model)
 	}

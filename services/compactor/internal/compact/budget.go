@@ -17,7 +17,8 @@ const (
 	maxResult           = 8_000
 	maxSummary          = 8_000
 	// minRoom is the least space under the threshold in which a checkpoint and a step both fit.
-	minRoom = 1_500
+	minRoom         = 1_500
+	maxPlannerTurns = 100
 )
 
 // ErrNoRoom is a window that the system prompt and the tools leave no room in.
@@ -25,17 +26,17 @@ var ErrNoRoom = errors.New("the window is too small")
 
 // NewBudget divides the window of settings' model.
 func NewBudget(settings *transcriptv1.Settings) (*transcriptv1.Budget, error) {
-	window, prefix, policy := settings.GetModel().GetContextWindow(), settings.GetPrefixTokens(), settings.GetPolicy()
-	if policy.GetKeepMessages() < 0 || policy.GetKeepTokens() < 0 {
-		return nil, errors.New("--keep-messages and --keep-tokens cannot be negative")
+	window, prefix, policy := settings.GetModel().GetContextWindow(), max(settings.GetPrefixTokens(), 0), settings.GetPolicy()
+	if err := checkPolicy(policy); err != nil {
+		return nil, err
 	}
 	limit := window - min(window/8, maxReserve)
-	usual := min(int32(defaultShare*float64(window)), maxDefaultThreshold)
-	if usual-prefix < minRoom {
+	usual := int32(defaultShare * float64(window))
+	if int64(usual)-int64(prefix) < minRoom {
 		return nil, fmt.Errorf("%w: it has %d tokens, and the system prompt and tools take %d; use a window of %d or more, or fewer instructions and tools",
-			ErrNoRoom, window, prefix, int32(float64(prefix+minRoom)/defaultShare)+2)
+			ErrNoRoom, window, prefix, int64((float64(prefix)+minRoom)/defaultShare)+2)
 	}
-	threshold := usual
+	threshold := min(usual, maxDefaultThreshold)
 	switch at := policy.GetCompactAt().(type) {
 	case *transcriptv1.Policy_CompactAtShare:
 		if !(at.CompactAtShare > 0 && at.CompactAtShare <= 1) {
@@ -43,7 +44,7 @@ func NewBudget(settings *transcriptv1.Settings) (*transcriptv1.Budget, error) {
 		}
 		threshold = min(int32(at.CompactAtShare*float64(window)), limit)
 	case *transcriptv1.Policy_CompactAtTokens:
-		threshold = min(at.CompactAtTokens, limit)
+		threshold = min(max(at.CompactAtTokens, 0), limit)
 	}
 	room := threshold - prefix
 	if room < minRoom {
@@ -72,4 +73,19 @@ func NewBudget(settings *transcriptv1.Settings) (*transcriptv1.Budget, error) {
 	}
 	budget.Start = threshold - min(budget.GetKeepTokens(), room/4)
 	return budget, nil
+}
+
+func checkPolicy(policy *transcriptv1.Policy) error {
+	if policy.GetKeepMessages() < 0 || policy.GetKeepTokens() < 0 {
+		return errors.New("--keep-messages and --keep-tokens cannot be negative")
+	}
+	if turns := policy.GetPlannerTurns(); policy != nil && policy.PlannerTurns != nil && (turns < 1 || turns > maxPlannerTurns) {
+		return fmt.Errorf("planner_turns is %d; give 1 to %d", turns, maxPlannerTurns)
+	}
+	switch policy.GetStrategy() {
+	case transcriptv1.Strategy_STRATEGY_UNSPECIFIED, transcriptv1.Strategy_STRATEGY_SUMMARY,
+		transcriptv1.Strategy_STRATEGY_PRUNE, transcriptv1.Strategy_STRATEGY_DELETE:
+		return nil
+	}
+	return errors.New("--strategy must be summary, prune or delete")
 }

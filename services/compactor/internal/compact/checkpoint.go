@@ -34,11 +34,11 @@ func (j *Job) checkpoint(kept []*transcriptv1.Message, summary string, digest []
 	leaving := j.leaving(kept)
 	summaryShare := j.Estimated(j.Budget.GetSummary())
 	left := j.Estimated(j.Budget.GetRetained())*3/4 - summaryShare - frameTokens
-	checkpoint := &transcriptv1.Checkpoint{Summary: transcript.Fit(summary, 0, summaryShare, tokens.Count)}
+	checkpoint := &transcriptv1.Checkpoint{Summary: transcript.Fit(summary, 0, summaryShare, tokens.Count), LastAnswer: j.carried.GetLastAnswer()}
 
 	checkpoint.Todos = fitTodos(j.carried.GetTodos(), left/4, &left)
 	words := j.userWords(leaving)
-	checkpoint.UserWords = fitWords(words, &left)
+	checkpoint.UserWords = fitWords(words, j.Estimated(j.Budget.GetRetained()/4), &left)
 	checkpoint.OmittedUserMessages = j.carried.GetOmittedUserMessages() + int32(len(words)-len(checkpoint.GetUserWords()))
 	checkpoint.Skills = fitSkills(j.skills(leaving), min(left*3/4, maxSkillTokens), &left)
 

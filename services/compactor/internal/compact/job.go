@@ -21,12 +21,13 @@ type Job struct {
 	messages []*transcriptv1.Message
 	// carried is the last checkpoint, brought up to date with the calls and answers since.
 	carried *transcriptv1.Checkpoint
-	// lastAnswer is the number of the newest reply that ended a turn.
-	lastAnswer int32
 }
 
 // NewJob sizes up a context.
 func NewJob(context *transcriptv1.Context, trigger transcriptv1.Trigger) (*Job, error) {
+	if err := check(context.GetMessages()); err != nil {
+		return nil, err
+	}
 	budget, err := NewBudget(context.GetSettings())
 	if err != nil {
 		return nil, err
@@ -34,7 +35,7 @@ func NewJob(context *transcriptv1.Context, trigger transcriptv1.Trigger) (*Job, 
 	job := &Job{
 		Context: context, Trigger: trigger, Budget: budget,
 		Size: transcript.Size(context), Scale: transcript.Scale(context),
-		messages: context.GetMessages(), lastAnswer: lastAnswer(context.GetMessages()),
+		messages: context.GetMessages(),
 	}
 	job.carried = carry(context.GetCompaction(), job.messages)
 	return job, nil
@@ -124,15 +125,4 @@ func byNumber(messages []*transcriptv1.Message) map[int32]*transcriptv1.Message 
 		index[message.GetNumber()] = message
 	}
 	return index
-}
-
-// lastAnswer passes over an answer that Longhaul sent back, as when a check failed.
-func lastAnswer(messages []*transcriptv1.Message) int32 {
-	for i, message := range slices.Backward(messages) {
-		sentBack := i+1 < len(messages) && messages[i+1].GetOrigin() == transcriptv1.Origin_ORIGIN_NOTICE
-		if transcript.IsAnswer(message) && !sentBack {
-			return message.GetNumber()
-		}
-	}
-	return 0
 }

@@ -36,6 +36,7 @@ type arguments struct {
 	Command  string `json:"command"`
 	Cmd      string `json:"cmd"`
 	Name     string `json:"name"`
+	Question string `json:"question"`
 }
 
 func argumentsOf(call *transcriptv1.ToolCall) arguments {
@@ -61,7 +62,7 @@ func calls(messages []*transcriptv1.Message) iter.Seq2[*transcriptv1.ToolCall, *
 	}
 }
 
-// carry adds to the last checkpoint the files and the todo list of the calls made since.
+// carry adds to the last checkpoint the files, the todo list and the answers of the steps since.
 func carry(previous *transcriptv1.Compaction, messages []*transcriptv1.Message) *transcriptv1.Checkpoint {
 	checkpoint := proto.CloneOf(cmp.Or(previous.GetCheckpoint(), &transcriptv1.Checkpoint{}))
 	for call, result := range calls(messages) {
@@ -78,7 +79,20 @@ func carry(previous *transcriptv1.Compaction, messages []*transcriptv1.Message) 
 		}
 	}
 	checkpoint.Files = merge(checkpoint.GetFiles())
+	checkpoint.LastAnswer = max(checkpoint.GetLastAnswer(), lastAnswer(messages, previous.GetSeenThrough()))
 	return checkpoint
+}
+
+// lastAnswer passes over an answer that Longhaul sent back, as when a check failed. It looks
+// only after `seen`: an older reply may merely look like an answer, having lost its calls.
+func lastAnswer(messages []*transcriptv1.Message, seen int32) int32 {
+	for i, message := range slices.Backward(messages) {
+		sentBack := i+1 < len(messages) && messages[i+1].GetOrigin() == transcriptv1.Origin_ORIGIN_NOTICE
+		if message.GetNumber() > seen && transcript.IsAnswer(message) && !sentBack {
+			return message.GetNumber()
+		}
+	}
+	return 0
 }
 
 func filesOf(call *transcriptv1.ToolCall) []*transcriptv1.FileUse {

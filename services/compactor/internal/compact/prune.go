@@ -11,16 +11,17 @@ import (
 // What pruning spares as far as the budget allows.
 const sparedTurns, sparedOutput = 2, 40_000
 
-// Pruned turns old calls and results into stubs, oldest first: all that are not
-// spared, and then as many more as it takes. Skills and the newest step stay whole.
-func (j *Job) Pruned() (*transcriptv1.Compaction, error) {
+// Pruned turns calls and results before the cut into stubs, oldest first: all that
+// are not spared, and then as many more as it takes.
+func (c Cut) Pruned() (*transcriptv1.Compaction, error) {
+	j := c.job
 	excess := j.Excess(j.Keeping(transcriptv1.Strategy_STRATEGY_PRUNE, j.messages))
 	kept, spared := slices.Clone(j.messages), j.spared()
-	for i, message := range j.messages[:j.newestStep()] {
+	for i, message := range j.messages[:c.At] {
 		if i >= spared && excess <= 0 && !isResult(message) {
 			break
 		}
-		if message.GetRole() != transcriptv1.Role_ROLE_USER && !IsSkill(message) {
+		if message.GetRole() != transcriptv1.Role_ROLE_USER && !IsSkill(message) && !IsUsersReply(message) && !asksUser(message) {
 			kept[i] = Stub(message)
 			excess -= message.GetTokens() - kept[i].GetTokens()
 		}
@@ -34,14 +35,14 @@ func (j *Job) Pruned() (*transcriptv1.Compaction, error) {
 	return j.Keeping(transcriptv1.Strategy_STRATEGY_PRUNE, kept), nil
 }
 
-// spared is where the messages start that are in the last turns, the newest output or the tail.
+// spared is where the messages start that are in the last turns or the newest output.
 func (j *Job) spared() int {
 	var turns, output int32
 	for i, message := range slices.Backward(j.messages) {
 		if turns >= sparedTurns && output >= j.Estimated(sparedOutput) {
-			return min(i+1, j.WantedTail())
+			return i + 1
 		}
-		if transcript.IsPrompt(message) {
+		if transcript.IsPrompt(message) && message.GetOrigin() != transcriptv1.Origin_ORIGIN_PIN {
 			turns++
 		} else if isResult(message) {
 			output += message.GetTokens()
@@ -53,4 +54,13 @@ func (j *Job) spared() int {
 // IsSkill reports whether message holds a skill that the model loaded.
 func IsSkill(message *transcriptv1.Message) bool {
 	return message.GetToolName() == transcript.ToolSkill && message.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_OK
+}
+
+// IsUsersReply reports whether message holds what the user replied to a question.
+func IsUsersReply(message *transcriptv1.Message) bool {
+	return message.GetToolName() == transcript.ToolAskUser && message.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_OK
+}
+
+func asksUser(message *transcriptv1.Message) bool {
+	return slices.ContainsFunc(message.GetToolCalls(), func(call *transcriptv1.ToolCall) bool { return call.GetName() == transcript.ToolAskUser })
 }

@@ -54,6 +54,8 @@ func (d draft) wordLines() []string {
 		switch {
 		case entry.GetPinned():
 			state = "pinned, always applies"
+		case entry.GetQuestion() != "":
+			state = "reply to your question: " + entry.GetQuestion()
 		case entry.GetAnswered():
 			state = "earlier, answered"
 		}

@@ -2,6 +2,7 @@
 package ladder
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/compactor/internal/compact"
+	"github.com/longhaul/longhaul/services/compactor/internal/deletion"
 )
 
 // Skipped is the reason why a compaction would gain nothing.
@@ -73,12 +75,19 @@ func (c *climb) descend(ctx context.Context) (*transcriptv1.Compaction, error) {
 	}
 
 	strategy := c.Context.GetSettings().GetPolicy().GetStrategy()
-	if strategy == transcriptv1.Strategy_STRATEGY_PRUNE {
-		compaction, err := c.Pruned()
+	switch strategy {
+	case transcriptv1.Strategy_STRATEGY_PRUNE:
+		compaction, err := cut.Pruned()
 		if err == nil {
 			return compaction, nil
 		}
 		c.passOver("prune", err)
+	case transcriptv1.Strategy_STRATEGY_DELETE:
+		compaction, err := c.deleted(ctx, cut)
+		if err == nil || ctx.Err() != nil {
+			return compaction, ctx.Err()
+		}
+		c.passOver("delete", err)
 	}
 
 	compaction, err := c.summarized(ctx, cut)
@@ -94,13 +103,41 @@ func (c *climb) descend(ctx context.Context) (*transcriptv1.Compaction, error) {
 	c.passOver("summary", err)
 
 	if strategy != transcriptv1.Strategy_STRATEGY_PRUNE {
-		compaction, err := c.Pruned()
+		compaction, err := cut.Pruned()
 		if err == nil {
 			return compaction, nil
 		}
 		c.passOver("prune", err)
 	}
 	return cut.Digested(), nil
+}
+
+func (c *climb) deleted(ctx context.Context, cut compact.Cut) (*transcriptv1.Compaction, error) {
+	if reason := c.request.GetWithoutModel(); reason != "" {
+		return nil, errors.New(reason)
+	}
+	model := c.model()
+	client, err := c.connect(model)
+	if err != nil {
+		return nil, err
+	}
+	planner := deletion.Planner{Job: c.Job, Tail: cut.At, Focus: c.request.GetFocus(), Window: model.GetContextWindow()}
+	planner.Ask = func(ctx context.Context, request llm.Request) (llm.Reply, error) {
+		return persist(ctx, c.attempts(), func() (llm.Reply, error) {
+			reply, err := client.Stream(ctx, request, func(llm.Delta) { c.progress("") })
+			if err == nil {
+				c.charge(llm.PurposePlan, model, reply.Message.GetUsage())
+			}
+			return reply, err
+		})
+	}
+	return planner.Compact(ctx)
+}
+
+// model is the one that summarizes and plans.
+func (c *climb) model() *transcriptv1.Model {
+	settings := c.Context.GetSettings()
+	return cmp.Or(settings.GetPolicy().GetSummaryModel(), settings.GetModel())
 }
 
 func (c *climb) passOver(rung string, why error) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -15,14 +14,8 @@ import (
 	"github.com/longhaul/longhaul/services/compactor/internal/tokens"
 )
 
-const (
-	attempts  = 3
-	firstWait = 200 * time.Millisecond
-	// A provider that asks for a longer pause is not waited for.
-	maxWait = 20 * time.Second
-	// A summary up to this many times its length is cut down; a longer one is refused.
-	overrun = 2
-)
+// A summary up to this many times its length is cut down; a longer one is refused.
+const overrun = 2
 
 var (
 	errCalledTool = errors.New("the model called a tool instead")
@@ -36,7 +29,7 @@ func (c *climb) summarized(ctx context.Context, cut compact.Cut) (*transcriptv1.
 	}
 	settings := c.Context.GetSettings()
 	replaced := transcript.Through(c.Context, cut.At)
-	model := cmp.Or(settings.GetPolicy().GetSummaryModel(), settings.GetModel())
+	model := c.model()
 	window := model.GetContextWindow()
 
 	if model == settings.GetModel() {
@@ -57,7 +50,7 @@ func (c *climb) summarized(ctx context.Context, cut compact.Cut) (*transcriptv1.
 	if err != nil {
 		return nil, err
 	}
-	if pieces == 1 && len(c.fallbacks) == 0 {
+	if pieces == 1 && model != settings.GetModel() {
 		return cut.Summarized(transcriptv1.Strategy_STRATEGY_SUMMARY, summary), nil
 	}
 	return cut.Summarized(transcriptv1.Strategy_STRATEGY_CHAINED, summary), nil
@@ -95,20 +88,7 @@ func (c *climb) ask(ctx context.Context, model *transcriptv1.Model, request llm.
 		return "", err
 	}
 	request.Purpose = llm.PurposeSummary
-	// Each compaction in a row that got no summary costs the next one an attempt.
-	left := attempts - c.Context.GetCompaction().GetFailedSummaries()
-	for wait := firstWait; ; wait *= 4 {
-		summary, err := c.askOnce(ctx, client, model, request)
-		failure, _ := errors.AsType[*llm.Error](err)
-		if left--; left <= 0 || failure == nil || failure.Kind != llm.Transient || failure.RetryAfter > maxWait {
-			return summary, err
-		}
-		select {
-		case <-time.After(max(wait, failure.RetryAfter)):
-		case <-ctx.Done():
-			return "", ctx.Err()
-		}
-	}
+	return persist(ctx, c.attempts(), func() (string, error) { return c.askOnce(ctx, client, model, request) })
 }
 
 func (c *climb) askOnce(ctx context.Context, client llm.Client, model *transcriptv1.Model, request llm.Request) (string, error) {

@@ -9,9 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/longhaul/longhaul/internal/transcript"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/compactor/internal/compact"
 	"github.com/longhaul/longhaul/services/compactor/internal/ladder"
 	"github.com/longhaul/longhaul/services/compactor/internal/tokens"
@@ -46,9 +44,6 @@ func (Server) GetBudget(_ context.Context, request *compactorv1.GetBudgetRequest
 
 // Compact implements CompactorService.
 func (s Server) Compact(request *compactorv1.CompactRequest, stream grpc.ServerStreamingServer[compactorv1.CompactResponse]) error {
-	if err := validate(request.GetContext().GetMessages()); err != nil {
-		return statusOf(err)
-	}
 	compaction, err := ladder.Compact(stream.Context(), request, s.Connect, func(event *compactorv1.CompactResponse) {
 		_ = stream.Send(event) // A broken stream also cancels its context.
 	})
@@ -59,23 +54,6 @@ func (s Server) Compact(request *compactorv1.CompactRequest, stream grpc.ServerS
 		return statusOf(err)
 	}
 	return stream.Send(&compactorv1.CompactResponse{Event: &compactorv1.CompactResponse_Compaction{Compaction: compaction}})
-}
-
-func validate(messages []*transcriptv1.Message) error {
-	var last int32
-	for _, message := range messages {
-		if message.GetNumber() <= last {
-			return errors.New("the context's messages need rising numbers above 0")
-		}
-		if message.GetTokens() <= 0 {
-			return errors.New("the context's messages need their sizes; get them from Measure")
-		}
-		last = message.GetNumber()
-	}
-	if len(transcript.Unanswered(messages)) > 0 {
-		return errors.New("the context must end on a whole step; add a result for each call")
-	}
-	return nil
 }
 
 func statusOf(err error) error {
