@@ -52,6 +52,13 @@ func New(credentials Credentials, model *transcriptv1.Model) (Client, error) {
 }
 
 func (c *client) Stream(ctx context.Context, request Request, onDelta func(Delta)) (Reply, error) {
+	ctx, end := c.describe(request).Begin(ctx)
+	reply, err := c.stream(ctx, request, onDelta)
+	end(resultOf(reply, err))
+	return reply, err
+}
+
+func (c *client) stream(ctx context.Context, request Request, onDelta func(Delta)) (Reply, error) {
 	if onDelta == nil {
 		onDelta = func(Delta) {}
 	}

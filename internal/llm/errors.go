@@ -68,7 +68,7 @@ func newRefusal(status int, header http.Header, body []byte) *refusal {
 		r.words, inner.Get("type").String(), inner.Get("code").String(), inner.Get("param").String(), inner.Get("metadata.raw").String(),
 	}, " "))
 	r.window, r.sent = number(inner.Get("n_ctx").String()), number(inner.Get("n_prompt_tokens").String())
-	if code := int(inner.Get("code").Int()); status == 0 && code >= 400 && code < 600 {
+	if code := int(inner.Get("code").Int()); status < 400 && code >= 400 && code < 600 {
 		r.status = code
 	}
 	return r

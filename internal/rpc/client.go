@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/longhaul/longhaul/internal/telemetry"
 )
 
 // Dial makes a client for "unix:PATH", "HOST:PORT" or "dns:///HOST:PORT". It connects on
@@ -66,7 +69,7 @@ func (a Access) transport() (credentials.TransportCredentials, error) {
 }
 
 func newClient(target string, transport credentials.TransportCredentials, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
-	return grpc.NewClient(target, append([]grpc.DialOption{
+	return grpc.NewClient(target, slices.Concat(telemetry.DialOptions(), []grpc.DialOption{
 		grpc.WithTransportCredentials(transport),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessageBytes), grpc.MaxCallSendMsgSize(MaxMessageBytes)),
 		// gRPC's own backoff grows to two minutes, which a restarted peer should not cost.
@@ -74,7 +77,7 @@ func newClient(target string, transport credentials.TransportCredentials, extra 
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
 			MinConnectTimeout: 20 * time.Second,
 		}),
-	}, extra...)...)
+	}, extra)...)
 }
 
 // bearer puts the token on every call.

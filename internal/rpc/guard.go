@@ -17,8 +17,11 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
+
+	"github.com/longhaul/longhaul/internal/telemetry"
 )
 
 // MaxCalls bounds the calls and streams that one service has open at once.
@@ -65,6 +68,9 @@ func requireToken(token string) tap.ServerInHandle {
 		scheme, given, _ := strings.Cut(strings.Join(call.Header.Get("authorization"), ","), " ")
 		got := sha256.Sum256([]byte(given))
 		if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			if caller, ok := peer.FromContext(ctx); ok {
+				telemetry.Refused(ctx, caller.Addr.String())
+			}
 			return nil, status.Error(codes.Unauthenticated, `the token is missing or wrong; set LONGHAUL_TOKEN or --token-file to the service's (other clients send "authorization: Bearer TOKEN")`)
 		}
 		return ctx, nil
@@ -76,26 +82,32 @@ type gate struct {
 	open atomic.Int64
 }
 
-// pass refuses a call past MaxCalls, where HTTP/2's own limit would leave it waiting, and contains a panic.
-func (g *gate) pass(ctx context.Context, method string, handle func() error) (err error) {
+// pass records a call, and contains its panic. It refuses one past MaxCalls, which HTTP/2's own limit would leave waiting.
+func (g *gate) pass(ctx context.Context, method string, handle func(context.Context) error) (err error) {
 	// A full service is still healthy: a failed probe would get it killed.
-	if method != grpc_health_v1.Health_Check_FullMethodName {
-		defer g.open.Add(-1)
-		if g.open.Add(1) > MaxCalls {
-			return status.Errorf(codes.ResourceExhausted, "the service has its limit of %d calls open; try again later, or add a replica", MaxCalls)
-		}
+	if method == grpc_health_v1.Health_Check_FullMethodName {
+		return handle(ctx)
 	}
+	ctx, end := telemetry.Call(ctx, method)
 	defer func() {
+		g.open.Add(-1)
 		if cause := recover(); cause != nil {
 			slog.ErrorContext(ctx, "panic", "method", method, "cause", cause, "stack", string(debug.Stack()))
 			err = status.Errorf(codes.Internal, "%s hit a bug; the service's log has the details", method)
 		}
+		end(err)
 	}()
-	return handle()
+	if g.open.Add(1) > MaxCalls {
+		return status.Errorf(codes.ResourceExhausted, "the service has its limit of %d calls open; try again later, or add a replica", MaxCalls)
+	}
+	return handle(ctx)
 }
 
 func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
-	err = g.pass(ctx, info.FullMethod, func() (err error) {
+	if about, ok := request.(interface{ GetSessionId() string }); ok {
+		ctx = telemetry.WithSession(ctx, about.GetSessionId())
+	}
+	err = g.pass(ctx, info.FullMethod, func(ctx context.Context) (err error) {
 		response, err = handler(ctx, request)
 		return err
 	})
@@ -103,5 +115,15 @@ func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInf
 }
 
 func (g *gate) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return g.pass(stream.Context(), info.FullMethod, func() error { return handler(service, stream) })
+	return g.pass(stream.Context(), info.FullMethod, func(ctx context.Context) error {
+		return handler(service, streamIn{stream, ctx})
+	})
 }
+
+// streamIn is a stream with another context.
+type streamIn struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s streamIn) Context() context.Context { return s.ctx }

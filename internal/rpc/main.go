@@ -9,34 +9,68 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/longhaul/longhaul/internal/telemetry"
 )
 
 // Main is the body of a service's binary. It adds the flags that all services have to those
 // that the caller has defined, runs serve until SIGINT or SIGTERM, and exits.
 // A service dials its peers with AccessOf(listener).
 func Main(name, defaultAddress string, serve func(context.Context, net.Listener) error) {
-	address := flag.String("listen", defaultAddress, "where to listen: unix:PATH, or HOST:PORT")
-	access := accessFlags()
+	p := process{name: name, access: accessFlags()}
+	flag.StringVar(&p.address, "listen", defaultAddress, "where to listen: unix:PATH, or HOST:PORT")
+	flag.StringVar(&p.metricsAddress, "metrics-listen", "", "serve /metrics and /healthz over plain HTTP at `HOST:PORT`")
+	flag.TextVar(&p.level, "log-level", slog.LevelInfo, "the lowest `level` that is logged: debug, info, warn or error")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "%s: unexpected argument %q; see %s --help\n", name, flag.Arg(0), name)
 		os.Exit(2)
 	}
-	if err := listenAndServe(name, *address, *access, serve); err != nil {
+	if err := p.run(serve); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", name, Message(err))
 		os.Exit(1)
 	}
 }
 
-func listenAndServe(name, address string, access Access, serve func(context.Context, net.Listener) error) error {
+// process is what a binary's common flags say.
+type process struct {
+	name, address, metricsAddress string
+	access                        *Access
+	level                         slog.Level
+}
+
+func (p process) run(serve func(context.Context, net.Listener) error) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	listener, err := access.Listen(address)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+
+	telemetry.StartLogs(os.Stderr, p.name, p.level)
+	flush, err := telemetry.StartTraces(ctx, p.name)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = listener.Close() }()
-	slog.Info("listening", "service", name, "address", listener.Addr().String())
+	defer func() {
+		if err := flush(); err != nil {
+			slog.Warn("traces are incomplete", "error", err)
+		}
+	}()
+
+	listener, err := p.access.Listen(p.address)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	where := []slog.Attr{slog.String("address", listener.Addr().String())}
+	if p.metricsAddress != "" {
+		metrics, err := net.Listen("tcp", p.metricsAddress)
+		if err != nil {
+			return fmt.Errorf("--metrics-listen takes a free HOST:PORT: %w", err)
+		}
+		defer metrics.Close()
+		telemetry.StartMetrics(metrics)
+		where = append(where, slog.String("metrics", metrics.Addr().String()))
+	}
+	slog.LogAttrs(ctx, slog.LevelInfo, "listening", where...)
 	return serve(ctx, listener)
 }
 

@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
+
+	"github.com/longhaul/longhaul/internal/telemetry"
 )
 
 // MaxMessageBytes bounds one gRPC message. The largest is a whole context on its way to the compactor.
@@ -27,6 +29,7 @@ func Serve(ctx context.Context, listener net.Listener, register func(grpc.Servic
 	if err != nil {
 		return err
 	}
+	options = append(options, telemetry.ServerOptions()...)
 	var calls gate
 	server := grpc.NewServer(append(options,
 		grpc.MaxRecvMsgSize(MaxMessageBytes),
