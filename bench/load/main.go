@@ -1,0 +1,45 @@
+// Command load runs many sessions at once through the four binaries. See README.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+type options struct {
+	sessions, steps int
+	tools           bool
+	think           time.Duration
+	image           string
+}
+
+func main() {
+	var o options
+	flag.IntVar(&o.sessions, "sessions", 50, "how many sessions run at once")
+	flag.IntVar(&o.steps, "steps", 30, "measured steps in each session")
+	flag.BoolVar(&o.tools, "tools", true, "each step runs a command in a container; if false, each is a turn with no tool")
+	flag.DurationVar(&o.think, "think", 2*time.Second, "the model's mean time for a reply; 0 finds the highest rate")
+	flag.StringVar(&o.image, "image", "longhaul-test:debian", "the sandboxes' image")
+	flag.Parse()
+	if flag.NArg() > 0 || o.sessions < 1 || o.steps < 1 || o.think < 0 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	r, err := measure(ctx, o)
+	stop()
+	if err == nil {
+		r.print(os.Stdout)
+		err = errors.Join(r.errors...)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "load:", err)
+		os.Exit(1)
+	}
+}
