@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/longhaul/longhaul/internal/chatlog"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -17,11 +18,7 @@ import (
 const (
 	maxPromptBytes = 8 << 20
 	maxImages      = 8
-	// maxImageBytes is the 5 MiB of base64 that the strictest provider takes.
-	maxImageBytes = 3840 << 10
 )
-
-var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 // check refuses what is wrong whatever the state of the session.
 func check(request *orchestratorv1.SessionRequest) error {
@@ -54,10 +51,10 @@ func checkImages(images []*transcriptv1.Image) error {
 	}
 	for _, image := range images {
 		// An image that a provider refuses would fail every later request too.
-		if image.MediaType = http.DetectContentType(image.GetData()); !slices.Contains(imageTypes, image.GetMediaType()) {
+		if image.MediaType = http.DetectContentType(image.GetData()); !slices.Contains(chatlog.ImageTypes, image.GetMediaType()) {
 			return fmt.Errorf("%q is no PNG, JPEG, GIF or WebP image", image.GetName())
 		}
-		if len(image.GetData()) > maxImageBytes {
+		if len(image.GetData()) > chatlog.MaxImageBytes {
 			return fmt.Errorf("%q has %d bytes, and the limit is 3.75 MiB; scale it down", image.GetName(), len(image.GetData()))
 		}
 	}

@@ -1,0 +1,166 @@
+// Package plugins offers the tools of MCP servers to the model.
+package plugins
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
+)
+
+const (
+	connectWithin = 60 * time.Second
+	answerWithin  = 5 * time.Minute
+	// maxTools leaves room for the built-in tools among the 128 that OpenAI takes.
+	maxTools = 112
+	// maxName is what every provider takes.
+	maxName        = 64
+	maxResultBytes = 1 << 20
+)
+
+// Set is a session's servers. Its zero value has none.
+type Set struct {
+	servers []*server
+}
+
+// Connect lists the servers' tools in a fixed order, which keeps the prompt cache. A server that fails costs a warning.
+func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestratorv1.McpServer, warn func(string)) []tools.Tool {
+	listed, failures := make([][]*mcp.Tool, len(configs)), make([]error, len(configs))
+	var connecting sync.WaitGroup
+	for i, config := range configs {
+		server := &server{config: config, box: box}
+		s.servers = append(s.servers, server)
+		connecting.Go(func() { listed[i], failures[i] = server.list(ctx) })
+	}
+	connecting.Wait()
+
+	var offered []tools.Tool
+	for i, server := range s.servers {
+		switch name := server.config.GetName(); {
+		case failures[i] != nil:
+			warn(fmt.Sprintf("the MCP server %q is left out: %v", name, failures[i]))
+		case len(offered)+len(listed[i]) > maxTools:
+			warn(fmt.Sprintf("the MCP server %q is left out: its %d tools would pass the limit of %d in all", name, len(listed[i]), maxTools))
+		default:
+			for _, tool := range listed[i] {
+				offered = append(offered, server.offer(tool))
+			}
+		}
+	}
+	slices.SortStableFunc(offered, func(a, b tools.Tool) int { return strings.Compare(a.Definition.GetName(), b.Definition.GetName()) })
+	return slices.CompactFunc(offered, func(a, b tools.Tool) bool { return a.Definition.GetName() == b.Definition.GetName() })
+}
+
+// Close ends every connection.
+func (s *Set) Close() {
+	var closing sync.WaitGroup
+	for _, server := range s.servers {
+		closing.Go(server.disconnect)
+	}
+	closing.Wait()
+}
+
+func (s *server) list(ctx context.Context) (listed []*mcp.Tool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, connectWithin)
+	defer cancel()
+	if err := s.connect(ctx); err != nil {
+		return nil, err
+	}
+	for tool, err := range s.session.Tools(ctx, nil) {
+		if err != nil {
+			return nil, s.explain(err)
+		}
+		if listed = append(listed, tool); len(listed) > maxTools {
+			return nil, fmt.Errorf("it has more than %d tools, which is the limit", maxTools)
+		}
+	}
+	return listed, nil
+}
+
+func (s *server) offer(tool *mcp.Tool) tools.Tool {
+	schema, err := json.Marshal(tool.InputSchema)
+	if err != nil || schema[0] != '{' {
+		schema = []byte(`{"type":"object","properties":{}}`)
+	}
+	return tools.Tool{
+		Definition: &transcriptv1.Tool{Name: toolName(s.config.GetName(), tool.Name), Description: transcript.Clean(tool.Description), Parameters: string(schema)},
+		Run: func(ctx context.Context, call tools.Call) (tools.Result, error) {
+			result, err := s.call(ctx, tool.Name, call.GetArguments())
+			if err == nil || ctx.Err() != nil {
+				return result, ctx.Err()
+			}
+			failure := fmt.Sprintf("the MCP server %q failed: %v", s.config.GetName(), err)
+			call.Publish(events.Notice(failure))
+			return tools.Failure(failure), nil
+		},
+	}
+}
+
+// toolName keeps names apart that differ only in what providers do not take.
+func toolName(server, tool string) string {
+	whole := server + "__" + tool
+	name := strings.Map(func(r rune) rune {
+		if r == '-' || '0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' {
+			return r
+		}
+		return '_'
+	}, whole)
+	if name == whole && len(name) <= maxName {
+		return name
+	}
+	sum := sha256.Sum256([]byte(whole))
+	return fmt.Sprintf("%s_%x", name[:min(len(name), maxName-7)], sum[:3])
+}
+
+// call never repeats a call, which may have taken effect. It is the next one that starts a dead server again.
+func (s *server) call(ctx context.Context, name, arguments string) (tools.Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	if err := s.connect(ctx); err != nil {
+		return tools.Result{}, err
+	}
+	answer, err := s.session.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: json.RawMessage(arguments)})
+	if err != nil {
+		return tools.Result{}, s.explain(err)
+	}
+	text := render(answer)
+	if len(text) > maxResultBytes {
+		text = fmt.Sprintf("%s\n[%d bytes were dropped here]\n%s", transcript.Head(text, maxResultBytes/2), len(text)-maxResultBytes, transcript.Tail(text, maxResultBytes/2))
+	}
+	return tools.Result{Text: text, Failed: answer.IsError}, nil
+}
+
+func render(answer *mcp.CallToolResult) string {
+	var parts []string
+	for _, content := range answer.Content {
+		switch content := content.(type) {
+		case *mcp.TextContent:
+			parts = append(parts, content.Text)
+		case *mcp.ResourceLink:
+			parts = append(parts, content.Name+": "+content.URI)
+		case *mcp.EmbeddedResource:
+			if content.Resource != nil {
+				parts = append(parts, content.Resource.URI+"\n"+content.Resource.Text)
+			}
+		default:
+			parts = append(parts, "[an image or a sound, which a result cannot show]")
+		}
+	}
+	if structured, err := json.Marshal(answer.StructuredContent); len(parts) == 0 && answer.StructuredContent != nil && err == nil {
+		return string(structured)
+	}
+	return strings.Join(parts, "\n")
+}

@@ -1,0 +1,57 @@
+package sandbox
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+)
+
+const healthyWithin = time.Second
+
+// Host is one sandbox service. The address is empty for one in this process.
+type Host struct {
+	Address string
+	Conn    grpc.ClientConnInterface
+}
+
+// Sandboxes is the host's containers.
+func (h Host) Sandboxes() sandboxv1.SandboxServiceClient {
+	return sandboxv1.NewSandboxServiceClient(h.Conn)
+}
+
+// Workspaces is the host's checkpoints and uploads.
+func (h Host) Workspaces() sandboxv1.WorkspaceServiceClient {
+	return sandboxv1.NewWorkspaceServiceClient(h.Conn)
+}
+
+// Hosts are the sandbox services that an orchestrator may use: at least one.
+type Hosts []Host
+
+// For gives the host that a spec names, which has its checkpoints, HOME and upload.
+// A spec that is bound to none gets any that answers.
+func (hosts Hosts) For(ctx context.Context, spec *sandboxv1.Spec) (Host, error) {
+	for _, host := range hosts {
+		if host.Address == spec.GetHost() || len(hosts) == 1 {
+			return host, nil
+		}
+	}
+	if spec.GetUpload() != "" {
+		return Host{}, status.Errorf(codes.FailedPrecondition, "the session's files are on the sandbox service at %s; add that to the orchestrator's --sandbox-addr", spec.GetHost())
+	}
+	for _, i := range rand.Perm(len(hosts)) {
+		asking, cancel := context.WithTimeout(ctx, healthyWithin)
+		health, _ := grpc_health_v1.NewHealthClient(hosts[i].Conn).Check(asking, &grpc_health_v1.HealthCheckRequest{})
+		cancel()
+		if health.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING {
+			return hosts[i], nil
+		}
+	}
+	return Host{}, status.Errorf(codes.FailedPrecondition, "none of the %d sandbox services answers; start one, and try again", len(hosts))
+}
