@@ -26,7 +26,7 @@ func (s *Session) saveWorkspace() {
 	s.turn.saving = saved
 	request := &sandboxv1.CheckpointRequest{SessionId: s.id, Workspace: spec.GetWorkspace(), Turn: s.turn.number}
 	s.background.Go(func() {
-		response, err := s.services.Workspaces.Checkpoint(s.alive, request)
+		response, err := s.host.Workspaces().Checkpoint(s.alive, request)
 		if err != nil && status.Code(err) != codes.Unimplemented {
 			saved <- []string{"the workspace could not be saved, so this turn cannot be undone: " + rpc.Message(err)}
 			return
@@ -67,6 +67,9 @@ func UndoClosed(ctx context.Context, services Services, id string, redo bool) (*
 	}
 	defer log.Close()
 	s := &Session{services: services, id: id, journal: log, hub: events.NewHub(0)}
+	if s.host, err = services.Hosts.For(ctx, s.settings().GetSandbox()); err != nil {
+		return nil, err
+	}
 	return s.undo(ctx, redo)
 }
 
@@ -76,7 +79,7 @@ func (s *Session) undo(ctx context.Context, redo bool) (*sandboxv1.Restored, err
 	}
 	// A restore that has begun is finished, and the model is told.
 	ctx = context.WithoutCancel(ctx)
-	response, err := s.services.Workspaces.Restore(ctx, &sandboxv1.RestoreRequest{SessionId: s.id, Redo: redo})
+	response, err := s.host.Workspaces().Restore(ctx, &sandboxv1.RestoreRequest{SessionId: s.id, Redo: redo})
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ type inbox struct {
 type item struct {
 	ctx     context.Context
 	request *orchestratorv1.SessionRequest
-	errand func()
+	errand  func()
 	leaving *events.Subscription
 }
 
@@ -45,15 +45,15 @@ func newInbox(service context.Context) *inbox {
 }
 
 // Join adds a client, who is sent the events of the records after `after`, and
-// must Leave. If the session is closing it reports false, and the events just end.
-func (s *Session) Join(after int32) (*events.Subscription, bool) {
+// must Leave. It gives nil if the session is closing.
+func (s *Session) Join(after int32) *events.Subscription {
 	s.inbox.mu.Lock()
 	defer s.inbox.mu.Unlock()
-	open := s.inbox.clients > 0
-	if open {
-		s.inbox.clients++
+	if s.inbox.clients == 0 {
+		return nil
 	}
-	return s.hub.Subscribe(after), open
+	s.inbox.clients++
+	return s.hub.Subscribe(after)
 }
 
 // Leave ends a client's events once the work asked for so far is done.

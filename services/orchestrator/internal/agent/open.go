@@ -51,7 +51,7 @@ func Open(ctx, service context.Context, services Services, open *orchestratorv1.
 	s.hub = events.NewHub(s.journal.Session.GetLastRecord())
 	s.opener, s.questions = s.hub.Subscribe(s.journal.Session.GetLastRecord()), tools.NewQuestions()
 	s.journal.OnWait = func() { s.notify("the store does not answer; waiting for it") }
-	s.box = sandbox.New(services.Sandbox, s.id, proto.CloneOf(settings.GetSandbox()), image)
+	s.box = sandbox.New(s.host.Sandboxes(), s.id, proto.CloneOf(settings.GetSandbox()), image)
 	settings.Sandbox.Env = nil
 	if s.tools = tools.Standard(); !open.GetWithoutSandbox() || s.settings() == nil {
 		s.equip(ctx, settings, send)
@@ -112,6 +112,10 @@ func (s *Session) plan(ctx context.Context, open *orchestratorv1.Open, send func
 	}
 	spec := mergeSpec(stored.GetSandbox(), s.options.GetSandbox())
 	spec.Workspace = workspace
+	if s.host, err = s.services.Hosts.For(ctx, spec); err != nil {
+		return nil, "", err
+	}
+	spec.Host = s.host.Address
 
 	var warnings []string
 	checks, ctx := errgroup.WithContext(ctx)
@@ -121,7 +125,7 @@ func (s *Session) plan(ctx context.Context, open *orchestratorv1.Open, send func
 	})
 	if !open.GetWithoutSandbox() {
 		checks.Go(func() (err error) {
-			image, err = sandbox.Prepare(ctx, s.services.Sandbox, spec, func(progress *sandboxv1.Progress) {
+			image, err = sandbox.Prepare(ctx, s.host.Sandboxes(), spec, func(progress *sandboxv1.Progress) {
 				send(&events.Event{Event: &orchestratorv1.SessionResponse_Progress{Progress: progress}})
 			})
 			return err

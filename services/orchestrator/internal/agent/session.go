@@ -10,7 +10,6 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
@@ -23,8 +22,7 @@ import (
 // Services is what sessions work with.
 type Services struct {
 	Store       storev1.StoreServiceClient
-	Sandbox     sandboxv1.SandboxServiceClient
-	Workspaces  sandboxv1.WorkspaceServiceClient
+	Hosts       sandbox.Hosts
 	Compactor   compactorv1.CompactorServiceClient
 	Credentials llm.Credentials
 	// RetryPatience is how long a provider or the compactor may keep failing before a turn ends as incomplete.
@@ -36,16 +34,17 @@ type Services struct {
 // Session is an open session. Its exported methods are safe for concurrent use;
 // all else belongs to the goroutine that calls Run.
 type Session struct {
-	services Services
-	id       string
-	inbox    *inbox
-	hub      *events.Hub
-	journal  *journal.Journal
-	box      *sandbox.Box
-	tools    tools.Set
-	options  *orchestratorv1.Options
+	services  Services
+	id        string
+	inbox     *inbox
+	hub       *events.Hub
+	journal   *journal.Journal
+	host      sandbox.Host
+	box       *sandbox.Box
+	tools     tools.Set
+	options   *orchestratorv1.Options
 	questions *tools.Questions
-	plugins plugins.Set
+	plugins   plugins.Set
 
 	client llm.Client
 	budget *transcriptv1.Budget
@@ -75,7 +74,10 @@ type Session struct {
 func (s *Session) ID() string { return s.id }
 
 // Run takes requests until the last client has left, and then closes the session.
-func (s *Session) Run() {
+// It lets that client go only after onClosed, so that the end of its stream tells it that all is free.
+func (s *Session) Run(onClosed func()) {
+	defer s.hub.Close()
+	defer onClosed()
 	defer s.close()
 	for next, ok := s.inbox.next(); ok; next, ok = s.inbox.next() {
 		switch request := next.request; {
@@ -109,9 +111,7 @@ func (s *Session) handle(ctx context.Context, request *orchestratorv1.SessionReq
 	return nil
 }
 
-// close lets clients go last, so that the end of their stream tells them that the session is free.
 func (s *Session) close() {
-	defer s.hub.Close()
 	s.end()
 	var removing sync.WaitGroup
 	removing.Go(s.box.Close)

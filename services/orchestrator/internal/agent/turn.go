@@ -157,6 +157,19 @@ func (s *Session) ending(ctx context.Context, err error) *orchestratorv1.TurnEnd
 	return end
 }
 
+// StoredEnding is how a log's last turn ended, when no one works on it.
+func StoredEnding(session *transcriptv1.Session, context *transcriptv1.Context) *orchestratorv1.TurnEnd {
+	end := &orchestratorv1.TurnEnd{Outcome: session.GetOutcome(), Reason: session.GetOutcomeReason()}
+	switch end.GetOutcome() {
+	case transcriptv1.Outcome_OUTCOME_DONE:
+		end.Answer = finalAnswer(context.GetMessages(), end.GetOutcome()).GetText()
+	case transcriptv1.Outcome_OUTCOME_UNSPECIFIED:
+		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, "no orchestrator is working on the turn"
+	default:
+	}
+	return end
+}
+
 func (s *Session) storeEnding(ctx context.Context, end *orchestratorv1.TurnEnd) error {
 	if err := s.keepReadySummary(ctx); err != nil {
 		return err

@@ -1,0 +1,39 @@
+// Command orchestrator runs Longhaul's orchestrator as a service of its own.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/longhaul/longhaul/internal/llm"
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/services/orchestrator"
+)
+
+func main() {
+	store := flag.String("store-addr", "127.0.0.1:7404", "the store")
+	compactor := flag.String("compactor-addr", "127.0.0.1:7403", "the compactors: calls go in turn to every address that the name has")
+	sandboxes := flag.String("sandbox-addr", "127.0.0.1:7402", "the sandbox services, with commas between them")
+	baseURL := flag.String("base-url", "", "the model server that the keys in the environment are for")
+	maxSessions := flag.Int("max-sessions", 1000, "how many sessions may be open at once")
+	rpc.Main("orchestrator", "127.0.0.1:7401", func(ctx context.Context, listener net.Listener) (err error) {
+		config := orchestrator.Config{Credentials: llm.CredentialsFromEnv(*baseURL), MaxSessions: *maxSessions}
+		if config.Store, err = rpc.Dial(*store); err != nil {
+			return fmt.Errorf("--store-addr: %w", err)
+		}
+		if config.Compactor, err = rpc.Dial(*compactor); err != nil {
+			return fmt.Errorf("--compactor-addr: %w", err)
+		}
+		for address := range strings.SplitSeq(*sandboxes, ",") {
+			conn, err := rpc.Dial(address)
+			if err != nil {
+				return fmt.Errorf("--sandbox-addr: %w", err)
+			}
+			config.Sandboxes = append(config.Sandboxes, orchestrator.Sandbox{Address: address, Conn: conn})
+		}
+		return orchestrator.Serve(ctx, listener, config)
+	})
+}

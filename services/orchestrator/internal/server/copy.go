@@ -1,0 +1,124 @@
+package server
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/longhaul/longhaul/internal/chatlog"
+	"github.com/longhaul/longhaul/internal/rpc"
+	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
+)
+
+// ImportSession reads the whole transcript before it stores any of it.
+func (s *Server) ImportSession(stream orchestratorv1.OrchestratorService_ImportSessionServer) error {
+	var data []byte
+	var first *orchestratorv1.ImportSessionRequest
+	for request, err := range rpc.Each(stream) {
+		if err != nil {
+			return err
+		}
+		if first == nil {
+			first = request
+		}
+		if data = append(data, request.GetData()...); len(data) > chatlog.MaxBytes {
+			return status.Error(codes.InvalidArgument, chatlog.ErrTooLarge.Error())
+		}
+	}
+	messages, notices, err := chatlog.Read(data)
+	if err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	if err := s.measure(stream.Context(), messages); err != nil {
+		return err
+	}
+	session, err := journal.Create(stream.Context(), s.services.Store, first.GetWorkspace(), journal.Records(messages...))
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(&orchestratorv1.ImportSessionResponse{Session: session, Notices: notices})
+}
+
+func (s *Server) measure(ctx context.Context, messages []*transcriptv1.Message) error {
+	for batch := range slices.Chunk(messages, 500) {
+		measured, err := s.services.Compactor.Measure(ctx, &compactorv1.MeasureRequest{Messages: batch})
+		if err != nil {
+			return err
+		}
+		if len(measured.GetTokens()) != len(batch) {
+			return status.Errorf(codes.Internal, "the compactor measured %d of %d messages", len(measured.GetTokens()), len(batch))
+		}
+		for i, tokens := range measured.GetTokens() {
+			batch[i].Tokens = max(tokens, 1)
+		}
+	}
+	return nil
+}
+
+// ExportSession sends every message, uncapped.
+func (s *Server) ExportSession(request *orchestratorv1.ExportSessionRequest, stream orchestratorv1.OrchestratorService_ExportSessionServer) error {
+	session, err := s.find(stream.Context(), request.GetSessionId())
+	if err != nil {
+		return err
+	}
+	for record, err := range s.records(stream.Context(), &storev1.ReadLogRequest{SessionId: session.GetId(), WithFullText: true}) {
+		if message := record.GetMessage(); message != nil {
+			var line string
+			if line, err = chatlog.Line(message); err == nil {
+				err = stream.Send(&orchestratorv1.ExportSessionResponse{Line: line})
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ForkSession never parts a call from its result.
+func (s *Server) ForkSession(ctx context.Context, request *orchestratorv1.ForkSessionRequest) (*orchestratorv1.ForkSessionResponse, error) {
+	session, err := s.find(ctx, request.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	through := request.GetAt()
+	if through < 0 || through > session.GetLastRecord() {
+		return nil, status.Errorf(codes.InvalidArgument, "the session has no message %d: its numbers end at %d", through, session.GetLastRecord())
+	}
+	if through > 0 {
+		for record, err := range s.records(ctx, &storev1.ReadLogRequest{SessionId: session.GetId(), First: through + 1}) {
+			if err != nil {
+				return nil, err
+			}
+			if record.GetMessage().GetRole() != transcriptv1.Role_ROLE_TOOL {
+				break
+			}
+			through = record.GetNumber()
+		}
+	}
+	forked, err := s.services.Store.ForkSession(ctx, &storev1.ForkSessionRequest{SessionId: session.GetId(), Through: through})
+	return &orchestratorv1.ForkSessionResponse{Session: forked.GetSession()}, err
+}
+
+// Backup passes on the store's copy of the database.
+func (s *Server) Backup(_ *orchestratorv1.BackupRequest, stream orchestratorv1.OrchestratorService_BackupServer) error {
+	chunks, err := s.services.Store.Backup(stream.Context(), &storev1.BackupRequest{})
+	if err != nil {
+		return err
+	}
+	for response, err := range rpc.Each(chunks) {
+		if err == nil {
+			err = stream.Send(&orchestratorv1.BackupResponse{Chunk: response.GetChunk()})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

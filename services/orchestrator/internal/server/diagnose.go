@@ -1,0 +1,83 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/longhaul/longhaul/internal/llm"
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+type finding = orchestratorv1.Finding
+
+// Diagnose reports on every part, whichever fails first.
+func (s *Server) Diagnose(ctx context.Context, request *orchestratorv1.DiagnoseRequest) (*orchestratorv1.DiagnoseResponse, error) {
+	findings := append(s.diagnoseSandbox(ctx, request.GetOptions().GetSandbox()), s.diagnoseModel(ctx, request.GetOptions().GetModel())...)
+	_, err := s.services.Store.ListSessions(ctx, &storev1.ListSessionsRequest{Limit: 1})
+	return &orchestratorv1.DiagnoseResponse{Findings: append(findings, found("database", "it opens, and can be read", err))}, nil
+}
+
+func found(subject, detail string, err error) *finding {
+	if err != nil {
+		detail = rpc.Message(err)
+	}
+	return &finding{Subject: subject, Ok: err == nil, Detail: transcript.Clean(detail)}
+}
+
+func (s *Server) diagnoseSandbox(ctx context.Context, spec *sandboxv1.Spec) []*finding {
+	var checked *sandboxv1.CheckResponse
+	host, err := s.services.Hosts.For(ctx, spec)
+	if err == nil {
+		checked, err = host.Sandboxes().Check(ctx, &sandboxv1.CheckRequest{Spec: spec})
+	}
+	engine := found("engine", fmt.Sprintf("Docker %s at %s", checked.GetEngineVersion(), checked.GetEngineHost()), err)
+	image := &finding{Subject: "image", Ok: true, Detail: fmt.Sprintf("%s (%s)", cmp.Or(checked.GetImage(), "to be built"), checked.GetImageReason())}
+	switch {
+	case err != nil:
+		image.Ok, image.Detail = false, "not checked: mend the engine first"
+	case checked.GetImageProblem() != "":
+		image.Ok, image.Detail = false, checked.GetImageProblem()
+	case checked.GetImage() != "" && !checked.GetImagePresent():
+		image.Detail += "; the first run will pull it"
+	}
+	return []*finding{engine, image}
+}
+
+func (s *Server) diagnoseModel(ctx context.Context, want *transcriptv1.Model) []*finding {
+	model, _, err := llm.Resolve(ctx, s.services.Credentials, want)
+	if err != nil {
+		return []*finding{found("model", "", err)}
+	}
+	apis := map[transcriptv1.Api]string{
+		transcriptv1.Api_API_CHAT: "Chat Completions", transcriptv1.Api_API_RESPONSES: "Responses", transcriptv1.Api_API_ANTHROPIC: "Anthropic Messages",
+	}
+	sources := map[transcriptv1.WindowSource]string{
+		transcriptv1.WindowSource_WINDOW_SOURCE_FLAG:      "from --context-window",
+		transcriptv1.WindowSource_WINDOW_SOURCE_SERVER:    "from the server",
+		transcriptv1.WindowSource_WINDOW_SOURCE_CATALOGUE: "from the catalogue",
+		transcriptv1.WindowSource_WINDOW_SOURCE_DEFAULT:   "a cautious default, as neither the server nor the catalogue knows it; set --context-window",
+	}
+	described := fmt.Sprintf("%s, through %s at %s", model.GetName(), apis[model.GetApi()], cmp.Or(model.GetBaseUrl(), "its provider"))
+	return []*finding{
+		found("model", described, llm.Verify(ctx, s.services.Credentials, model)),
+		found("window", fmt.Sprintf("%d tokens, %s", model.GetContextWindow(), sources[model.GetWindowSource()]), nil),
+	}
+}
+
+// ListModels asks the server or the provider.
+func (s *Server) ListModels(ctx context.Context, request *orchestratorv1.ListModelsRequest) (*orchestratorv1.ListModelsResponse, error) {
+	models, err := llm.List(ctx, s.services.Credentials, request.GetModel())
+	if err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	return &orchestratorv1.ListModelsResponse{Models: models}, nil
+}

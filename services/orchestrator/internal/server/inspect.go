@@ -1,0 +1,98 @@
+package server
+
+import (
+	"context"
+	"iter"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
+	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
+)
+
+// ListSessions lists the most recently updated first.
+func (s *Server) ListSessions(ctx context.Context, request *orchestratorv1.ListSessionsRequest) (*orchestratorv1.ListSessionsResponse, error) {
+	listed, err := s.services.Store.ListSessions(ctx, &storev1.ListSessionsRequest{Workspace: request.GetWorkspace(), Limit: request.GetLimit()})
+	return &orchestratorv1.ListSessionsResponse{Sessions: listed.GetSessions()}, err
+}
+
+// GetSession describes a session and the bill of each turn.
+func (s *Server) GetSession(ctx context.Context, request *orchestratorv1.GetSessionRequest) (*orchestratorv1.GetSessionResponse, error) {
+	found, err := s.services.Store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: request.GetSessionId()})
+	return &orchestratorv1.GetSessionResponse{Session: found.GetSession(), Turns: found.GetTurns()}, err
+}
+
+// ReadLog sends every record in order.
+func (s *Server) ReadLog(request *orchestratorv1.ReadLogRequest, stream orchestratorv1.OrchestratorService_ReadLogServer) error {
+	session, err := s.find(stream.Context(), request.GetSessionId())
+	if err != nil {
+		return err
+	}
+	for record, err := range s.records(stream.Context(), &storev1.ReadLogRequest{SessionId: session.GetId(), WithFullText: request.GetWithFullText()}) {
+		if err == nil {
+			err = stream.Send(&orchestratorv1.ReadLogResponse{Record: record})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// records ranges over part of a log. An error is its last element.
+func (s *Server) records(ctx context.Context, request *storev1.ReadLogRequest) iter.Seq2[*transcriptv1.Record, error] {
+	return func(yield func(*transcriptv1.Record, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := s.services.Store.ReadLog(ctx, request)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		for response, err := range rpc.Each(stream) {
+			if !yield(response.GetRecord(), err) {
+				return
+			}
+		}
+	}
+}
+
+// GetContext gives what the model would be sent now.
+func (s *Server) GetContext(ctx context.Context, request *orchestratorv1.GetContextRequest) (*orchestratorv1.GetContextResponse, error) {
+	session, err := s.find(ctx, request.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	return s.view(ctx, session.GetId())
+}
+
+func (s *Server) view(ctx context.Context, id string) (*orchestratorv1.GetContextResponse, error) {
+	loaded, err := journal.Load(ctx, s.services.Store, id)
+	if err != nil {
+		return nil, err
+	}
+	view := &orchestratorv1.GetContextResponse{Context: loaded, Tokens: transcript.Size(loaded), Scale: transcript.Scale(loaded)}
+	if loaded.GetSettings() != nil {
+		// A compactor that is down should not keep anyone from looking.
+		divided, _ := s.services.Compactor.GetBudget(ctx, &compactorv1.GetBudgetRequest{Settings: loaded.GetSettings()})
+		view.Budget = divided.GetBudget()
+	}
+	return view, nil
+}
+
+// SearchSessions searches one session, or all.
+func (s *Server) SearchSessions(ctx context.Context, request *orchestratorv1.SearchSessionsRequest) (*orchestratorv1.SearchSessionsResponse, error) {
+	search := &storev1.SearchRequest{Query: request.GetQuery(), Limit: request.GetLimit()}
+	if request.GetSessionId() != "" {
+		session, err := s.find(ctx, request.GetSessionId())
+		if err != nil {
+			return nil, err
+		}
+		search.SessionId = session.GetId()
+	}
+	found, err := s.services.Store.Search(ctx, search)
+	return &orchestratorv1.SearchSessionsResponse{Hits: found.GetHits()}, err
+}

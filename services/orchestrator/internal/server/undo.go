@@ -1,0 +1,56 @@
+package server
+
+import (
+	"context"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
+)
+
+// GetDiff asks the host that has the session's checkpoints.
+func (s *Server) GetDiff(request *orchestratorv1.GetDiffRequest, stream orchestratorv1.OrchestratorService_GetDiffServer) error {
+	ctx := stream.Context()
+	session, err := s.find(ctx, request.GetSessionId())
+	if err != nil {
+		return err
+	}
+	loaded, err := journal.Load(ctx, s.services.Store, session.GetId())
+	if err != nil {
+		return err
+	}
+	host, err := s.services.Hosts.For(ctx, loaded.GetSettings().GetSandbox())
+	if err != nil {
+		return err
+	}
+	pieces, err := host.Workspaces().Diff(ctx, &sandboxv1.DiffRequest{SessionId: session.GetId(), LastTurn: request.GetLastTurn()})
+	if err != nil {
+		return err
+	}
+	for response, err := range rpc.Each(pieces) {
+		if err == nil {
+			err = stream.Send(&orchestratorv1.GetDiffResponse{Diff: response.GetDiff()})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Undo goes through the session's writer, if that is here, and else becomes the writer.
+func (s *Server) Undo(ctx context.Context, request *orchestratorv1.UndoRequest) (*orchestratorv1.UndoResponse, error) {
+	found, err := s.find(ctx, request.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	if session := s.live(found.GetId()); session != nil {
+		if restored, open, err := session.Undo(ctx, request.GetRedo()); open {
+			return &orchestratorv1.UndoResponse{Restored: restored}, err
+		}
+	}
+	restored, err := agent.UndoClosed(ctx, s.services, found.GetId(), request.GetRedo())
+	return &orchestratorv1.UndoResponse{Restored: restored}, err
+}

@@ -1,0 +1,67 @@
+// Package orchestrator is the service that runs sessions and tells of them.
+package orchestrator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/longhaul/longhaul/internal/llm"
+	"github.com/longhaul/longhaul/internal/rpc"
+	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/server"
+)
+
+// Config sets up an orchestrator. The connections stay the caller's to close.
+type Config struct {
+	Store, Compactor grpc.ClientConnInterface
+	// Sandboxes has at least one service. A session stays on the one that it began on.
+	Sandboxes []Sandbox
+	// Credentials are the providers' keys, and where they may be sent.
+	Credentials llm.Credentials
+	// MaxSessions is how many sessions may be open at once. It is 1,000 when zero.
+	MaxSessions int
+	// RetryPatience is how long a provider or the compactor may keep failing. It is 30 minutes when zero.
+	RetryPatience time.Duration
+	// SummaryPatience is the least time that a silent summary may hold up a step. It is 30 seconds when zero.
+	SummaryPatience time.Duration
+}
+
+// Sandbox is a sandbox service. Sessions record its address, which is empty for one in this process.
+type Sandbox struct {
+	Address string
+	Conn    grpc.ClientConnInterface
+}
+
+// Serve runs the orchestrator until ctx ends. It then interrupts the running
+// turns, and returns when their logs are whole and their sandboxes gone.
+func Serve(ctx context.Context, listener net.Listener, config Config) error {
+	if config.Store == nil || config.Compactor == nil || len(config.Sandboxes) == 0 {
+		return errors.New("the orchestrator needs a store, a compactor and a sandbox service")
+	}
+	services := agent.Services{
+		Store:           storev1.NewStoreServiceClient(config.Store),
+		Compactor:       compactorv1.NewCompactorServiceClient(config.Compactor),
+		Credentials:     config.Credentials,
+		RetryPatience:   cmp.Or(config.RetryPatience, 30*time.Minute),
+		SummaryPatience: cmp.Or(config.SummaryPatience, 30*time.Second),
+	}
+	for _, host := range config.Sandboxes {
+		services.Hosts = append(services.Hosts, sandbox.Host(host))
+	}
+	ctx, stop := context.WithCancel(ctx)
+	service := server.New(ctx, services, cmp.Or(config.MaxSessions, 1000))
+	defer service.Wait()
+	defer stop()
+	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
+		orchestratorv1.RegisterOrchestratorServiceServer(registrar, service)
+	})
+}
