@@ -7,6 +7,7 @@
 package orchestratorv1
 
 import (
+	v12 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
 	v11 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	v1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
@@ -220,8 +221,8 @@ type Open struct {
 	//	*Open_Attach
 	Target  isOpen_Target `protobuf_oneof:"target"`
 	Options *Options      `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	// The client means only to compact: no engine or image is checked, and the
-	// session keeps its system prompt and tools.
+	// The client expects no tool to run, as when it only compacts: no engine or image is checked,
+	// no container starts unless a call needs one, and the session keeps its system prompt and tools.
 	WithoutSandbox bool `protobuf:"varint,5,opt,name=without_sandbox,json=withoutSandbox,proto3" json:"without_sandbox,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -329,7 +330,8 @@ func (*Open_Latest) isOpen_Target() {}
 func (*Open_Attach) isOpen_Target() {}
 
 // Attach follows a session that may be running, and leaves its options as they
-// are. If it is not running on this orchestrator, the stream ends after the replay.
+// are. If it is not open on this orchestrator, it can only be watched: its records
+// come from the log, and the stream ends after the `turn_end` of its last turn.
 type Attach struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -406,8 +408,10 @@ type Options struct {
 	// They go into the system prompt, in order. Together at most 256 KiB.
 	Instructions []*Instructions `protobuf:"bytes,9,rep,name=instructions,proto3" json:"instructions,omitempty"`
 	// At most 200. Of two with one name, the later counts.
-	Skills        []*Skill     `protobuf:"bytes,10,rep,name=skills,proto3" json:"skills,omitempty"`
-	McpServers    []*McpServer `protobuf:"bytes,11,rep,name=mcp_servers,json=mcpServers,proto3" json:"mcp_servers,omitempty"`
+	Skills     []*Skill     `protobuf:"bytes,10,rep,name=skills,proto3" json:"skills,omitempty"`
+	McpServers []*McpServer `protobuf:"bytes,11,rep,name=mcp_servers,json=mcpServers,proto3" json:"mcp_servers,omitempty"`
+	// When present, the model is offered the `analyze` tool.
+	Analysis      *v12.Settings `protobuf:"bytes,12,opt,name=analysis,proto3" json:"analysis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -515,6 +519,13 @@ func (x *Options) GetSkills() []*Skill {
 func (x *Options) GetMcpServers() []*McpServer {
 	if x != nil {
 		return x.McpServers
+	}
+	return nil
+}
+
+func (x *Options) GetAnalysis() *v12.Settings {
+	if x != nil {
+		return x.Analysis
 	}
 	return nil
 }
@@ -2831,7 +2842,9 @@ func (x *GetDiffRequest) GetLastTurn() bool {
 type GetDiffResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It need not be UTF-8.
-	Diff          []byte `protobuf:"bytes,1,opt,name=diff,proto3" json:"diff,omitempty"`
+	Diff []byte `protobuf:"bytes,1,opt,name=diff,proto3" json:"diff,omitempty"`
+	// In the last message: what could not be compared.
+	Notices       []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2869,6 +2882,13 @@ func (*GetDiffResponse) Descriptor() ([]byte, []int) {
 func (x *GetDiffResponse) GetDiff() []byte {
 	if x != nil {
 		return x.Diff
+	}
+	return nil
+}
+
+func (x *GetDiffResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
 	}
 	return nil
 }
@@ -2970,6 +2990,202 @@ func (x *UndoResponse) GetRestored() *v11.Restored {
 	return nil
 }
 
+type UploadWorkspaceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next part of the archive.
+	Chunk         []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UploadWorkspaceRequest) Reset() {
+	*x = UploadWorkspaceRequest{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UploadWorkspaceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UploadWorkspaceRequest) ProtoMessage() {}
+
+func (x *UploadWorkspaceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UploadWorkspaceRequest.ProtoReflect.Descriptor instead.
+func (*UploadWorkspaceRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *UploadWorkspaceRequest) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+type UploadWorkspaceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For the fields of the same names in Spec.
+	Upload        string `protobuf:"bytes,1,opt,name=upload,proto3" json:"upload,omitempty"`
+	Host          string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UploadWorkspaceResponse) Reset() {
+	*x = UploadWorkspaceResponse{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UploadWorkspaceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UploadWorkspaceResponse) ProtoMessage() {}
+
+func (x *UploadWorkspaceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UploadWorkspaceResponse.ProtoReflect.Descriptor instead.
+func (*UploadWorkspaceResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *UploadWorkspaceResponse) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+func (x *UploadWorkspaceResponse) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+type DownloadWorkspaceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DownloadWorkspaceRequest) Reset() {
+	*x = DownloadWorkspaceRequest{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownloadWorkspaceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownloadWorkspaceRequest) ProtoMessage() {}
+
+func (x *DownloadWorkspaceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownloadWorkspaceRequest.ProtoReflect.Descriptor instead.
+func (*DownloadWorkspaceRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *DownloadWorkspaceRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+type DownloadWorkspaceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first message has this alone.
+	Upload string `protobuf:"bytes,1,opt,name=upload,proto3" json:"upload,omitempty"`
+	// The next part of the archive.
+	Chunk         []byte `protobuf:"bytes,2,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DownloadWorkspaceResponse) Reset() {
+	*x = DownloadWorkspaceResponse{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownloadWorkspaceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownloadWorkspaceResponse) ProtoMessage() {}
+
+func (x *DownloadWorkspaceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownloadWorkspaceResponse.ProtoReflect.Descriptor instead.
+func (*DownloadWorkspaceResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *DownloadWorkspaceResponse) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+func (x *DownloadWorkspaceResponse) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
 type DeleteSessionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -2979,7 +3195,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2991,7 +3207,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3004,7 +3220,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -3023,7 +3239,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3035,7 +3251,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3048,7 +3264,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *DeleteSessionResponse) GetSessionId() string {
@@ -3067,7 +3283,7 @@ type PruneSessionsRequest struct {
 
 func (x *PruneSessionsRequest) Reset() {
 	*x = PruneSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3079,7 +3295,7 @@ func (x *PruneSessionsRequest) String() string {
 func (*PruneSessionsRequest) ProtoMessage() {}
 
 func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3092,7 +3308,7 @@ func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsRequest.ProtoReflect.Descriptor instead.
 func (*PruneSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *PruneSessionsRequest) GetOlderThan() *durationpb.Duration {
@@ -3111,7 +3327,7 @@ type PruneSessionsResponse struct {
 
 func (x *PruneSessionsResponse) Reset() {
 	*x = PruneSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3123,7 +3339,7 @@ func (x *PruneSessionsResponse) String() string {
 func (*PruneSessionsResponse) ProtoMessage() {}
 
 func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3136,7 +3352,7 @@ func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsResponse.ProtoReflect.Descriptor instead.
 func (*PruneSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *PruneSessionsResponse) GetDeletedIds() []string {
@@ -3155,7 +3371,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3167,7 +3383,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3180,7 +3396,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *DiagnoseRequest) GetOptions() *Options {
@@ -3199,7 +3415,7 @@ type DiagnoseResponse struct {
 
 func (x *DiagnoseResponse) Reset() {
 	*x = DiagnoseResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3211,7 +3427,7 @@ func (x *DiagnoseResponse) String() string {
 func (*DiagnoseResponse) ProtoMessage() {}
 
 func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3224,7 +3440,7 @@ func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseResponse.ProtoReflect.Descriptor instead.
 func (*DiagnoseResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *DiagnoseResponse) GetFindings() []*Finding {
@@ -3247,7 +3463,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3259,7 +3475,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3272,7 +3488,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Finding) GetSubject() string {
@@ -3306,7 +3522,7 @@ type ListModelsRequest struct {
 
 func (x *ListModelsRequest) Reset() {
 	*x = ListModelsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3318,7 +3534,7 @@ func (x *ListModelsRequest) String() string {
 func (*ListModelsRequest) ProtoMessage() {}
 
 func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3331,7 +3547,7 @@ func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsRequest.ProtoReflect.Descriptor instead.
 func (*ListModelsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListModelsRequest) GetModel() *v1.Model {
@@ -3350,7 +3566,7 @@ type ListModelsResponse struct {
 
 func (x *ListModelsResponse) Reset() {
 	*x = ListModelsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3362,7 +3578,7 @@ func (x *ListModelsResponse) String() string {
 func (*ListModelsResponse) ProtoMessage() {}
 
 func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3375,7 +3591,7 @@ func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsResponse.ProtoReflect.Descriptor instead.
 func (*ListModelsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListModelsResponse) GetModels() []*v1.Model {
@@ -3393,7 +3609,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3405,7 +3621,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3418,7 +3634,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{56}
 }
 
 type BackupResponse struct {
@@ -3431,7 +3647,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3443,7 +3659,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3456,7 +3672,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *BackupResponse) GetChunk() []byte {
@@ -3470,7 +3686,7 @@ var File_longhaul_orchestrator_v1_orchestrator_proto protoreflect.FileDescriptor
 
 const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
-	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xff\x03\n" +
+	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a#longhaul/analysis/v1/analysis.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xff\x03\n" +
 	"\x0eSessionRequest\x124\n" +
 	"\x04open\x18\x01 \x01(\v2\x1e.longhaul.orchestrator.v1.OpenH\x00R\x04open\x12:\n" +
 	"\x06prompt\x18\x02 \x01(\v2 .longhaul.orchestrator.v1.PromptH\x00R\x06prompt\x12C\n" +
@@ -3492,7 +3708,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06Attach\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12!\n" +
-	"\fafter_record\x18\x02 \x01(\x05R\vafterRecord\"\xa9\x04\n" +
+	"\fafter_record\x18\x02 \x01(\x05R\vafterRecord\"\xe5\x04\n" +
 	"\aOptions\x123\n" +
 	"\x05model\x18\x01 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06policy\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PolicyR\x06policy\x123\n" +
@@ -3507,7 +3723,8 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06skills\x18\n" +
 	" \x03(\v2\x1f.longhaul.orchestrator.v1.SkillR\x06skills\x12D\n" +
 	"\vmcp_servers\x18\v \x03(\v2#.longhaul.orchestrator.v1.McpServerR\n" +
-	"mcpServersB\f\n" +
+	"mcpServers\x12:\n" +
+	"\banalysis\x18\f \x01(\v2\x1e.longhaul.analysis.v1.SettingsR\banalysisB\f\n" +
 	"\n" +
 	"_max_steps\"6\n" +
 	"\fInstructions\x12\x12\n" +
@@ -3664,15 +3881,27 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x0eGetDiffRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
-	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\"%\n" +
+	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\"?\n" +
 	"\x0fGetDiffResponse\x12\x12\n" +
-	"\x04diff\x18\x01 \x01(\fR\x04diff\"@\n" +
+	"\x04diff\x18\x01 \x01(\fR\x04diff\x12\x18\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\"@\n" +
 	"\vUndoRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
 	"\x04redo\x18\x02 \x01(\bR\x04redo\"I\n" +
 	"\fUndoResponse\x129\n" +
-	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\"5\n" +
+	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\".\n" +
+	"\x16UploadWorkspaceRequest\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk\"E\n" +
+	"\x17UploadWorkspaceResponse\x12\x16\n" +
+	"\x06upload\x18\x01 \x01(\tR\x06upload\x12\x12\n" +
+	"\x04host\x18\x02 \x01(\tR\x04host\"9\n" +
+	"\x18DownloadWorkspaceRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"I\n" +
+	"\x19DownloadWorkspaceResponse\x12\x16\n" +
+	"\x06upload\x18\x01 \x01(\tR\x06upload\x12\x14\n" +
+	"\x05chunk\x18\x02 \x01(\fR\x05chunk\"5\n" +
 	"\x14DeleteSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"6\n" +
@@ -3699,7 +3928,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06models\x18\x01 \x03(\v2\x1d.longhaul.transcript.v1.ModelR\x06models\"\x0f\n" +
 	"\rBackupRequest\"&\n" +
 	"\x0eBackupResponse\x12\x14\n" +
-	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\xad\r\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\xa7\x0f\n" +
 	"\x13OrchestratorService\x12b\n" +
 	"\aSession\x12(.longhaul.orchestrator.v1.SessionRequest\x1a).longhaul.orchestrator.v1.SessionResponse(\x010\x01\x12m\n" +
 	"\fListSessions\x12-.longhaul.orchestrator.v1.ListSessionsRequest\x1a..longhaul.orchestrator.v1.ListSessionsResponse\x12g\n" +
@@ -3713,7 +3942,9 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\rExportSession\x12..longhaul.orchestrator.v1.ExportSessionRequest\x1a/.longhaul.orchestrator.v1.ExportSessionResponse0\x01\x12j\n" +
 	"\vForkSession\x12,.longhaul.orchestrator.v1.ForkSessionRequest\x1a-.longhaul.orchestrator.v1.ForkSessionResponse\x12`\n" +
 	"\aGetDiff\x12(.longhaul.orchestrator.v1.GetDiffRequest\x1a).longhaul.orchestrator.v1.GetDiffResponse0\x01\x12U\n" +
-	"\x04Undo\x12%.longhaul.orchestrator.v1.UndoRequest\x1a&.longhaul.orchestrator.v1.UndoResponse\x12p\n" +
+	"\x04Undo\x12%.longhaul.orchestrator.v1.UndoRequest\x1a&.longhaul.orchestrator.v1.UndoResponse\x12x\n" +
+	"\x0fUploadWorkspace\x120.longhaul.orchestrator.v1.UploadWorkspaceRequest\x1a1.longhaul.orchestrator.v1.UploadWorkspaceResponse(\x01\x12~\n" +
+	"\x11DownloadWorkspace\x122.longhaul.orchestrator.v1.DownloadWorkspaceRequest\x1a3.longhaul.orchestrator.v1.DownloadWorkspaceResponse0\x01\x12p\n" +
 	"\rDeleteSession\x12..longhaul.orchestrator.v1.DeleteSessionRequest\x1a/.longhaul.orchestrator.v1.DeleteSessionResponse\x12p\n" +
 	"\rPruneSessions\x12..longhaul.orchestrator.v1.PruneSessionsRequest\x1a/.longhaul.orchestrator.v1.PruneSessionsResponse\x12a\n" +
 	"\bDiagnose\x12).longhaul.orchestrator.v1.DiagnoseRequest\x1a*.longhaul.orchestrator.v1.DiagnoseResponse\x12g\n" +
@@ -3733,83 +3964,88 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP() []byte {
 	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescData
 }
 
-var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
-	(*SessionRequest)(nil),         // 0: longhaul.orchestrator.v1.SessionRequest
-	(*Open)(nil),                   // 1: longhaul.orchestrator.v1.Open
-	(*Attach)(nil),                 // 2: longhaul.orchestrator.v1.Attach
-	(*Options)(nil),                // 3: longhaul.orchestrator.v1.Options
-	(*Instructions)(nil),           // 4: longhaul.orchestrator.v1.Instructions
-	(*Skill)(nil),                  // 5: longhaul.orchestrator.v1.Skill
-	(*SkillFile)(nil),              // 6: longhaul.orchestrator.v1.SkillFile
-	(*McpServer)(nil),              // 7: longhaul.orchestrator.v1.McpServer
-	(*Prompt)(nil),                 // 8: longhaul.orchestrator.v1.Prompt
-	(*Interrupt)(nil),              // 9: longhaul.orchestrator.v1.Interrupt
-	(*Compact)(nil),                // 10: longhaul.orchestrator.v1.Compact
-	(*Resume)(nil),                 // 11: longhaul.orchestrator.v1.Resume
-	(*Pin)(nil),                    // 12: longhaul.orchestrator.v1.Pin
-	(*Answer)(nil),                 // 13: longhaul.orchestrator.v1.Answer
-	(*SessionResponse)(nil),        // 14: longhaul.orchestrator.v1.SessionResponse
-	(*Question)(nil),               // 15: longhaul.orchestrator.v1.Question
-	(*Opened)(nil),                 // 16: longhaul.orchestrator.v1.Opened
-	(*ToolOutput)(nil),             // 17: longhaul.orchestrator.v1.ToolOutput
-	(*CompactionStarted)(nil),      // 18: longhaul.orchestrator.v1.CompactionStarted
-	(*UsageReport)(nil),            // 19: longhaul.orchestrator.v1.UsageReport
-	(*TurnEnd)(nil),                // 20: longhaul.orchestrator.v1.TurnEnd
-	(*Retry)(nil),                  // 21: longhaul.orchestrator.v1.Retry
-	(*TodoList)(nil),               // 22: longhaul.orchestrator.v1.TodoList
-	(*ListSessionsRequest)(nil),    // 23: longhaul.orchestrator.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),   // 24: longhaul.orchestrator.v1.ListSessionsResponse
-	(*GetSessionRequest)(nil),      // 25: longhaul.orchestrator.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),     // 26: longhaul.orchestrator.v1.GetSessionResponse
-	(*ReadLogRequest)(nil),         // 27: longhaul.orchestrator.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),        // 28: longhaul.orchestrator.v1.ReadLogResponse
-	(*GetContextRequest)(nil),      // 29: longhaul.orchestrator.v1.GetContextRequest
-	(*GetContextResponse)(nil),     // 30: longhaul.orchestrator.v1.GetContextResponse
-	(*SearchSessionsRequest)(nil),  // 31: longhaul.orchestrator.v1.SearchSessionsRequest
-	(*SearchSessionsResponse)(nil), // 32: longhaul.orchestrator.v1.SearchSessionsResponse
-	(*ImportSessionRequest)(nil),   // 33: longhaul.orchestrator.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),  // 34: longhaul.orchestrator.v1.ImportSessionResponse
-	(*ExportSessionRequest)(nil),   // 35: longhaul.orchestrator.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),  // 36: longhaul.orchestrator.v1.ExportSessionResponse
-	(*ForkSessionRequest)(nil),     // 37: longhaul.orchestrator.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),    // 38: longhaul.orchestrator.v1.ForkSessionResponse
-	(*GetDiffRequest)(nil),         // 39: longhaul.orchestrator.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),        // 40: longhaul.orchestrator.v1.GetDiffResponse
-	(*UndoRequest)(nil),            // 41: longhaul.orchestrator.v1.UndoRequest
-	(*UndoResponse)(nil),           // 42: longhaul.orchestrator.v1.UndoResponse
-	(*DeleteSessionRequest)(nil),   // 43: longhaul.orchestrator.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),  // 44: longhaul.orchestrator.v1.DeleteSessionResponse
-	(*PruneSessionsRequest)(nil),   // 45: longhaul.orchestrator.v1.PruneSessionsRequest
-	(*PruneSessionsResponse)(nil),  // 46: longhaul.orchestrator.v1.PruneSessionsResponse
-	(*DiagnoseRequest)(nil),        // 47: longhaul.orchestrator.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),       // 48: longhaul.orchestrator.v1.DiagnoseResponse
-	(*Finding)(nil),                // 49: longhaul.orchestrator.v1.Finding
-	(*ListModelsRequest)(nil),      // 50: longhaul.orchestrator.v1.ListModelsRequest
-	(*ListModelsResponse)(nil),     // 51: longhaul.orchestrator.v1.ListModelsResponse
-	(*BackupRequest)(nil),          // 52: longhaul.orchestrator.v1.BackupRequest
-	(*BackupResponse)(nil),         // 53: longhaul.orchestrator.v1.BackupResponse
-	(*v1.Model)(nil),               // 54: longhaul.transcript.v1.Model
-	(*v1.Policy)(nil),              // 55: longhaul.transcript.v1.Policy
-	(*v11.Spec)(nil),               // 56: longhaul.sandbox.v1.Spec
-	(*v1.Image)(nil),               // 57: longhaul.transcript.v1.Image
-	(*v1.Message)(nil),             // 58: longhaul.transcript.v1.Message
-	(*v1.ToolCall)(nil),            // 59: longhaul.transcript.v1.ToolCall
-	(*v1.Compaction)(nil),          // 60: longhaul.transcript.v1.Compaction
-	(*v11.Progress)(nil),           // 61: longhaul.sandbox.v1.Progress
-	(*v1.Session)(nil),             // 62: longhaul.transcript.v1.Session
-	(*v1.Budget)(nil),              // 63: longhaul.transcript.v1.Budget
-	(*v1.Todo)(nil),                // 64: longhaul.transcript.v1.Todo
-	(v1.Trigger)(0),                // 65: longhaul.transcript.v1.Trigger
-	(*v1.Charge)(nil),              // 66: longhaul.transcript.v1.Charge
-	(*v1.Totals)(nil),              // 67: longhaul.transcript.v1.Totals
-	(v1.Outcome)(0),                // 68: longhaul.transcript.v1.Outcome
-	(*durationpb.Duration)(nil),    // 69: google.protobuf.Duration
-	(*v1.TurnTotals)(nil),          // 70: longhaul.transcript.v1.TurnTotals
-	(*v1.Record)(nil),              // 71: longhaul.transcript.v1.Record
-	(*v1.Context)(nil),             // 72: longhaul.transcript.v1.Context
-	(*v1.SearchHit)(nil),           // 73: longhaul.transcript.v1.SearchHit
-	(*v11.Restored)(nil),           // 74: longhaul.sandbox.v1.Restored
+	(*SessionRequest)(nil),            // 0: longhaul.orchestrator.v1.SessionRequest
+	(*Open)(nil),                      // 1: longhaul.orchestrator.v1.Open
+	(*Attach)(nil),                    // 2: longhaul.orchestrator.v1.Attach
+	(*Options)(nil),                   // 3: longhaul.orchestrator.v1.Options
+	(*Instructions)(nil),              // 4: longhaul.orchestrator.v1.Instructions
+	(*Skill)(nil),                     // 5: longhaul.orchestrator.v1.Skill
+	(*SkillFile)(nil),                 // 6: longhaul.orchestrator.v1.SkillFile
+	(*McpServer)(nil),                 // 7: longhaul.orchestrator.v1.McpServer
+	(*Prompt)(nil),                    // 8: longhaul.orchestrator.v1.Prompt
+	(*Interrupt)(nil),                 // 9: longhaul.orchestrator.v1.Interrupt
+	(*Compact)(nil),                   // 10: longhaul.orchestrator.v1.Compact
+	(*Resume)(nil),                    // 11: longhaul.orchestrator.v1.Resume
+	(*Pin)(nil),                       // 12: longhaul.orchestrator.v1.Pin
+	(*Answer)(nil),                    // 13: longhaul.orchestrator.v1.Answer
+	(*SessionResponse)(nil),           // 14: longhaul.orchestrator.v1.SessionResponse
+	(*Question)(nil),                  // 15: longhaul.orchestrator.v1.Question
+	(*Opened)(nil),                    // 16: longhaul.orchestrator.v1.Opened
+	(*ToolOutput)(nil),                // 17: longhaul.orchestrator.v1.ToolOutput
+	(*CompactionStarted)(nil),         // 18: longhaul.orchestrator.v1.CompactionStarted
+	(*UsageReport)(nil),               // 19: longhaul.orchestrator.v1.UsageReport
+	(*TurnEnd)(nil),                   // 20: longhaul.orchestrator.v1.TurnEnd
+	(*Retry)(nil),                     // 21: longhaul.orchestrator.v1.Retry
+	(*TodoList)(nil),                  // 22: longhaul.orchestrator.v1.TodoList
+	(*ListSessionsRequest)(nil),       // 23: longhaul.orchestrator.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),      // 24: longhaul.orchestrator.v1.ListSessionsResponse
+	(*GetSessionRequest)(nil),         // 25: longhaul.orchestrator.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),        // 26: longhaul.orchestrator.v1.GetSessionResponse
+	(*ReadLogRequest)(nil),            // 27: longhaul.orchestrator.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),           // 28: longhaul.orchestrator.v1.ReadLogResponse
+	(*GetContextRequest)(nil),         // 29: longhaul.orchestrator.v1.GetContextRequest
+	(*GetContextResponse)(nil),        // 30: longhaul.orchestrator.v1.GetContextResponse
+	(*SearchSessionsRequest)(nil),     // 31: longhaul.orchestrator.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil),    // 32: longhaul.orchestrator.v1.SearchSessionsResponse
+	(*ImportSessionRequest)(nil),      // 33: longhaul.orchestrator.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),     // 34: longhaul.orchestrator.v1.ImportSessionResponse
+	(*ExportSessionRequest)(nil),      // 35: longhaul.orchestrator.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),     // 36: longhaul.orchestrator.v1.ExportSessionResponse
+	(*ForkSessionRequest)(nil),        // 37: longhaul.orchestrator.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),       // 38: longhaul.orchestrator.v1.ForkSessionResponse
+	(*GetDiffRequest)(nil),            // 39: longhaul.orchestrator.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),           // 40: longhaul.orchestrator.v1.GetDiffResponse
+	(*UndoRequest)(nil),               // 41: longhaul.orchestrator.v1.UndoRequest
+	(*UndoResponse)(nil),              // 42: longhaul.orchestrator.v1.UndoResponse
+	(*UploadWorkspaceRequest)(nil),    // 43: longhaul.orchestrator.v1.UploadWorkspaceRequest
+	(*UploadWorkspaceResponse)(nil),   // 44: longhaul.orchestrator.v1.UploadWorkspaceResponse
+	(*DownloadWorkspaceRequest)(nil),  // 45: longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	(*DownloadWorkspaceResponse)(nil), // 46: longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	(*DeleteSessionRequest)(nil),      // 47: longhaul.orchestrator.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),     // 48: longhaul.orchestrator.v1.DeleteSessionResponse
+	(*PruneSessionsRequest)(nil),      // 49: longhaul.orchestrator.v1.PruneSessionsRequest
+	(*PruneSessionsResponse)(nil),     // 50: longhaul.orchestrator.v1.PruneSessionsResponse
+	(*DiagnoseRequest)(nil),           // 51: longhaul.orchestrator.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),          // 52: longhaul.orchestrator.v1.DiagnoseResponse
+	(*Finding)(nil),                   // 53: longhaul.orchestrator.v1.Finding
+	(*ListModelsRequest)(nil),         // 54: longhaul.orchestrator.v1.ListModelsRequest
+	(*ListModelsResponse)(nil),        // 55: longhaul.orchestrator.v1.ListModelsResponse
+	(*BackupRequest)(nil),             // 56: longhaul.orchestrator.v1.BackupRequest
+	(*BackupResponse)(nil),            // 57: longhaul.orchestrator.v1.BackupResponse
+	(*v1.Model)(nil),                  // 58: longhaul.transcript.v1.Model
+	(*v1.Policy)(nil),                 // 59: longhaul.transcript.v1.Policy
+	(*v11.Spec)(nil),                  // 60: longhaul.sandbox.v1.Spec
+	(*v12.Settings)(nil),              // 61: longhaul.analysis.v1.Settings
+	(*v1.Image)(nil),                  // 62: longhaul.transcript.v1.Image
+	(*v1.Message)(nil),                // 63: longhaul.transcript.v1.Message
+	(*v1.ToolCall)(nil),               // 64: longhaul.transcript.v1.ToolCall
+	(*v1.Compaction)(nil),             // 65: longhaul.transcript.v1.Compaction
+	(*v11.Progress)(nil),              // 66: longhaul.sandbox.v1.Progress
+	(*v1.Session)(nil),                // 67: longhaul.transcript.v1.Session
+	(*v1.Budget)(nil),                 // 68: longhaul.transcript.v1.Budget
+	(*v1.Todo)(nil),                   // 69: longhaul.transcript.v1.Todo
+	(v1.Trigger)(0),                   // 70: longhaul.transcript.v1.Trigger
+	(*v1.Charge)(nil),                 // 71: longhaul.transcript.v1.Charge
+	(*v1.Totals)(nil),                 // 72: longhaul.transcript.v1.Totals
+	(v1.Outcome)(0),                   // 73: longhaul.transcript.v1.Outcome
+	(*durationpb.Duration)(nil),       // 74: google.protobuf.Duration
+	(*v1.TurnTotals)(nil),             // 75: longhaul.transcript.v1.TurnTotals
+	(*v1.Record)(nil),                 // 76: longhaul.transcript.v1.Record
+	(*v1.Context)(nil),                // 77: longhaul.transcript.v1.Context
+	(*v1.SearchHit)(nil),              // 78: longhaul.transcript.v1.SearchHit
+	(*v11.Restored)(nil),              // 79: longhaul.sandbox.v1.Restored
 }
 var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	1,  // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
@@ -3822,94 +4058,99 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	13, // 7: longhaul.orchestrator.v1.SessionRequest.answer:type_name -> longhaul.orchestrator.v1.Answer
 	2,  // 8: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
 	3,  // 9: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
-	54, // 10: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
-	55, // 11: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
-	56, // 12: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	58, // 10: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
+	59, // 11: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
+	60, // 12: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
 	4,  // 13: longhaul.orchestrator.v1.Options.instructions:type_name -> longhaul.orchestrator.v1.Instructions
 	5,  // 14: longhaul.orchestrator.v1.Options.skills:type_name -> longhaul.orchestrator.v1.Skill
 	7,  // 15: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
-	6,  // 16: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
-	57, // 17: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
-	16, // 18: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
-	58, // 19: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
-	58, // 20: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
-	59, // 21: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	17, // 22: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
-	58, // 23: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
-	18, // 24: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
-	60, // 25: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	19, // 26: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
-	20, // 27: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
-	21, // 28: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
-	61, // 29: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	22, // 30: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
-	16, // 31: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
-	15, // 32: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
-	62, // 33: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
-	54, // 34: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
-	63, // 35: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
-	64, // 36: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
-	65, // 37: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
-	66, // 38: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
-	67, // 39: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
-	67, // 40: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
-	63, // 41: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
-	68, // 42: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
-	67, // 43: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
-	69, // 44: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
-	64, // 45: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
-	62, // 46: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	62, // 47: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	70, // 48: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	71, // 49: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	72, // 50: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
-	63, // 51: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	73, // 52: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	62, // 53: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	62, // 54: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	74, // 55: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	69, // 56: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
-	3,  // 57: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
-	49, // 58: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
-	54, // 59: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
-	54, // 60: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
-	0,  // 61: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
-	23, // 62: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
-	25, // 63: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
-	27, // 64: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
-	29, // 65: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
-	31, // 66: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
-	33, // 67: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
-	35, // 68: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
-	37, // 69: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
-	39, // 70: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
-	41, // 71: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
-	43, // 72: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
-	45, // 73: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
-	47, // 74: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
-	50, // 75: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
-	52, // 76: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
-	14, // 77: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
-	24, // 78: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
-	26, // 79: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
-	28, // 80: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
-	30, // 81: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
-	32, // 82: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
-	34, // 83: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
-	36, // 84: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
-	38, // 85: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
-	40, // 86: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
-	42, // 87: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
-	44, // 88: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
-	46, // 89: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
-	48, // 90: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
-	51, // 91: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
-	53, // 92: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
-	77, // [77:93] is the sub-list for method output_type
-	61, // [61:77] is the sub-list for method input_type
-	61, // [61:61] is the sub-list for extension type_name
-	61, // [61:61] is the sub-list for extension extendee
-	0,  // [0:61] is the sub-list for field type_name
+	61, // 16: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
+	6,  // 17: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
+	62, // 18: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
+	16, // 19: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
+	63, // 20: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
+	63, // 21: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
+	64, // 22: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	17, // 23: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
+	63, // 24: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
+	18, // 25: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
+	65, // 26: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	19, // 27: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
+	20, // 28: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
+	21, // 29: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
+	66, // 30: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	22, // 31: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
+	16, // 32: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
+	15, // 33: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
+	67, // 34: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
+	58, // 35: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
+	68, // 36: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
+	69, // 37: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
+	70, // 38: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
+	71, // 39: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
+	72, // 40: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
+	72, // 41: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
+	68, // 42: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
+	73, // 43: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
+	72, // 44: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
+	74, // 45: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
+	69, // 46: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
+	67, // 47: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	67, // 48: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	75, // 49: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	76, // 50: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	77, // 51: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
+	68, // 52: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	78, // 53: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	67, // 54: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	67, // 55: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	79, // 56: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	74, // 57: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
+	3,  // 58: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
+	53, // 59: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
+	58, // 60: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
+	58, // 61: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
+	0,  // 62: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
+	23, // 63: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
+	25, // 64: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
+	27, // 65: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
+	29, // 66: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
+	31, // 67: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
+	33, // 68: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
+	35, // 69: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
+	37, // 70: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
+	39, // 71: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
+	41, // 72: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
+	43, // 73: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
+	45, // 74: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	47, // 75: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
+	49, // 76: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
+	51, // 77: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
+	54, // 78: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
+	56, // 79: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
+	14, // 80: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
+	24, // 81: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
+	26, // 82: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
+	28, // 83: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
+	30, // 84: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
+	32, // 85: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
+	34, // 86: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
+	36, // 87: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
+	38, // 88: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
+	40, // 89: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
+	42, // 90: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
+	44, // 91: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
+	46, // 92: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	48, // 93: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
+	50, // 94: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
+	52, // 95: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
+	55, // 96: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
+	57, // 97: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
+	80, // [80:98] is the sub-list for method output_type
+	62, // [62:80] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_orchestrator_proto_init() }
@@ -3962,7 +4203,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc), len(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   54,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

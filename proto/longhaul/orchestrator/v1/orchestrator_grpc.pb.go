@@ -19,22 +19,24 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	OrchestratorService_Session_FullMethodName        = "/longhaul.orchestrator.v1.OrchestratorService/Session"
-	OrchestratorService_ListSessions_FullMethodName   = "/longhaul.orchestrator.v1.OrchestratorService/ListSessions"
-	OrchestratorService_GetSession_FullMethodName     = "/longhaul.orchestrator.v1.OrchestratorService/GetSession"
-	OrchestratorService_ReadLog_FullMethodName        = "/longhaul.orchestrator.v1.OrchestratorService/ReadLog"
-	OrchestratorService_GetContext_FullMethodName     = "/longhaul.orchestrator.v1.OrchestratorService/GetContext"
-	OrchestratorService_SearchSessions_FullMethodName = "/longhaul.orchestrator.v1.OrchestratorService/SearchSessions"
-	OrchestratorService_ImportSession_FullMethodName  = "/longhaul.orchestrator.v1.OrchestratorService/ImportSession"
-	OrchestratorService_ExportSession_FullMethodName  = "/longhaul.orchestrator.v1.OrchestratorService/ExportSession"
-	OrchestratorService_ForkSession_FullMethodName    = "/longhaul.orchestrator.v1.OrchestratorService/ForkSession"
-	OrchestratorService_GetDiff_FullMethodName        = "/longhaul.orchestrator.v1.OrchestratorService/GetDiff"
-	OrchestratorService_Undo_FullMethodName           = "/longhaul.orchestrator.v1.OrchestratorService/Undo"
-	OrchestratorService_DeleteSession_FullMethodName  = "/longhaul.orchestrator.v1.OrchestratorService/DeleteSession"
-	OrchestratorService_PruneSessions_FullMethodName  = "/longhaul.orchestrator.v1.OrchestratorService/PruneSessions"
-	OrchestratorService_Diagnose_FullMethodName       = "/longhaul.orchestrator.v1.OrchestratorService/Diagnose"
-	OrchestratorService_ListModels_FullMethodName     = "/longhaul.orchestrator.v1.OrchestratorService/ListModels"
-	OrchestratorService_Backup_FullMethodName         = "/longhaul.orchestrator.v1.OrchestratorService/Backup"
+	OrchestratorService_Session_FullMethodName           = "/longhaul.orchestrator.v1.OrchestratorService/Session"
+	OrchestratorService_ListSessions_FullMethodName      = "/longhaul.orchestrator.v1.OrchestratorService/ListSessions"
+	OrchestratorService_GetSession_FullMethodName        = "/longhaul.orchestrator.v1.OrchestratorService/GetSession"
+	OrchestratorService_ReadLog_FullMethodName           = "/longhaul.orchestrator.v1.OrchestratorService/ReadLog"
+	OrchestratorService_GetContext_FullMethodName        = "/longhaul.orchestrator.v1.OrchestratorService/GetContext"
+	OrchestratorService_SearchSessions_FullMethodName    = "/longhaul.orchestrator.v1.OrchestratorService/SearchSessions"
+	OrchestratorService_ImportSession_FullMethodName     = "/longhaul.orchestrator.v1.OrchestratorService/ImportSession"
+	OrchestratorService_ExportSession_FullMethodName     = "/longhaul.orchestrator.v1.OrchestratorService/ExportSession"
+	OrchestratorService_ForkSession_FullMethodName       = "/longhaul.orchestrator.v1.OrchestratorService/ForkSession"
+	OrchestratorService_GetDiff_FullMethodName           = "/longhaul.orchestrator.v1.OrchestratorService/GetDiff"
+	OrchestratorService_Undo_FullMethodName              = "/longhaul.orchestrator.v1.OrchestratorService/Undo"
+	OrchestratorService_UploadWorkspace_FullMethodName   = "/longhaul.orchestrator.v1.OrchestratorService/UploadWorkspace"
+	OrchestratorService_DownloadWorkspace_FullMethodName = "/longhaul.orchestrator.v1.OrchestratorService/DownloadWorkspace"
+	OrchestratorService_DeleteSession_FullMethodName     = "/longhaul.orchestrator.v1.OrchestratorService/DeleteSession"
+	OrchestratorService_PruneSessions_FullMethodName     = "/longhaul.orchestrator.v1.OrchestratorService/PruneSessions"
+	OrchestratorService_Diagnose_FullMethodName          = "/longhaul.orchestrator.v1.OrchestratorService/Diagnose"
+	OrchestratorService_ListModels_FullMethodName        = "/longhaul.orchestrator.v1.OrchestratorService/ListModels"
+	OrchestratorService_Backup_FullMethodName            = "/longhaul.orchestrator.v1.OrchestratorService/Backup"
 )
 
 // OrchestratorServiceClient is the client API for OrchestratorService service.
@@ -49,6 +51,9 @@ const (
 //	INVALID_ARGUMENT: the request is wrong as it stands.
 //	NOT_FOUND: no such session.
 //	FAILED_PRECONDITION: no engine, image or key, or another writer holds the session.
+//	PERMISSION_DENIED: the sandbox service may not mount a folder. A workspace can be uploaded instead.
+//	RESOURCE_EXHAUSTED: too many sessions are open, or the disk is full.
+//	UNAVAILABLE: this service, or one that it needs, is down or stopping.
 type OrchestratorServiceClient interface {
 	// Session drives one session. The first request is `open`, and `opened`
 	// answers it, after any progress and notices. Requests take effect in order.
@@ -82,6 +87,12 @@ type OrchestratorServiceClient interface {
 	// it, and tells the model. Each call goes one turn further back.
 	// FAILED_PRECONDITION while a turn runs, or when there is nothing to undo.
 	Undo(ctx context.Context, in *UndoRequest, opts ...grpc.CallOption) (*UndoResponse, error)
+	// UploadWorkspace copies a folder, sent as a tar archive, to a sandbox service that cannot reach it.
+	// See WorkspaceService.Upload for its limits. The answer goes into the Spec of an `open`.
+	UploadWorkspace(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadWorkspaceRequest, UploadWorkspaceResponse], error)
+	// DownloadWorkspace sends a session's uploaded folder as it is now, as WorkspaceService.Download does.
+	// FAILED_PRECONDITION when the session works in the client's own folder.
+	DownloadWorkspace(ctx context.Context, in *DownloadWorkspaceRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadWorkspaceResponse], error)
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
 	// PruneSessions deletes old sessions, except those in use.
 	PruneSessions(ctx context.Context, in *PruneSessionsRequest, opts ...grpc.CallOption) (*PruneSessionsResponse, error)
@@ -244,6 +255,38 @@ func (c *orchestratorServiceClient) Undo(ctx context.Context, in *UndoRequest, o
 	return out, nil
 }
 
+func (c *orchestratorServiceClient) UploadWorkspace(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadWorkspaceRequest, UploadWorkspaceResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OrchestratorService_ServiceDesc.Streams[5], OrchestratorService_UploadWorkspace_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[UploadWorkspaceRequest, UploadWorkspaceResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OrchestratorService_UploadWorkspaceClient = grpc.ClientStreamingClient[UploadWorkspaceRequest, UploadWorkspaceResponse]
+
+func (c *orchestratorServiceClient) DownloadWorkspace(ctx context.Context, in *DownloadWorkspaceRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadWorkspaceResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OrchestratorService_ServiceDesc.Streams[6], OrchestratorService_DownloadWorkspace_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DownloadWorkspaceRequest, DownloadWorkspaceResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OrchestratorService_DownloadWorkspaceClient = grpc.ServerStreamingClient[DownloadWorkspaceResponse]
+
 func (c *orchestratorServiceClient) DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteSessionResponse)
@@ -286,7 +329,7 @@ func (c *orchestratorServiceClient) ListModels(ctx context.Context, in *ListMode
 
 func (c *orchestratorServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &OrchestratorService_ServiceDesc.Streams[5], OrchestratorService_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &OrchestratorService_ServiceDesc.Streams[7], OrchestratorService_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -315,6 +358,9 @@ type OrchestratorService_BackupClient = grpc.ServerStreamingClient[BackupRespons
 //	INVALID_ARGUMENT: the request is wrong as it stands.
 //	NOT_FOUND: no such session.
 //	FAILED_PRECONDITION: no engine, image or key, or another writer holds the session.
+//	PERMISSION_DENIED: the sandbox service may not mount a folder. A workspace can be uploaded instead.
+//	RESOURCE_EXHAUSTED: too many sessions are open, or the disk is full.
+//	UNAVAILABLE: this service, or one that it needs, is down or stopping.
 type OrchestratorServiceServer interface {
 	// Session drives one session. The first request is `open`, and `opened`
 	// answers it, after any progress and notices. Requests take effect in order.
@@ -348,6 +394,12 @@ type OrchestratorServiceServer interface {
 	// it, and tells the model. Each call goes one turn further back.
 	// FAILED_PRECONDITION while a turn runs, or when there is nothing to undo.
 	Undo(context.Context, *UndoRequest) (*UndoResponse, error)
+	// UploadWorkspace copies a folder, sent as a tar archive, to a sandbox service that cannot reach it.
+	// See WorkspaceService.Upload for its limits. The answer goes into the Spec of an `open`.
+	UploadWorkspace(grpc.ClientStreamingServer[UploadWorkspaceRequest, UploadWorkspaceResponse]) error
+	// DownloadWorkspace sends a session's uploaded folder as it is now, as WorkspaceService.Download does.
+	// FAILED_PRECONDITION when the session works in the client's own folder.
+	DownloadWorkspace(*DownloadWorkspaceRequest, grpc.ServerStreamingServer[DownloadWorkspaceResponse]) error
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
 	// PruneSessions deletes old sessions, except those in use.
 	PruneSessions(context.Context, *PruneSessionsRequest) (*PruneSessionsResponse, error)
@@ -399,6 +451,12 @@ func (UnimplementedOrchestratorServiceServer) GetDiff(*GetDiffRequest, grpc.Serv
 }
 func (UnimplementedOrchestratorServiceServer) Undo(context.Context, *UndoRequest) (*UndoResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Undo not implemented")
+}
+func (UnimplementedOrchestratorServiceServer) UploadWorkspace(grpc.ClientStreamingServer[UploadWorkspaceRequest, UploadWorkspaceResponse]) error {
+	return status.Error(codes.Unimplemented, "method UploadWorkspace not implemented")
+}
+func (UnimplementedOrchestratorServiceServer) DownloadWorkspace(*DownloadWorkspaceRequest, grpc.ServerStreamingServer[DownloadWorkspaceResponse]) error {
+	return status.Error(codes.Unimplemented, "method DownloadWorkspace not implemented")
 }
 func (UnimplementedOrchestratorServiceServer) DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteSession not implemented")
@@ -591,6 +649,24 @@ func _OrchestratorService_Undo_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OrchestratorService_UploadWorkspace_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(OrchestratorServiceServer).UploadWorkspace(&grpc.GenericServerStream[UploadWorkspaceRequest, UploadWorkspaceResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OrchestratorService_UploadWorkspaceServer = grpc.ClientStreamingServer[UploadWorkspaceRequest, UploadWorkspaceResponse]
+
+func _OrchestratorService_DownloadWorkspace_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(DownloadWorkspaceRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(OrchestratorServiceServer).DownloadWorkspace(m, &grpc.GenericServerStream[DownloadWorkspaceRequest, DownloadWorkspaceResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OrchestratorService_DownloadWorkspaceServer = grpc.ServerStreamingServer[DownloadWorkspaceResponse]
+
 func _OrchestratorService_DeleteSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteSessionRequest)
 	if err := dec(in); err != nil {
@@ -747,6 +823,16 @@ var OrchestratorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "GetDiff",
 			Handler:       _OrchestratorService_GetDiff_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "UploadWorkspace",
+			Handler:       _OrchestratorService_UploadWorkspace_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "DownloadWorkspace",
+			Handler:       _OrchestratorService_DownloadWorkspace_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -20,15 +20,16 @@ func main() {
 	baseURL := flag.String("base-url", "", "the model server that the keys in the environment are for")
 	maxSessions := flag.Int("max-sessions", 1000, "how many sessions may be open at once")
 	rpc.Main("orchestrator", "127.0.0.1:7401", func(ctx context.Context, listener net.Listener) (err error) {
+		access := rpc.AccessOf(listener)
 		config := orchestrator.Config{Credentials: llm.CredentialsFromEnv(*baseURL), MaxSessions: *maxSessions}
-		if config.Store, err = rpc.Dial(*store); err != nil {
+		if config.Store, err = access.Dial(*store); err != nil {
 			return fmt.Errorf("--store-addr: %w", err)
 		}
-		if config.Compactor, err = rpc.Dial(*compactor); err != nil {
+		if config.Compactor, err = access.Dial(*compactor); err != nil {
 			return fmt.Errorf("--compactor-addr: %w", err)
 		}
 		for address := range strings.SplitSeq(*sandboxes, ",") {
-			conn, err := rpc.Dial(address)
+			conn, err := access.Dial(address)
 			if err != nil {
 				return fmt.Errorf("--sandbox-addr: %w", err)
 			}

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"fmt"
+	"math"
 
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -93,9 +94,13 @@ func (s *Session) useSandbox(ctx context.Context, run func() (tools.Result, erro
 }
 
 func (s *Session) call(ctx context.Context, call *transcriptv1.ToolCall, limit int32) tools.Call {
+	var costLeft float64
+	if most := s.options.GetMaxCostUsd(); most > 0 {
+		costLeft = max(most-s.turn.totals.GetCostUsd(), math.SmallestNonzeroFloat32)
+	}
 	return tools.Call{
 		ToolCall: call, SessionID: s.id, Box: s.box, Store: s.services.Store, Publish: s.hub.Publish,
-		Limit: s.estimated(limit), Count: s.counter(ctx),
+		Limit: s.estimated(limit), Count: s.counter(ctx), Settings: s.settings(), Charge: s.unbilled.add, CostLeft: costLeft,
 	}
 }
 

@@ -19,12 +19,13 @@ import (
 // saveWorkspace begins the turn's checkpoint, which has until the first tool runs.
 func (s *Session) saveWorkspace() {
 	spec := s.settings().GetSandbox()
-	if spec.GetReadOnly() {
+	// An upload lasts only as long as its checkpoints.
+	if spec.GetReadOnly() && spec.GetUpload() == "" {
 		return
 	}
 	saved := make(chan []string, 1)
 	s.turn.saving = saved
-	request := &sandboxv1.CheckpointRequest{SessionId: s.id, Workspace: spec.GetWorkspace(), Turn: s.turn.number}
+	request := &sandboxv1.CheckpointRequest{SessionId: s.id, Workspace: spec.GetWorkspace(), Upload: spec.GetUpload(), Turn: s.turn.number}
 	s.background.Go(func() {
 		response, err := s.host.Workspaces().Checkpoint(s.alive, request)
 		if err != nil && status.Code(err) != codes.Unimplemented {

@@ -40,6 +40,8 @@ func systemPrompt(spec *sandboxv1.Spec, instructions []*orchestratorv1.Instructi
 	switch {
 	case spec.GetReadOnly():
 		prompt.WriteString(" /workspace is read-only.")
+	case spec.GetUpload() != "":
+		prompt.WriteString(" /workspace is a copy without .git, so git knows nothing of it.")
 	case !spec.GetGitWrite():
 		prompt.WriteString(" If there is a .git, it is read-only: git status, diff and log work, but the user does the committing.")
 	}

@@ -25,7 +25,7 @@ import (
 // client progress and then `opened`, and spends no tokens. ctx is the opening's;
 // service ends when the orchestrator stops.
 func Open(ctx, service context.Context, services Services, open *orchestratorv1.Open, send func(*events.Event)) (*Session, *events.Subscription, error) {
-	s := &Session{services: services, options: open.GetOptions(), inbox: newInbox(service), warned: map[string]bool{}}
+	s := &Session{services: services, options: open.GetOptions(), inbox: newInbox(service), warned: map[string]bool{}, expectsTools: !open.GetWithoutSandbox()}
 	if s.options == nil {
 		s.options = &orchestratorv1.Options{}
 	}
@@ -107,10 +107,14 @@ func (s *Session) plan(ctx context.Context, open *orchestratorv1.Open, send func
 			workspace = s.workspace()
 		}
 	}
-	if err := checkWorkspace(workspace, s.options.GetWorkspaceNamed() || stored.GetSandbox() != nil); err != nil {
+	if err := CheckWorkspace(workspace, s.options.GetWorkspaceNamed() || stored.GetSandbox() != nil); err != nil {
 		return nil, "", err
 	}
 	spec := mergeSpec(stored.GetSandbox(), s.options.GetSandbox())
+	if workspace != stored.GetSandbox().GetWorkspace() {
+		// The old upload is a copy of another folder.
+		spec.Upload = s.options.GetSandbox().GetUpload()
+	}
 	spec.Workspace = workspace
 	if s.host, err = s.services.Hosts.For(ctx, spec); err != nil {
 		return nil, "", err
@@ -120,7 +124,7 @@ func (s *Session) plan(ctx context.Context, open *orchestratorv1.Open, send func
 	var warnings []string
 	checks, ctx := errgroup.WithContext(ctx)
 	checks.Go(func() (err error) {
-		settings, warnings, err = s.services.choose(ctx, stored, s.options)
+		settings, warnings, err = s.services.Choose(ctx, stored, s.options)
 		return err
 	})
 	if !open.GetWithoutSandbox() {
@@ -149,7 +153,8 @@ func (s *Session) workspace() string {
 	return s.journal.Session.GetWorkspace()
 }
 
-func checkWorkspace(workspace string, chosen bool) error {
+// CheckWorkspace refuses the root and the home folder, unless the user chose them.
+func CheckWorkspace(workspace string, chosen bool) error {
 	if workspace == "" {
 		return status.Error(codes.InvalidArgument, "the session needs a workspace; name one with --workspace")
 	}

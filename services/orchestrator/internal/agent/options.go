@@ -41,8 +41,8 @@ func checkOptions(options *orchestratorv1.Options) error {
 	return nil
 }
 
-// choose is the stored settings with the model and the policy that the options ask for.
-func (services Services) choose(ctx context.Context, stored *transcriptv1.Settings, options *orchestratorv1.Options) (*transcriptv1.Settings, []string, error) {
+// Choose is the stored settings with the model and the policy that the options ask for.
+func (services Services) Choose(ctx context.Context, stored *transcriptv1.Settings, options *orchestratorv1.Options) (*transcriptv1.Settings, []string, error) {
 	settings := proto.CloneOf(stored)
 	model, warnings, err := services.resolve(ctx, stored.GetModel(), options.GetModel())
 	if err != nil {

@@ -64,6 +64,8 @@ type Session struct {
 	// alive ends when the session closes.
 	alive context.Context
 	end   context.CancelFunc
+	// expectsTools has the container started alongside the model request.
+	expectsTools bool
 	// created is set for a session that this opening made.
 	created bool
 	// opener is the client who can be asked questions.

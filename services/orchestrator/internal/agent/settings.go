@@ -78,7 +78,7 @@ func (s *Session) reconfigure(ctx context.Context, options *orchestratorv1.Optio
 	var warnings []string
 	err := checkOptions(options)
 	if err == nil {
-		settings, warnings, err = s.services.choose(ctx, s.settings(), options)
+		settings, warnings, err = s.services.Choose(ctx, s.settings(), options)
 	}
 	if err == nil {
 		err = s.adopt(ctx, settings)

@@ -22,7 +22,9 @@ const (
 
 // step gets the model's next reply to a context that fits. It does not store the reply.
 func (s *Session) step(ctx context.Context) (llm.Reply, error) {
-	s.box.Warm()
+	if s.expectsTools {
+		s.box.Warm()
+	}
 	for overflows := 0; ; overflows++ {
 		if err := s.makeRoom(ctx); err != nil {
 			return llm.Reply{}, err

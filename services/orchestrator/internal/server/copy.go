@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -11,6 +12,7 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
@@ -103,7 +105,17 @@ func (s *Server) ForkSession(ctx context.Context, request *orchestratorv1.ForkSe
 		}
 	}
 	forked, err := s.services.Store.ForkSession(ctx, &storev1.ForkSessionRequest{SessionId: session.GetId(), Through: through})
-	return &orchestratorv1.ForkSessionResponse{Session: forked.GetSession()}, err
+	if err != nil {
+		return nil, err
+	}
+	host, _, err := s.hostOf(ctx, session.GetId())
+	if err == nil {
+		_, err = host.Workspaces().Fork(ctx, &sandboxv1.ForkRequest{SessionId: session.GetId(), NewSessionId: forked.GetSession().GetId(), Through: through})
+	}
+	if err != nil && status.Code(err) != codes.Unimplemented {
+		slog.WarnContext(ctx, "the fork has none of its parent's checkpoints", "session", forked.GetSession().GetId(), "error", rpc.Message(err))
+	}
+	return &orchestratorv1.ForkSessionResponse{Session: forked.GetSession()}, nil
 }
 
 // Backup passes on the store's copy of the database.

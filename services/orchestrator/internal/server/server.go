@@ -4,14 +4,18 @@ package server
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
 // Server holds the sessions that are open on this orchestrator.
@@ -20,17 +24,18 @@ type Server struct {
 	services agent.Services
 	// serving ends when the orchestrator is told to stop.
 	serving context.Context
-	// places holds one element for each session that is open or opening.
-	places  chan struct{}
-	running sync.WaitGroup
+	// opened counts the sessions that are open or opening.
+	opened      *atomic.Int64
+	maxSessions int64
+	running     sync.WaitGroup
 
 	mu   sync.Mutex
 	open map[string]*agent.Session
 }
 
 // New makes a server whose turns are interrupted when serving ends.
-func New(serving context.Context, services agent.Services, maxSessions int) *Server {
-	return &Server{services: services, serving: serving, places: make(chan struct{}, max(maxSessions, 1)), open: map[string]*agent.Session{}}
+func New(serving context.Context, services agent.Services, maxSessions int, opened *atomic.Int64) *Server {
+	return &Server{services: services, serving: serving, opened: opened, maxSessions: int64(maxSessions), open: map[string]*agent.Session{}}
 }
 
 // Wait returns when every session has closed.
@@ -39,12 +44,15 @@ func (s *Server) Wait() {
 }
 
 func (s *Server) takePlace() error {
-	select {
-	case s.places <- struct{}{}:
+	if s.opened.Add(1) <= s.maxSessions {
 		return nil
-	default:
-		return status.Errorf(codes.ResourceExhausted, "this orchestrator has %d sessions open, which is its limit (--max-sessions); try again later", cap(s.places))
 	}
+	s.freePlace()
+	return status.Errorf(codes.ResourceExhausted, "this orchestrator has %d sessions open, which is its limit (--max-sessions); try again later", s.maxSessions)
+}
+
+func (s *Server) freePlace() {
+	s.opened.Add(-1)
 }
 
 // run gives a session its own goroutine, so that it outlives the stream that opened it.
@@ -53,7 +61,7 @@ func (s *Server) run(session *agent.Session) {
 	defer s.mu.Unlock()
 	s.open[session.ID()] = session
 	s.running.Go(func() {
-		session.Run(func() { <-s.places })
+		session.Run(s.freePlace)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.open[session.ID()] == session {
@@ -67,6 +75,17 @@ func (s *Server) live(id string) *agent.Session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.open[id]
+}
+
+// hostOf gives the sandbox service that holds a session's files, and the session's spec.
+func (s *Server) hostOf(ctx context.Context, id string) (sandbox.Host, *sandboxv1.Spec, error) {
+	loaded, err := journal.Load(ctx, s.services.Store, id)
+	if err != nil {
+		return sandbox.Host{}, nil, err
+	}
+	spec := loaded.GetSettings().GetSandbox()
+	host, err := s.services.Hosts.For(ctx, spec)
+	return host, spec, err
 }
 
 // find takes an ID or the start of one.

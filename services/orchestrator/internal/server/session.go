@@ -39,7 +39,7 @@ func (s *Server) Session(stream sessionStream) error {
 	// A send fails only on a broken stream, which the opening sees in its context.
 	session, client, err := agent.Open(stream.Context(), s.serving, s.services, first.GetOpen(), func(event *events.Event) { _ = stream.Send(event) })
 	if err != nil {
-		<-s.places
+		s.freePlace()
 		return err
 	}
 	s.run(session)

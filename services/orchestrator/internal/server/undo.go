@@ -7,7 +7,6 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
 )
 
 // GetDiff asks the host that has the session's checkpoints.
@@ -17,11 +16,7 @@ func (s *Server) GetDiff(request *orchestratorv1.GetDiffRequest, stream orchestr
 	if err != nil {
 		return err
 	}
-	loaded, err := journal.Load(ctx, s.services.Store, session.GetId())
-	if err != nil {
-		return err
-	}
-	host, err := s.services.Hosts.For(ctx, loaded.GetSettings().GetSandbox())
+	host, _, err := s.hostOf(ctx, session.GetId())
 	if err != nil {
 		return err
 	}
@@ -31,7 +26,7 @@ func (s *Server) GetDiff(request *orchestratorv1.GetDiffRequest, stream orchestr
 	}
 	for response, err := range rpc.Each(pieces) {
 		if err == nil {
-			err = stream.Send(&orchestratorv1.GetDiffResponse{Diff: response.GetDiff()})
+			err = stream.Send(&orchestratorv1.GetDiffResponse{Diff: response.GetDiff(), Notices: response.GetNotices()})
 		}
 		if err != nil {
 			return err

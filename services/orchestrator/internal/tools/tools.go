@@ -36,6 +36,11 @@ type Call struct {
 	// Limit is the size at which the result will be capped, as Count measures it.
 	Limit int32
 	Count func(string) int32
+	// A tool that asks a model goes by Settings, puts what it spends on the bill
+	// with Charge, and keeps within CostLeft dollars unless that is 0.
+	Settings *transcriptv1.Settings
+	Charge   func(...*transcriptv1.Charge)
+	CostLeft float64
 }
 
 // Result is what a call gave. Its text need not be valid UTF-8.
@@ -55,7 +60,12 @@ type Set []Tool
 
 // Standard is the tools that every session has.
 func Standard() Set {
-	return Set{bash(), readFile(), writeFile(), editFile(), listDir(), todo(), historySearch(), historyRead()}
+	return append(Set{bash(), readFile(), writeFile(), editFile(), listDir(), todo()}, History()...)
+}
+
+// History is the tools that find again what was compacted or capped.
+func History() Set {
+	return Set{historySearch(), historyRead()}
 }
 
 // Definitions is what the model is told.
