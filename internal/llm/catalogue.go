@@ -35,7 +35,9 @@ type provider struct {
 }
 
 // catalogue takes some milliseconds to decode, so it is loaded only for a model that may be in it.
-var catalogue = sync.OnceValue(func() (providers []provider) {
+var catalogue = sync.OnceValue(loadCatalogue)
+
+func loadCatalogue() (providers []provider) {
 	bases := map[catwalk.InferenceProvider]string{
 		catwalk.InferenceProviderOpenAI: openAIURL, catwalk.InferenceProviderAnthropic: anthropicURL, catwalk.InferenceProviderGemini: geminiURL,
 	}
@@ -47,7 +49,7 @@ var catalogue = sync.OnceValue(func() (providers []provider) {
 		providers = append(providers, known)
 	}
 	return providers
-})
+}
 
 func catalogueEntry(model catwalk.Model, base string) entry {
 	known := entry{name: model.ID, window: int32(model.ContextWindow), efforts: model.ReasoningLevels}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"strings"
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
@@ -143,22 +144,39 @@ func opensObject(arguments json.RawMessage) bool {
 	return bytes.HasPrefix(bytes.TrimPrefix(arguments, []byte(`"`)), []byte("{"))
 }
 
-// addDetail joins the pieces of a block of OpenRouter's reasoning, whose signature covers the whole text.
+// draftDetail is a block of OpenRouter's reasoning: its first piece, and the text of all.
+type draftDetail struct {
+	first                  json.RawMessage
+	kind, index, signature string
+	text                   strings.Builder
+}
+
+// textField is empty for a kind of block that does not come in pieces.
+func (d *draftDetail) textField() string {
+	return map[string]string{"reasoning.text": "text", "reasoning.summary": "summary"}[d.kind]
+}
+
+// addDetail joins the pieces of a block, because its signature covers the whole text.
 func (t *draftThought) addDetail(piece json.RawMessage) {
 	next := gjson.ParseBytes(piece)
-	field := map[string]string{"reasoning.text": "text", "reasoning.summary": "summary"}[next.Get("type").Str]
-	if n := len(t.Details); n > 0 && field != "" {
-		last := gjson.ParseBytes(t.Details[n-1])
-		if last.Get("type").Str == next.Get("type").Str && last.Get("index").Raw == next.Get("index").Raw && last.Get("signature").Str == "" {
-			merged, err := sjson.SetBytes(t.Details[n-1], field, last.Get(field).Str+next.Get(field).Str)
-			if signature := next.Get("signature").Str; err == nil && signature != "" {
-				merged, err = sjson.SetBytes(merged, "signature", signature)
-			}
-			if err == nil {
-				t.Details[n-1] = merged
-				return
-			}
-		}
+	detail := &draftDetail{first: piece, kind: next.Get("type").Str, index: next.Get("index").Raw}
+	field := detail.textField()
+	if n := len(t.details); n > 0 && field != "" && t.details[n-1].kind == detail.kind && t.details[n-1].index == detail.index && t.details[n-1].signature == "" {
+		detail = t.details[n-1]
+	} else {
+		t.details = append(t.details, detail)
 	}
-	t.Details = append(t.Details, piece)
+	detail.signature = next.Get("signature").Str
+	detail.text.WriteString(next.Get(field).Str)
+}
+
+func (d *draftDetail) joined() (whole []byte, err error) {
+	whole = d.first
+	if d.text.Len() > 0 {
+		whole, err = sjson.SetBytes(whole, d.textField(), d.text.String())
+	}
+	if d.signature != "" && err == nil {
+		whole, err = sjson.SetBytes(whole, "signature", d.signature)
+	}
+	return whole, err
 }

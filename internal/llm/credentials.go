@@ -37,6 +37,14 @@ func CredentialsFromEnv(baseURL string) Credentials {
 	}
 }
 
+// NamesServer reports whether this process has been given a base URL to use for an API.
+func (c Credentials) NamesServer(api transcriptv1.Api) bool {
+	if api == transcriptv1.Api_API_ANTHROPIC {
+		return c.named != "" || c.anthropicBase != ""
+	}
+	return c.named != "" || c.openAIBase != ""
+}
+
 func reveal(key *string) string {
 	if key == nil {
 		return ""

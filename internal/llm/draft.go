@@ -26,7 +26,20 @@ type draft struct {
 
 type draftThought struct {
 	thought
-	text strings.Builder
+	text    strings.Builder
+	details []*draftDetail
+}
+
+func (t *draftThought) providerData() ([]byte, error) {
+	data := t.thought
+	for _, detail := range t.details {
+		whole, err := detail.joined()
+		if err != nil {
+			return nil, err
+		}
+		data.Details = append(data.Details, whole)
+	}
+	return json.Marshal(data)
 }
 
 type draftCall struct {
@@ -108,7 +121,7 @@ func (d *draft) finished(model *transcriptv1.Model, request Request) (Reply, err
 		Model: model.GetName(), Api: apiOf(model), Usage: priced(&d.usage, model.GetPrices()),
 	}
 	for _, block := range d.thoughts {
-		data, err := json.Marshal(block.thought)
+		data, err := block.providerData()
 		if err != nil {
 			return Reply{}, &Error{Kind: Transient, Message: "the reply's reasoning is malformed: " + err.Error()}
 		}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -30,12 +31,21 @@ const (
 	maxErrorBody = 64 << 10
 	maxStream    = 256 << 20
 	maxRedirects = 5
+
+	maxIdleConnections = 512
 )
 
 var (
 	errSilent = errors.New("the server went silent")
 
 	httpClient = &http.Client{Transport: refusingTransport{}, CheckRedirect: stayOnOrigin}
+
+	// Go keeps two idle connections to a host, so that many sessions would each connect anew for every step.
+	transport = sync.OnceValue(func() *http.Transport {
+		t := http.DefaultTransport.(*http.Transport).Clone()
+		t.MaxIdleConns, t.MaxIdleConnsPerHost = maxIdleConnections, maxIdleConnections
+		return t
+	})
 )
 
 // refusingTransport turns an error status into a *refusal, because the SDKs
@@ -43,7 +53,7 @@ var (
 type refusingTransport struct{}
 
 func (refusingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := http.DefaultTransport.RoundTrip(request)
+	response, err := transport().RoundTrip(request)
 	if err != nil || response.StatusCode < http.StatusBadRequest {
 		return response, err
 	}

@@ -79,7 +79,7 @@ func TestLookAlikesAreNoOverflow(t *testing.T) {
 		{400, said("Function tools with reasoning_effort are not supported"), Fatal, "--api responses"},
 		{404, said("The model `nope` does not exist"), Fatal, "agentctl models"},
 		{401, "", Fatal, "no key was sent"},
-		{403, said("Region\r\nblocked \u001b[2J"), Fatal, "Region blocked [2J"},
+		{403, `{"error":{"message":"Region\r\nblocked \u001b[2J"}}`, Fatal, "Region blocked [2J"},
 		{500, said("tools param requires --jinja flag"), Fatal, "--jinja"},
 		{529, `{"type":"error","error":{"type":"overloaded_error","message":"Overloaded"}}`, Transient, "Overloaded"},
 		{502, "<html>" + strings.Repeat("Bad gateway ", 9000), Transient, "Bad gateway"},
