@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -217,4 +218,14 @@ func TestEveryFieldOfABillOrSessionHasAColumn(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestASessionMovesWithItsSettings(t *testing.T) {
+	c := start(t, t.TempDir())
+	w := must(c.lease(c.create(settings("m"))))
+	same(t, c.get(w.id).GetWorkspace(), "/project")
+	moved := settings("m")
+	moved.GetSettings().Sandbox = &sandboxv1.Spec{Workspace: "/moved"}
+	check(w.append(moved, settings("other")))
+	same(t, must(c.ListSessions(t.Context(), &storev1.ListSessionsRequest{Workspace: "/moved"})).GetSessions()[0].GetId(), w.id)
 }

@@ -25,7 +25,7 @@ const (
 
 type CreateSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Read from the first request only.
+	// Read from the first request only. Settings that name a workspace replace it.
 	Workspace string `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// Numbered from 1 across the stream.
 	Records       []*v1.Record `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`

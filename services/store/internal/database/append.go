@@ -1,6 +1,7 @@
 package database
 
 import (
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -136,6 +137,7 @@ func insertMessage(tx *statements, session *transcriptv1.Session, message *trans
 func insertSettings(tx *statements, session *transcriptv1.Session, settings *transcriptv1.Settings) error {
 	model := settings.GetModel()
 	session.Model = model.GetName()
+	session.Workspace = cmp.Or(settings.GetSandbox().GetWorkspace(), session.GetWorkspace())
 	return tx.exec("INSERT INTO settings (session_id, number, model, api, context_window, prefix_tokens, system_prompt) VALUES (?, ?, ?, ?, ?, ?, ?)",
 		session.GetId(), session.GetLastRecord(), model.GetName(), enumColumn(model.GetApi()), model.GetContextWindow(),
 		settings.GetPrefixTokens(), settings.GetSystemPrompt())

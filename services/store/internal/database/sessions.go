@@ -71,10 +71,10 @@ func insertSession(tx *statements, workspace, forkedFrom string, forkedAt int32)
 func saveSession(tx *statements, session *transcriptv1.Session) error {
 	now, totals := timeColumn(time.Now()), session.GetTotals()
 	session.UpdatedAt = timeField(now)
-	return tx.exec(`UPDATE sessions SET title = ?, updated_at = ?, outcome = ?, outcome_reason = ?, model = ?,
+	return tx.exec(`UPDATE sessions SET workspace = ?, title = ?, updated_at = ?, outcome = ?, outcome_reason = ?, model = ?,
 		last_record = ?, messages = ?, compactions = ?, requests = ?, unpriced_requests = ?,
 		input_tokens = ?, cached_tokens = ?, cache_write_tokens = ?, output_tokens = ?, cost_usd = ? WHERE id = ?`,
-		session.GetTitle(), now, enumColumn(session.GetOutcome()), session.GetOutcomeReason(), session.GetModel(),
+		session.GetWorkspace(), session.GetTitle(), now, enumColumn(session.GetOutcome()), session.GetOutcomeReason(), session.GetModel(),
 		session.GetLastRecord(), session.GetMessages(), session.GetCompactions(), totals.GetRequests(), totals.GetUnpricedRequests(),
 		totals.GetInputTokens(), totals.GetCachedTokens(), totals.GetCacheWriteTokens(), totals.GetOutputTokens(), totals.GetCostUsd(),
 		session.GetId())
