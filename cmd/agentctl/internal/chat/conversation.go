@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	maxInputBytes = 8 << 20
+	maxInputBytes = attachment.MaxTextBytes
 	// maxPending is below the orchestrator's own limit, so that its refusals come in the order of the requests.
 	maxPending = 32
 	maxUpdates = 4096
@@ -154,7 +154,7 @@ func (c *conversation) enter(text string) {
 const tooLong = "the message is larger than 8 MiB; put the text in a file in the workspace, and name that"
 
 func (c *conversation) prompt(text string) {
-	prompt, err := attachment.Prompt(transcript.Clean(text), c.attachments)
+	prompt, err := attachment.Prompt(text, c.attachments)
 	if c.attachments = nil; err != nil {
 		c.refuse(err.Error())
 		return

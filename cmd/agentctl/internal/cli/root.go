@@ -82,6 +82,7 @@ A flag beats AGENTCTL_FLAG_NAME, which beats ` + config.File() + ".",
 		a.modelsCommand(),
 		a.demoCommand(),
 	)
+	a.addChat(root)
 	root.InitDefaultCompletionCmd()
 	for _, command := range root.Commands() {
 		if !command.Runnable() {
