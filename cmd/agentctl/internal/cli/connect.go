@@ -4,17 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/link"
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/stack"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
+
+// reconnectFor is how long a turn's client tries to get back to the orchestrator at --addr.
+const reconnectFor = time.Minute
 
 type orchestrator = orchestratorv1.OrchestratorServiceClient
 
@@ -26,17 +31,33 @@ func (a *app) connected(do func(ctx context.Context, client orchestrator, args [
 }
 
 func (a *app) connect(use func(orchestrator) error) error {
-	return a.dial(func(conn grpc.ClientConnInterface) error {
-		return use(orchestratorv1.NewOrchestratorServiceClient(conn))
-	})
+	return a.dial(func(conn grpc.ClientConnInterface) error { return use(a.client(conn)) })
+}
+
+func (a *app) client(conn grpc.ClientConnInterface) orchestrator {
+	direct := orchestratorv1.NewOrchestratorServiceClient(conn)
+	client := link.Client{OrchestratorServiceClient: direct, Upload: a.uploader(direct)}
+	if a.settings.Addr != "" {
+		client.Patience = reconnectFor
+	}
+	return client
 }
 
 // dial lends use a connection to the orchestrator at --addr, or else to one in this process.
 func (a *app) dial(use func(grpc.ClientConnInterface) error) error {
-	if a.settings.Addr == "" {
-		return a.embed(llm.CredentialsFromEnv(a.settings.BaseURL), use)
+	services, err := a.services()
+	if err != nil {
+		return err
 	}
-	conn, err := rpc.Dial(a.settings.Addr)
+	if a.settings.Addr == "" {
+		return embed(services, use)
+	}
+	for _, name := range []string{"sandbox-addr", "compactor-addr", "store-addr"} {
+		if a.flags.Changed(name) {
+			return usagef("the orchestrator at --addr has its own services; leave out --addr or --%s", name)
+		}
+	}
+	conn, err := services.Access.Dial(a.settings.Addr)
 	if err != nil {
 		return usagef("--addr: %v", err)
 	}
@@ -48,10 +69,18 @@ func (a *app) dial(use func(grpc.ClientConnInterface) error) error {
 	return err
 }
 
-func (a *app) embed(credentials llm.Credentials, use func(grpc.ClientConnInterface) error) error {
-	services, err := stack.Start(stack.Config{DataDir: a.settings.DataDir, Credentials: credentials})
+func (a *app) services() (stack.Config, error) {
+	access, err := a.settings.Access()
+	return stack.Config{
+		DataDir: a.settings.DataDir, Credentials: llm.CredentialsFromEnv(a.settings.BaseURL), Access: access,
+		SandboxAddr: a.settings.SandboxAddr, CompactorAddr: a.settings.CompactorAddr, StoreAddr: a.settings.StoreAddr,
+	}, asUsage(err)
+}
+
+func embed(config stack.Config, use func(grpc.ClientConnInterface) error) error {
+	services, err := stack.Start(config)
 	if err != nil {
-		return err
+		return asUsage(err)
 	}
 	err = use(services.Conn)
 	if closeErr := services.Close(); err == nil && !errors.Is(closeErr, context.Canceled) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/internal/demo"
-	"github.com/longhaul/longhaul/internal/llm"
+	"github.com/longhaul/longhaul/internal/stack"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -70,7 +70,7 @@ func (a *app) demo(ctx context.Context, _ []string) error {
 	a.stderr.say("")
 
 	shown := &progress{out: a.stderr}
-	err = a.embed(llm.Credentials{}, func(conn grpc.ClientConnInterface) error {
+	err = embed(stack.Config{DataDir: a.settings.DataDir}, func(conn grpc.ClientConnInterface) error {
 		return a.runTurn(ctx, orchestratorv1.NewOrchestratorServiceClient(conn), open, promptRequest(&orchestratorv1.Prompt{Text: demo.Task}), shown)
 	})
 	if err != nil {

@@ -67,11 +67,20 @@ func (a *app) equipped(ctx context.Context, client orchestrator, to target) (_ *
 			return nil, nil, err
 		}
 		workspace = found.GetSession().GetWorkspace()
+		options.Sandbox.Workspace = workspace
 	}
 	found := guidance.Read(guidance.Places{Home: xdg.Home, Config: config.Home(), Workspace: workspace})
 	options.Instructions, options.Skills = found.Instructions, found.Skills
 	options.McpServers, warnings = a.settings.MCPServers()
 	return open, append(found.Warnings, warnings...), nil
+}
+
+func (a *app) equippedAloud(ctx context.Context, client orchestrator, to target) (*orchestratorv1.Open, error) {
+	open, warnings, err := a.equipped(ctx, client, to)
+	for _, warning := range warnings {
+		a.stderr.say("! " + warning)
+	}
+	return open, err
 }
 
 func addAttachFlag(command *cobra.Command, paths *[]string) {

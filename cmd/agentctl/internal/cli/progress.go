@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,10 +20,14 @@ const barWidth = 20
 // model's text and redraws bars. Elsewhere it writes whole lines, fit for a log.
 type progress struct {
 	out *output
+	// withPrompts shows the user's own words too.
+	withPrompts bool
 	// session is nil until it has been opened.
 	session *transcriptv1.Session
 	totals  *transcriptv1.Totals
 
+	// unseen are the last reply's calls that have not been shown. A replay has no events for their start.
+	unseen []*transcriptv1.ToolCall
 	filter plain.Filter
 	// streamed is the text of the reply under way, and lastStreamed that of the one before.
 	streamed     strings.Builder
@@ -48,12 +53,14 @@ func (p *progress) show(next *event) {
 		p.stream(next.GetText())
 	case next.GetReply() != nil:
 		p.reply(next.GetReply())
+	case next.GetPrompt().GetOrigin() == transcriptv1.Origin_ORIGIN_NOTICE:
+		p.line("· to the model: " + words.Short(next.GetPrompt().GetText(), p.out.width()-18))
+	case next.GetPrompt() != nil && p.withPrompts:
+		p.line("> " + words.Short(next.GetPrompt().GetText(), p.out.width()-4))
 	case next.GetToolCall() != nil:
-		p.line("→ " + words.Call(next.GetToolCall(), p.out.width()-4))
-	case next.GetToolResult().GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR:
-		// A command's exit code, like most causes, comes last.
-		text := strings.TrimSpace(next.GetToolResult().GetText())
-		p.line("  ✗ " + words.Short(text[strings.LastIndex(text, "\n")+1:], p.out.width()-6))
+		p.call(next.GetToolCall().GetId())
+	case next.GetToolResult() != nil:
+		p.result(next.GetToolResult())
 	case next.GetCompactionStarted() != nil:
 		p.line("◇ compacting " + words.Number(next.GetCompactionStarted().GetContextTokens()) + " tokens")
 	case next.GetCompaction() != nil:
@@ -70,6 +77,22 @@ func (p *progress) show(next *event) {
 		p.line(fmt.Sprintf("! retrying in %s: %s", next.GetRetry().GetWait().AsDuration().Round(100*time.Millisecond), next.GetRetry().GetReason()))
 	case next.GetProgress() != nil:
 		p.bar(next.GetProgress())
+	}
+}
+
+func (p *progress) call(id string) {
+	if i := slices.IndexFunc(p.unseen, func(call *transcriptv1.ToolCall) bool { return call.GetId() == id }); i >= 0 {
+		p.line("→ " + words.Call(p.unseen[i], p.out.width()-4))
+		p.unseen = slices.Delete(p.unseen, i, i+1)
+	}
+}
+
+func (p *progress) result(result *transcriptv1.Message) {
+	p.call(result.GetToolCallId())
+	if result.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR {
+		// A command's exit code, like most causes, comes last.
+		text := strings.TrimSpace(result.GetText())
+		p.line("  ✗ " + words.Short(text[strings.LastIndex(text, "\n")+1:], p.out.width()-6))
 	}
 }
 
@@ -100,6 +123,7 @@ func (p *progress) stream(delta string) {
 }
 
 func (p *progress) reply(reply *transcriptv1.Message) {
+	p.unseen = slices.Clone(reply.GetToolCalls())
 	// A reply without calls is the answer, which goes to standard output.
 	if p.streamed.Len() == 0 && len(reply.GetToolCalls()) > 0 && strings.TrimSpace(reply.GetText()) != "" {
 		p.line(reply.GetText())

@@ -18,6 +18,7 @@ import (
 func (a *app) runCommand() *cobra.Command {
 	var to target
 	var attached []string
+	var detached bool
 	command := &cobra.Command{
 		Use:   "run [PROMPT | -]",
 		Short: "Work on a task until it is done",
@@ -37,25 +38,24 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 			if err != nil {
 				return err
 			}
+			if detached {
+				return a.detach(ctx, to, request)
+			}
 			return a.connect(func(client orchestrator) error {
-				open, warnings, err := a.equipped(ctx, client, to)
+				open, err := a.equippedAloud(ctx, client, to)
 				if err != nil {
 					return err
 				}
-				for _, warning := range warnings {
-					a.stderr.say("! " + warning)
-				}
 				shown := &progress{out: a.stderr}
 				err = a.runTurn(ctx, client, open, request, shown)
-				if status, _ := statusOf(err); err != nil && status != exitUsage && shown.session != nil && !a.wantsJSON() {
-					shown.line("to resume: " + a.resumeCommand(shown.session.GetId()))
-				}
+				a.offerResume(err, shown)
 				return err
 			})
 		}),
 	}
 	a.addTargetFlags(command, &to)
 	addAttachFlag(command, &attached)
+	command.Flags().BoolVarP(&detached, "detach", "d", false, "leave the turn to run in the background, and print the session's ID")
 	config.AddFlags(command.Flags(), sessionFlags...)
 	return command
 }
@@ -116,7 +116,7 @@ func (a *app) follow(ctx context.Context, client orchestrator, job errand, shown
 
 // runTurn returns nil only for a turn that is done.
 func (a *app) runTurn(ctx context.Context, client orchestrator, open *orchestratorv1.Open, request *orchestratorv1.SessionRequest, shown *progress) error {
-	job := errand{open: open, request: request, answers: func(next *event) bool { return next.GetTurnEnd() != nil }}
+	job := errand{open: open, request: request, answers: endsTurn}
 	answer, err := a.follow(ctx, client, job, shown)
 	if err != nil {
 		return err
@@ -132,6 +132,12 @@ func (a *app) runTurn(ctx context.Context, client orchestrator, open *orchestrat
 			shown.line("whole session: " + words.Bill(shown.totals))
 		}
 	}
+	return outcomeError(end)
+}
+
+func endsTurn(next *event) bool { return next.GetTurnEnd() != nil }
+
+func outcomeError(end *orchestratorv1.TurnEnd) error {
 	switch end.GetOutcome() {
 	case transcriptv1.Outcome_OUTCOME_DONE:
 		return nil
@@ -144,9 +150,18 @@ func (a *app) runTurn(ctx context.Context, client orchestrator, open *orchestrat
 	}
 }
 
+func (a *app) offerResume(err error, shown *progress) {
+	if status, _ := statusOf(err); err != nil && status != exitUsage && shown.session != nil && !a.wantsJSON() {
+		shown.line("to resume: " + a.resumeCommand(shown.session.GetId()))
+	}
+}
+
+// connectionFlags are those that it takes to find a session again.
+var connectionFlags = []string{"addr", "data-dir", "sandbox-addr", "compactor-addr", "store-addr", "token-file", "tls-ca", "private-network"}
+
 // resumeCommand repeats the flags that a session does not remember, or that it takes to find it.
 func (a *app) resumeCommand(id string) string {
-	line := "agentctl run --session " + id + a.repeat("addr", "data-dir", "base-url", "until", "max-cost", "max-steps")
+	line := "agentctl run --session " + id + a.repeat(connectionFlags...) + a.repeat("base-url", "until", "max-cost", "max-steps")
 	if a.flags.Changed("env") {
 		// Only the names are shown: the values may be secrets.
 		for _, entry := range a.settings.Env {
@@ -160,8 +175,12 @@ func (a *app) resumeCommand(id string) string {
 // repeat writes those of the named flags that the command line had.
 func (a *app) repeat(names ...string) (flags string) {
 	for _, name := range names {
-		if a.flags.Changed(name) {
-			flags += " --" + name + " " + shellWord(a.flags.Lookup(name).Value.String())
+		switch flag := a.flags.Lookup(name); {
+		case !a.flags.Changed(name):
+		case flag.NoOptDefVal != "":
+			flags += " --" + name + strings.TrimSuffix("="+flag.Value.String(), "=true")
+		default:
+			flags += " --" + name + " " + shellWord(flag.Value.String())
 		}
 	}
 	return flags

@@ -15,9 +15,20 @@ import (
 
 type event = orchestratorv1.SessionResponse
 
+var errNoAnswer = errors.New("the orchestrator ended the session without an answer")
+
+func openRequest(open *orchestratorv1.Open) *orchestratorv1.SessionRequest {
+	return &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Open{Open: open}}
+}
+
+func interruptRequest() *orchestratorv1.SessionRequest {
+	return &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Interrupt{Interrupt: &orchestratorv1.Interrupt{}}}
+}
+
 // errand is one request to a session: it opens the session, asks, and leaves once it has the answer.
 type errand struct {
-	open    *orchestratorv1.Open
+	open *orchestratorv1.Open
+	// request is nil for an errand that only watches.
 	request *orchestratorv1.SessionRequest
 	// answers reports whether an event is the last that the request brings. A refusal always is.
 	answers func(*event) bool
@@ -36,7 +47,7 @@ func (e errand) run(ctx context.Context, client orchestrator, show func(*event))
 		return nil, err
 	}
 	// A send that fails says only that the stream has ended. Receiving says why.
-	_ = stream.Send(&orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Open{Open: e.open}})
+	_ = stream.Send(openRequest(e.open))
 
 	var answer *event
 	for next, err := range rpc.Each(stream) {
@@ -47,15 +58,19 @@ func (e errand) run(ctx context.Context, client orchestrator, show func(*event))
 		}
 		show(next)
 		switch {
-		case next.GetOpened() != nil:
+		case next.GetOpened() != nil && e.request != nil:
 			out.ask(stream, e.request)
 		case answer == nil && (e.answers(next) || next.GetRejected() != ""):
 			answer = next
+			if e.request == nil {
+				// Others may keep the session open.
+				return answer, nil
+			}
 			out.finish()
 		}
 	}
 	if answer == nil {
-		return nil, errors.New("the orchestrator ended the session without an answer")
+		return nil, errNoAnswer
 	}
 	if refusal := answer.GetRejected(); refusal != "" {
 		return nil, errors.New(refusal)
@@ -85,7 +100,7 @@ func (s *sender) interrupt() {
 	if s.stream == nil {
 		s.abandon()
 	} else if !s.finished {
-		_ = s.stream.Send(&orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Interrupt{Interrupt: &orchestratorv1.Interrupt{}}})
+		_ = s.stream.Send(interruptRequest())
 	}
 }
 

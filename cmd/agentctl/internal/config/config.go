@@ -30,6 +30,15 @@ type Settings struct {
 	Addr    string `toml:"addr"`
 	JSON    *bool  `toml:"json"`
 
+	SandboxAddr    string `toml:"sandbox_addr"`
+	CompactorAddr  string `toml:"compactor_addr"`
+	StoreAddr      string `toml:"store_addr"`
+	TokenFile      string `toml:"token_file"`
+	TLSCA          string `toml:"tls_ca"`
+	TLSCert        string `toml:"tls_cert"`
+	TLSKey         string `toml:"tls_key"`
+	PrivateNetwork *bool  `toml:"private_network"`
+
 	Model           string `toml:"model"`
 	BaseURL         string `toml:"base_url"`
 	API             API    `toml:"api"`
@@ -141,7 +150,7 @@ func explain(path string, err error) error {
 }
 
 func (s *Settings) makeAbsolute(base string) (err error) {
-	paths := []*string{&s.DataDir, &s.Workspace, &s.Dockerfile}
+	paths := []*string{&s.DataDir, &s.Workspace, &s.Dockerfile, &s.TokenFile, &s.TLSCA, &s.TLSCert, &s.TLSKey}
 	for i := range s.Mounts {
 		paths = append(paths, &s.Mounts[i].Source)
 	}

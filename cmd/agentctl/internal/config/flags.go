@@ -29,6 +29,8 @@ const (
 	// Image flags choose the sandbox's image.
 	Image
 	Sandbox
+	// Server flags are for serving on TCP.
+	Server
 )
 
 // flag is one row of the table. The word of its usage in backquotes names its value in the help.
@@ -50,6 +52,14 @@ func (s *Settings) flags() []flag {
 		{Global, "data-dir", text(&s.DataDir), "`FOLDER` of the database (default: agentctl in the user's data folder)"},
 		{Global, "addr", text(&s.Addr), "use the orchestrator at this `ADDRESS`, HOST:PORT or unix:PATH"},
 		{Global, "json", boolean(&s.JSON), "write JSON"},
+		{Global, "sandbox-addr", text(&s.SandboxAddr), "use the sandboxd at this `ADDRESS`"},
+		{Global, "compactor-addr", text(&s.CompactorAddr), "use the compactor at this `ADDRESS`"},
+		{Global, "store-addr", text(&s.StoreAddr), "use the store at this `ADDRESS`"},
+		{Global, "token-file", text(&s.TokenFile), "`FILE` with the token for TCP (default: $LONGHAUL_TOKEN)"},
+		{Global, "tls-ca", text(&s.TLSCA), "PEM `FILE` of the authority to trust (default: the system's)"},
+		{Global, "private-network", boolean(&s.PrivateNetwork), "allow TCP without TLS"},
+		{Server, "tls-cert", text(&s.TLSCert), "PEM `FILE` of the certificate to serve with"},
+		{Server, "tls-key", text(&s.TLSKey), "PEM `FILE` of its key"},
 
 		{Provider, "base-url", text(&s.BaseURL), "`URL` of the model server (default: that of the provider whose key is set)"},
 		{Provider, "api", parsed(&s.API), "the server's `API`: chat, responses or anthropic"},

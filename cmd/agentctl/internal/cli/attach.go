@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"context"
+	"math"
+
+	"github.com/spf13/cobra"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+)
+
+func attaching(id string, after int32) *orchestratorv1.Open {
+	return &orchestratorv1.Open{Target: &orchestratorv1.Open_Attach{Attach: &orchestratorv1.Attach{SessionId: id, AfterRecord: after}}}
+}
+
+func (a *app) attachCommand() *cobra.Command {
+	var after int32
+	command := &cobra.Command{
+		Use:   "attach ID",
+		Short: "Follow a session until its turn ends",
+		Long: `Show what a session has done, and follow it until its turn ends. The answer and
+the exit status are those of 'run'. Ctrl-C stops only the watching.`,
+		Example:           `  agentctl attach "$(agentctl run --detach 'Port the parser to Rust')"`,
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeFirstID,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			if after < 0 {
+				return usagef("--after cannot be negative")
+			}
+			return a.connectToRunning(ctx, args[0], func(client orchestrator) error {
+				shown := &progress{out: a.stderr, withPrompts: true}
+				err := a.runTurn(ctx, client, attaching(args[0], after), nil, shown)
+				if ctx.Err() != nil {
+					return exitError{ExitInterrupted, "stopped watching; to stop the turn too: agentctl stop " + shellWord(args[0]) + a.repeat(connectionFlags...)}
+				}
+				a.offerResume(err, shown)
+				return err
+			})
+		}),
+	}
+	command.Flags().Int32Var(&after, "after", 0, "show only what came after record `N`")
+	return command
+}
+
+func (a *app) stopCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "stop ID",
+		Short:             "Interrupt a detached run; it can be resumed",
+		Example:           "  agentctl stop 3f9a",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: a.completeFirstID,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			return a.connectToRunning(ctx, args[0], func(client orchestrator) error { return a.stop(ctx, client, args[0]) })
+		}),
+	}
+}
+
+func (a *app) stop(ctx context.Context, client orchestrator, id string) error {
+	found, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: id})
+	if err != nil {
+		return err
+	}
+	if !found.GetSession().GetInUse() {
+		a.stderr.say("The session is not running.")
+		return nil
+	}
+	job := errand{open: attaching(id, math.MaxInt32), request: interruptRequest(), answers: endsTurn}
+	answer, err := job.run(ctx, client, func(*event) {})
+	if err == nil {
+		a.stderr.sayf("The turn has ended: %s.", words.Enum(answer.GetTurnEnd().GetOutcome()))
+	}
+	return err
+}
