@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -67,7 +68,10 @@ func runScripts(t *testing.T, folder string, setup func(*testscript.Env)) {
 			}
 			return os.CopyFS(env.Cd, os.DirFS(project))
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "capture": capture, "sent": sent, "await": await, "jsonl": jsonl},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits": exits, "capture": capture, "sent": sent, "jsonl": jsonl,
+			"await": await, "freeport": freePort, "await-port": awaitPort,
+		},
 	})
 }
 
@@ -136,12 +140,31 @@ func sent(ts *testscript.TestScript, _ bool, args []string) {
 
 // [!] await GLOB waits until a file matches, or until none does.
 func await(ts *testscript.TestScript, gone bool, args []string) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(25 * time.Millisecond) {
+	eventually(ts, func() bool {
 		matches, err := filepath.Glob(ts.MkAbs(args[0]))
 		ts.Check(err)
-		if (len(matches) == 0) == gone {
-			return
-		}
+		return (len(matches) == 0) == gone
+	})
+}
+
+// freeport NAME sets a variable to a port on loopback that is not in use.
+func freePort(ts *testscript.TestScript, _ bool, args []string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	ts.Check(err)
+	defer listener.Close()
+	ts.Setenv(args[0], strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+}
+
+// await-port PORT waits until the script's server listens there.
+func awaitPort(ts *testscript.TestScript, _ bool, args []string) {
+	eventually(ts, func() bool {
+		conn, err := net.Dial("tcp", "127.0.0.1:"+args[0])
+		return err == nil && conn.Close() == nil
+	})
+}
+
+func eventually(ts *testscript.TestScript, holds func() bool) {
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			ts.Fatalf("gave up waiting")
 		}
