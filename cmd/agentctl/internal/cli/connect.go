@@ -36,7 +36,7 @@ func (a *app) connect(use func(orchestrator) error) error {
 
 func (a *app) client(conn grpc.ClientConnInterface) orchestrator {
 	direct := orchestratorv1.NewOrchestratorServiceClient(conn)
-	client := link.Client{OrchestratorServiceClient: direct, Upload: a.uploader(direct)}
+	client := link.Client{OrchestratorServiceClient: direct}
 	if a.settings.Addr != "" {
 		client.Patience = reconnectFor
 	}

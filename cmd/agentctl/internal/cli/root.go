@@ -13,6 +13,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/telemetry"
 )
 
 // app is what the commands share.
@@ -79,7 +80,6 @@ A flag beats AGENTCTL_FLAG_NAME, which beats ` + config.File() + ".",
 		a.compactCommand(),
 		a.diffCommand(),
 		a.undoCommand(),
-		a.pullCommand(),
 		a.backupCommand(),
 		a.serveCommand(),
 		a.doctorCommand(),
@@ -104,7 +104,16 @@ func (a *app) action(do func(ctx context.Context, args []string) error) func(*co
 		if err := a.load(command); err != nil {
 			return err
 		}
+		flush, err := telemetry.StartTraces(command.Context(), "agentctl")
+		a.warn(err)
+		defer func() { a.warn(flush()) }()
 		return do(command.Context(), args)
+	}
+}
+
+func (a *app) warn(err error) {
+	if err != nil {
+		a.stderr.say("! " + err.Error())
 	}
 }
 

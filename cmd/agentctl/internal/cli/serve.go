@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/stack"
+	"github.com/longhaul/longhaul/internal/telemetry"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -64,6 +66,9 @@ func (a *app) serve(ctx context.Context, address string, oneSession bool) error 
 	defer config.Listener.Close()
 	if config.Listener.Addr().Network() == "tcp" {
 		address = config.Listener.Addr().String()
+	}
+	if !oneSession {
+		telemetry.StartLogs(a.stderr.file, "agentctl", slog.LevelInfo)
 	}
 	services, err := stack.Start(config)
 	if err != nil {

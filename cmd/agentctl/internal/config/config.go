@@ -11,6 +11,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/adrg/xdg"
@@ -120,7 +122,7 @@ func (s *Settings) readFile(path string) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	if err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(s); err != nil {
-		return explain(path, err)
+		return explain(path, text, err)
 	}
 	for model, prices := range s.Prices {
 		if prices.Input == nil || prices.Output == nil {
@@ -135,7 +137,7 @@ func (s *Settings) readFile(path string) error {
 	return nil
 }
 
-func explain(path string, err error) error {
+func explain(path, text string, err error) error {
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		first := unknown.Errors[0]
 		line, _ := first.Position()
@@ -145,6 +147,11 @@ func explain(path string, err error) error {
 	if broken, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := broken.Position()
 		return fmt.Errorf("%s, line %d: %s", path, line, strings.TrimPrefix(broken.Error(), "toml: "))
+	}
+	// The decoder gives no position for a bare number that its type refuses, but the error begins with it.
+	quoted, _ := strconv.QuotedPrefix(err.Error())
+	if at := regexp.MustCompile(`(?m)^[^#\n]*=[ \t]*` + regexp.QuoteMeta(strings.Trim(quoted, `"`)) + `([\s,}#]|$)`).FindStringIndex(text); at != nil {
+		return fmt.Errorf("%s, line %d: %w", path, 1+strings.Count(text[:at[0]], "\n"), err)
 	}
 	return fmt.Errorf("%s: %w", path, err)
 }

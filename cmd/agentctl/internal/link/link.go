@@ -148,7 +148,7 @@ func (s *session) planMend(cause error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch spec := s.open.GetOptions().GetSandbox(); {
-	case status.Code(cause) == codes.PermissionDenied && s.id == "" && spec.GetWorkspace() != "" && spec.GetUpload() == "":
+	case status.Code(cause) == codes.PermissionDenied && s.id == "" && s.client.Upload != nil && spec.GetWorkspace() != "" && spec.GetUpload() == "":
 		s.notices = []string{"the sandbox cannot mount " + spec.GetWorkspace() + ", so it gets a copy, without .git and ignored files; 'agentctl pull ID' brings the changes back"}
 		s.mend = s.upload
 	case status.Code(cause) == codes.Unavailable && s.id != "" && s.working && s.client.Patience > 0:
