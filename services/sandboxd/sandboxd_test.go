@@ -3,6 +3,7 @@
 package sandboxd_test
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -105,6 +106,37 @@ func TestTheDataFolderIsHiddenInsideAWorkspace(t *testing.T) {
 	s := sandboxtest.Serve(t, sandboxd.Config{AnyFolder: true, DataDir: data}).Start(t, spec)
 	s.Expect(t, "touch state/other && ! mv state moved 2>/dev/null && ls -A state/agent", "")
 	sandboxtest.WantError(t, s.Write(t, "state/agent/agent.db", "changed"), codes.PermissionDenied)
+}
+
+func TestASandboxStaysOffTheServicesNetwork(t *testing.T) {
+	dockertest.Require(t)
+	t.Parallel()
+	network := func() string {
+		name := "longhaul-test-" + rand.Text()
+		dockertest.Docker(t, "network", "create", name)
+		t.Cleanup(func() { dockertest.Docker(t, "network", "rm", name) })
+		return name
+	}
+	services, sandboxes := network(), network()
+	spec := &sandboxv1.Spec{Workspace: dockertest.Workspace(t), Image: dockertest.Busybox, Network: services}
+	open := sandboxtest.Serve(t, sandboxd.Config{AnyFolder: true})
+	service := open.Start(t, spec)
+	address := service.Output(t, "echo reached >page; httpd -p 8000; hostname -i")
+	fetch := "timeout 1 wget -qO- http://" + address + ":8000/page"
+	open.Start(t, spec).Expect(t, strings.TrimPrefix(fetch, "timeout 1 "), "reached")
+
+	confined := sandboxtest.Serve(t, sandboxd.Config{Roots: []string{spec.GetWorkspace()}, Networks: []string{sandboxes}})
+	_, err := confined.TryStart(t, spec)
+	sandboxtest.WantError(t, err, codes.InvalidArgument, "does not allow the network", sandboxes)
+	spec.Network = ""
+	if got := confined.Start(t, spec).Run(t, "grep -o eth0 /proc/net/dev; "+fetch); got.Code == 0 || !strings.HasPrefix(got.Output, "eth0") {
+		t.Errorf("got %+v, want a network that does not lead there", got)
+	}
+
+	// The host's network is refused under its ID too.
+	spec.Network = dockertest.Docker(t, "network", "inspect", "--format", "{{.Id}}", "host")
+	_, _, err = open.Prepare(t, spec)
+	sandboxtest.WantError(t, err, codes.InvalidArgument, "cannot use the network")
 }
 
 func ownerOf(t *testing.T, name string) string {

@@ -103,6 +103,8 @@ func create(ctx context.Context, e *engine.Engine, options Options, as user) (st
 		// The shell exits when its input closes, as that does however its owner ends.
 		Entrypoint: []string{shellPath},
 		OpenStdin:  true, StdinOnce: true, AttachStdin: true, AttachStdout: true, AttachStderr: true,
+		// The shell ignores SIGTERM, for which a stopping engine would wait.
+		StopSignal:   "SIGKILL",
 		User:         fmt.Sprintf("%d:%d", as.uid, as.gid),
 		WorkingDir:   spec.Workspace,
 		Env:          environment(spec.ImageEnv(options.Image), plan.Env),
