@@ -67,7 +67,7 @@ func startLlama(t *testing.T) string {
 	return "http://" + address.String() + "/v1"
 }
 
-// llamaReadsEveryPage runs the task, which is twice the size of the window, and checks that it was done once.
+// llamaReadsEveryPage runs the task, which does not fit the window, and checks that it was done once.
 func llamaReadsEveryPage(t *testing.T, flags ...string) (u *user, progress string) {
 	u = newUser(t)
 	if err := os.WriteFile(filepath.Join(u.workspace, "next.sh"), []byte(llamaNextPage), 0o644); err != nil {

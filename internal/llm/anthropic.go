@@ -67,7 +67,10 @@ func encodeAnthropic(e *encoder) ([]byte, error) {
 		}
 		key := form{message: message, stale: i < stale, breakpoint: slices.Contains(breakpoints, i)}
 		items := e.items(key, e.anthropicBlocks)
-		if isReply := message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT && !key.stale; len(items) > 0 && isReply != replying {
+		isReply := message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT && !key.stale
+		// Anthropic joins such turns again. In one turn, llama.cpp would move the words ahead of the results.
+		followsResults := !e.alternate && i > stale && message.GetRole() == transcriptv1.Role_ROLE_USER && e.Messages[i-1].GetRole() == transcriptv1.Role_ROLE_TOOL
+		if len(items) > 0 && (isReply != replying || followsResults) {
 			endTurn()
 			replying = isReply
 		}

@@ -195,3 +195,14 @@ func TestCommentsKeepAStreamAlive(t *testing.T) {
 	c.use(&model{Name: "m", BaseUrl: server.URL})
 	equal(t, "text", c.step().Message.GetText(), "a")
 }
+
+func TestWordsAfterResultsHaveATurnOfTheirOwnUnlessRolesMustAlternate(t *testing.T) {
+	talk := newTalk(t, apiAnthropic, llmtest.Options{},
+		answer{Calls: runLs}, answer{Status: 400, Error: "messages: roles must alternate"}, answer{Text: "Done."})
+	talk.step()
+	talk.add(user("Stop."))
+	talk.step()
+	requests := talk.server.Requests()
+	equal(t, "at first", gjson.GetBytes(requests[1].Body, "messages.#.content.#.type").Raw, `[["text"],["tool_use"],["tool_result"],["text"]]`)
+	equal(t, "once refused", gjson.GetBytes(requests[2].Body, "messages.#.content.#.type").Raw, `[["text"],["tool_use"],["tool_result","text"]]`)
+}
