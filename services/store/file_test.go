@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"bytes"
+	"context"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -112,4 +113,19 @@ func TestABackupOfABusyStoreIsWhole(t *testing.T) {
 	check(must(restored.lease(w.id)).append(prompt("on")))
 	same(t, query(dir, "PRAGMA integrity_check"), []string{"ok"})
 	same(t, query(dir, "PRAGMA journal_mode"), []string{"wal"})
+}
+
+// Start-up checks every page only of a small file.
+func TestALargeDatabaseThatWasCutShortIsRefusedToo(t *testing.T) {
+	c := start(t, t.TempDir())
+	c.create(result("bash", strings.Repeat("x", 4<<20)))
+	c.stop()
+	edit(filepath.Join(c.dir, "agent.db"), func(file []byte) []byte { return file[:len(file)-8192] })
+	listener := bufconn.Listen(1024)
+	defer listener.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := store.Serve(ctx, listener, store.Config{DataDir: c.dir}); err == nil || !strings.Contains(err.Error(), "damaged") {
+		t.Errorf("got %v", err)
+	}
 }
