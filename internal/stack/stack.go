@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -43,7 +42,6 @@ type Stack struct {
 	Conn *grpc.ClientConn
 	// closers run last to first, so that the orchestrator has the others until it has stopped.
 	closers []func() error
-	opened  atomic.Int64
 }
 
 type serve func(context.Context, net.Listener) error
@@ -63,7 +61,7 @@ func Start(config Config) (*Stack, error) {
 	orchestrate := func(ctx context.Context, listener net.Listener) error {
 		return orchestrator.Serve(ctx, listener, orchestrator.Config{
 			Store: storeConn, Compactor: compactorConn, Sandboxes: []orchestrator.Sandbox{{Address: config.SandboxAddr, Conn: sandboxConn}},
-			Credentials: config.Credentials, Opened: &s.opened, RetryPatience: config.RetryPatience, SummaryPatience: config.SummaryPatience,
+			Credentials: config.Credentials, RetryPatience: config.RetryPatience, SummaryPatience: config.SummaryPatience,
 		})
 	}
 	err := cmp.Or(storeErr, compactorErr, sandboxErr)
@@ -124,11 +122,6 @@ func refuse(ctx context.Context, listener net.Listener, reason error) {
 	}))
 	defer context.AfterFunc(ctx, server.Stop)()
 	_ = server.Serve(listener)
-}
-
-// Busy reports whether any session is open.
-func (s *Stack) Busy() bool {
-	return s.opened.Load() > 0
 }
 
 // Close interrupts what runs, and returns when the logs are whole and the containers gone.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -30,8 +29,6 @@ type Config struct {
 	Credentials llm.Credentials
 	// MaxSessions is how many sessions may be open at once. It is 1,000 when zero.
 	MaxSessions int
-	// Opened, if set, is kept at the number of sessions that are open.
-	Opened *atomic.Int64
 	// RetryPatience is how long a provider or the compactor may keep failing. It is 30 minutes when zero.
 	RetryPatience time.Duration
 	// SummaryPatience is the least time that a silent summary may hold up a step. It is 30 seconds when zero.
@@ -61,7 +58,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 		services.Hosts = append(services.Hosts, sandbox.Host(host))
 	}
 	ctx, stop := context.WithCancel(ctx)
-	service := server.New(ctx, services, cmp.Or(config.MaxSessions, 1000), cmp.Or(config.Opened, new(atomic.Int64)))
+	service := server.New(ctx, services, cmp.Or(config.MaxSessions, 1000))
 	defer service.Wait()
 	defer stop()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {

@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/longhaul/longhaul/internal/llm"
+	"github.com/longhaul/longhaul/internal/telemetry"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -57,6 +58,7 @@ func (s *Session) runCalls(ctx context.Context, reply llm.Reply) error {
 
 // runCall always gives a result. With an error, no further call should run.
 func (s *Session) runCall(ctx context.Context, call *transcriptv1.ToolCall, broken map[string]string, limit int32) (*transcriptv1.Message, error) {
+	ctx, recorded := telemetry.Tool(ctx, call)
 	s.hub.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_ToolCall{ToolCall: call}})
 	result, err := s.useSandbox(ctx, func() (tools.Result, error) {
 		if arguments, ok := broken[call.GetId()]; ok {
@@ -71,6 +73,7 @@ func (s *Session) runCall(ctx context.Context, call *transcriptv1.ToolCall, brok
 	case result.Failed:
 		status = transcriptv1.ToolStatus_TOOL_STATUS_ERROR
 	}
+	recorded(status)
 	message := transcript.Result(call, status, transcript.Clean(result.Text))
 	message.Diff = transcript.Clean(result.Diff)
 	return message, err

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/longhaul/longhaul/internal/rpc"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -35,9 +37,10 @@ type compaction struct {
 	watched bool
 }
 
-func (s *Session) startCompaction(trigger transcriptv1.Trigger, focus, withoutModel string) *compaction {
+// startCompaction takes only the trace from ctx: a summary outlives the turn that began it.
+func (s *Session) startCompaction(ctx context.Context, trigger transcriptv1.Trigger, focus, withoutModel string) *compaction {
 	request := &compactorv1.CompactRequest{Context: s.snapshot(), Trigger: trigger, Focus: focus, WithoutModel: withoutModel, SessionId: s.id}
-	ctx, cancel := context.WithCancel(s.alive)
+	ctx, cancel := context.WithCancel(trace.ContextWithSpan(s.alive, trace.SpanFromContext(ctx)))
 	c := &compaction{trigger: trigger, hub: s.hub, cancel: cancel, done: make(chan struct{}), lastHeard: time.Now()}
 	s.background.Go(func() {
 		defer close(c.done)

@@ -143,10 +143,12 @@ func (in *inbox) steering(ctx context.Context) (requests []*orchestratorv1.Sessi
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.waiting = slices.DeleteFunc(in.waiting, func(next item) bool {
-		if next.ctx == ctx {
+		// A request from after an interrupt has another context, and waits for the next turn.
+		mine := next.request != nil && next.ctx.Done() == ctx.Done()
+		if mine {
 			requests = append(requests, next.request)
 		}
-		return next.ctx == ctx
+		return mine
 	})
 	return requests
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/longhaul/longhaul/internal/telemetry"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -25,7 +26,7 @@ import (
 // client progress and then `opened`, and spends no tokens. ctx is the opening's;
 // service ends when the orchestrator stops.
 func Open(ctx, service context.Context, services Services, open *orchestratorv1.Open, send func(*events.Event)) (*Session, *events.Subscription, error) {
-	s := &Session{services: services, options: open.GetOptions(), inbox: newInbox(service), warned: map[string]bool{}, expectsTools: !open.GetWithoutSandbox()}
+	s := &Session{services: services, options: open.GetOptions(), warned: map[string]bool{}, expectsTools: !open.GetWithoutSandbox()}
 	if s.options == nil {
 		s.options = &orchestratorv1.Options{}
 	}
@@ -47,6 +48,8 @@ func Open(ctx, service context.Context, services Services, open *orchestratorv1.
 	}
 
 	s.id = s.journal.Session.GetId()
+	service = telemetry.WithSession(service, s.id)
+	s.inbox = newInbox(service)
 	s.alive, s.end = context.WithCancel(service)
 	s.hub = events.NewHub(s.journal.Session.GetLastRecord())
 	s.opener, s.questions = s.hub.Subscribe(s.journal.Session.GetLastRecord()), tools.NewQuestions()

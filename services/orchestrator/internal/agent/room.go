@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/telemetry"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
@@ -45,7 +46,7 @@ func (s *Session) makeRoom(ctx context.Context) error {
 		}
 	}
 	if s.pending == nil && !s.model().GetSingleSlot() && s.isDue(s.budget.GetStart()) {
-		s.pending = s.startCompaction(transcriptv1.Trigger_TRIGGER_THRESHOLD, "", "")
+		s.pending = s.startCompaction(ctx, transcriptv1.Trigger_TRIGGER_THRESHOLD, "", "")
 	}
 	return nil
 }
@@ -79,7 +80,7 @@ func (s *Session) compactNow(ctx context.Context, trigger transcriptv1.Trigger, 
 	withoutModel, told := "", false
 	for deadline := time.Now().Add(s.services.RetryPatience); ; {
 		if s.pending == nil {
-			s.pending = s.startCompaction(trigger, focus, withoutModel)
+			s.pending = s.startCompaction(ctx, trigger, focus, withoutModel)
 		}
 		awaited, patience := s.pending, s.summaryPatience(trigger)
 		err := awaited.wait(ctx, patience)
@@ -136,7 +137,11 @@ func (s *Session) swapIn(ctx context.Context, done *compaction) error {
 	transcript.Apply(after, record)
 	done.result.TokensBefore, done.result.TokensAfter = s.size(), transcript.Size(after)
 	s.skippedAt = 0
-	return s.append(ctx, &storev1.AppendRequest{Records: []*transcriptv1.Record{record}})
+	if err := s.append(ctx, &storev1.AppendRequest{Records: []*transcriptv1.Record{record}}); err != nil {
+		return err
+	}
+	telemetry.Compacted(ctx, done.result)
+	return nil
 }
 
 // compactOnRequest answers a client's `compact`.

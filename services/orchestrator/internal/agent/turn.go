@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/telemetry"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
@@ -36,6 +37,7 @@ type turn struct {
 
 // runTurn works on a prompt or, with none, on the open turn, and tells how that ended.
 func (s *Session) runTurn(ctx context.Context, prompt *orchestratorv1.Prompt) {
+	ctx, recorded := telemetry.Turn(ctx)
 	s.hub.TurnBegan()
 	s.turn = turn{totals: &transcriptv1.Totals{}}
 	defer func() { s.turn = turn{} }()
@@ -53,6 +55,7 @@ func (s *Session) runTurn(ctx context.Context, prompt *orchestratorv1.Prompt) {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_FAILED, rpc.Message(err)
 	}
 	end.Totals = proto.CloneOf(s.turn.totals)
+	recorded(end.GetOutcome(), end.GetSteps())
 	s.inbox.rest()
 	s.hub.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_TurnEnd{TurnEnd: end}})
 }

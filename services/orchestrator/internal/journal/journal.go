@@ -88,7 +88,7 @@ func Load(ctx context.Context, store storev1.StoreServiceClient, id string) (*tr
 
 func (j *Journal) lease(ctx context.Context, id string) (*transcriptv1.Session, error) {
 	leased, release := context.WithCancel(context.WithoutCancel(ctx))
-	stream, err := j.store.Lease(leased, &storev1.LeaseRequest{SessionId: id})
+	stream, err := j.store.Lease(leased, &storev1.LeaseRequest{SessionId: id, Renew: j.fence})
 	var granted *storev1.LeaseResponse
 	if err == nil {
 		granted, err = stream.Recv()

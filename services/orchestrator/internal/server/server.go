@@ -25,7 +25,7 @@ type Server struct {
 	// serving ends when the orchestrator is told to stop.
 	serving context.Context
 	// opened counts the sessions that are open or opening.
-	opened      *atomic.Int64
+	opened      atomic.Int64
 	maxSessions int64
 	running     sync.WaitGroup
 
@@ -34,8 +34,8 @@ type Server struct {
 }
 
 // New makes a server whose turns are interrupted when serving ends.
-func New(serving context.Context, services agent.Services, maxSessions int, opened *atomic.Int64) *Server {
-	return &Server{services: services, serving: serving, opened: opened, maxSessions: int64(maxSessions), open: map[string]*agent.Session{}}
+func New(serving context.Context, services agent.Services, maxSessions int) *Server {
+	return &Server{services: services, serving: serving, maxSessions: int64(maxSessions), open: map[string]*agent.Session{}}
 }
 
 // Wait returns when every session has closed.
