@@ -86,6 +86,7 @@ func TestHomeLastsAndFilesBelongToTheUser(t *testing.T) {
 	must(t, first.Write(t, "/home/longhaul/.local/bin/installed", "#!/bin/sh\necho still here"))
 	must(t, first.Write(t, "folder/written", ""))
 	first.Output(t, "chmod +x ~/.local/bin/installed; touch touched /tmp/passing")
+	first.Expect(t, "echo $(whoami) $(head -n 1 /etc/passwd | cut -d: -f1)", "longhaul root")
 	stop(t, first)
 	for _, name := range []string{"folder", "folder/written", "touched"} {
 		if got, want := ownerOf(t, filepath.Join(workspace, name)), ownerOf(t, workspace); got != want {

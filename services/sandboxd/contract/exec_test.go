@@ -130,6 +130,7 @@ var execCases = map[string]func(*testing.T, subject){
 	"commands have no privileges": func(t *testing.T, s subject) {
 		s.Expect(t, "echo $(grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status)", "CapEff: 0000000000000000 CapBnd: 0000000000000000 NoNewPrivs: 1")
 		s.Expect(t, `[ -O "$HOME" -a -w "$HOME" ] && echo own`, "own")
+		s.Output(t, "whoami")
 	},
 }
 

@@ -85,8 +85,10 @@ type Spec struct {
 	// Empty for the image that devcontainer.json names, else the one for the workspace's language.
 	Image string `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
 	// The absolute path of a Dockerfile to build the image from. Its folder is the build context.
+	// With `upload`, a path in the workspace means the one in the copy, here and in `mounts`.
 	Dockerfile string `protobuf:"bytes,3,opt,name=dockerfile,proto3" json:"dockerfile,omitempty"`
-	// "none", "bridge" (the default), or the name of a user-defined network.
+	// "none", "bridge", or the name of a user-defined network. The service's operator
+	// chooses which of these are allowed, and the default.
 	Network string `protobuf:"bytes,4,opt,name=network,proto3" json:"network,omitempty"`
 	// NAME=VALUE pairs.
 	Env    []string `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty"`

@@ -83,12 +83,7 @@ func (b *Box) boot(ctx, creating context.Context, as user) error {
 	if b.main, err = shell.Open(ctx, conn); err != nil {
 		return err
 	}
-	if !b.main.OwnsHome {
-		if err := b.claimHome(ctx, as); err != nil {
-			return err
-		}
-	}
-	return b.with(ctx, func(*shell.Shell) error { return nil })
+	return b.with(ctx, func(s *shell.Shell) error { return b.settle(ctx, s, as) })
 }
 
 // Gone is closed when the container has ended.

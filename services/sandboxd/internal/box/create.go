@@ -1,16 +1,12 @@
 package box
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"os"
-	"path"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -44,42 +40,6 @@ type Options struct {
 	Image   string
 	Plan    *spec.Plan
 	Limits  Limits
-}
-
-type user struct{ uid, gid int }
-
-// callingUser is the container's user whose files belong to this process's user on the host.
-func callingUser(ctx context.Context, e *engine.Engine, workspace string) (user, error) {
-	if runtime.GOOS == "windows" {
-		return user{1000, 1000}, nil
-	}
-	if os.Getuid() == 0 {
-		// Without capabilities, root could not write to another user's folder.
-		return ownerOf(workspace)
-	}
-	if runtime.GOOS == "linux" {
-		info, err := e.Info(ctx)
-		if err != nil {
-			return user{}, e.Explain("ask the engine about itself", err)
-		}
-		if slices.Contains(info.SecurityOptions, "name=rootless") {
-			return user{}, nil
-		}
-	}
-	return user{os.Getuid(), os.Getgid()}, nil
-}
-
-func ownerOf(folder string) (user, error) {
-	info, err := os.Stat(folder)
-	if err != nil {
-		return user{}, err
-	}
-	// Of the standard library, only tar tells a file's owner on every system.
-	header, err := tar.FileInfoHeader(info, "")
-	if err != nil {
-		return user{}, err
-	}
-	return user{header.Uid, header.Gid}, nil
 }
 
 func create(ctx context.Context, e *engine.Engine, options Options, as user) (string, error) {
@@ -140,8 +100,7 @@ func create(ctx context.Context, e *engine.Engine, options Options, as user) (st
 
 // environment puts the user's variables on top of the defaults.
 func environment(image, own []string) []string {
-	// The user has no line in the image's /etc/passwd, so programs fall back on USER.
-	all := slices.Concat([]string{"HOME=" + spec.Home, "USER=longhaul"}, image, own)
+	all := slices.Concat([]string{"HOME=" + spec.Home, "USER=" + userName}, image, own)
 	var env []string
 	for i, pair := range all {
 		name, _, _ := strings.Cut(pair, "=")
@@ -150,18 +109,4 @@ func environment(image, own []string) []string {
 		}
 	}
 	return env
-}
-
-// claimHome gives a new volume, which belongs to root, to the user. Nothing in
-// the container may change an owner, but the engine does when it unpacks an archive.
-func (b *Box) claimHome(ctx context.Context, as user) error {
-	var archive bytes.Buffer
-	writer := tar.NewWriter(&archive)
-	if err := writer.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path.Base(spec.Home) + "/", Mode: 0o755, Uid: as.uid, Gid: as.gid}); err != nil {
-		return err
-	}
-	if err := writer.Close(); err != nil {
-		return err
-	}
-	return b.engine.CopyToContainer(ctx, b.ID, path.Dir(spec.Home), &archive, container.CopyToContainerOptions{})
 }
