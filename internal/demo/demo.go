@@ -21,7 +21,7 @@ const (
 	// Model is the name to ask for.
 	Model = "scripted-demo"
 	// Window is the size in tokens past which a request is refused.
-	Window = 8000
+	Window = 5000
 	// Usage tells how to use the finished app, from its folder.
 	Usage = `bun test
 bun run cards add "Capital of Peru?" "Lima"

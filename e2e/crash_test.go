@@ -1,0 +1,229 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/longhaul/longhaul/internal/llm/llmtest"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+var (
+	crashKills = flag.Int("kills", 20, "how many times each crash test kills")
+	crashSeed  = flag.Uint64("seed", 1, "chooses the crash tests' victims and moments")
+)
+
+func TestCrashOfServices(t *testing.T) {
+	t.Parallel()
+	c := newCrashTrial(t)
+	services := c.startServices()
+	c.begin()
+	for range *crashKills {
+		c.awaitMoment()
+		victim := serviceNames[c.random.IntN(len(serviceNames))]
+		services.kill(victim)
+		c.pause(100 * time.Millisecond)
+		services.start(victim)
+		c.tally["kills of "+victim]++
+	}
+	c.finish()
+}
+
+func TestCrashOfEmbeddedRun(t *testing.T) {
+	t.Parallel()
+	c := newCrashTrial(t)
+	c.begin()
+	for range *crashKills {
+		c.awaitMoment()
+		_ = c.current().command.Process.Kill()
+		c.current().wait()
+		c.resume()
+	}
+	c.finish()
+	for i, run := range c.runs[:len(c.runs)-1] {
+		if status := run.wait(); status != -1 {
+			t.Errorf("run %d ended by itself, with status %d: %s", i, status, &run.stderr)
+		}
+	}
+}
+
+// ledgerTask is work that leaves a trace: each of the model's commands, of which
+// no two are alike, adds its call's ID to a file. It goes on until it is told to end.
+type ledgerTask struct {
+	calls  atomic.Int64
+	ending atomic.Bool
+}
+
+const ledgerAnswer = "The ledger is complete."
+
+func (l *ledgerTask) serve(u *user) *llmtest.Server {
+	return u.serveModel(llmtest.Options{Window: 8000}, func(r llmtest.Request) llmtest.Reply {
+		switch {
+		case r.Purpose != "step":
+			return llmtest.Reply{Text: "## Goal\nKeep the ledger.", Delay: 20 * time.Millisecond}
+		case l.ending.Load() && strings.Contains(r.Last().Text, "entered"):
+			return llmtest.Reply{Text: ledgerAnswer}
+		}
+		return llmtest.Reply{Text: "Two more entries.", Calls: []llmtest.Call{l.call(), l.call()}, Delay: 10 * time.Millisecond}
+	})
+}
+
+// call prints enough to make a compaction due every few steps.
+func (l *ledgerTask) call() llmtest.Call {
+	id := fmt.Sprint("entry_", l.calls.Add(1))
+	return llmtest.Call{ID: id, Name: "bash", Arguments: fmt.Sprintf(`{"command": "echo %s >>ledger; sleep 0.02; seq 120; echo entered %[1]s"}`, id)}
+}
+
+// check compares the commands that ran with those that the log has.
+func (l *ledgerTask) check(u *user) {
+	t := u.t
+	t.Helper()
+	u.checkLog()
+	ran := u.lines("ledger")
+	stored := query[string](u, "SELECT id FROM tool_calls")
+	for i, id := range ran {
+		if i > 0 && id == ran[i-1] {
+			t.Errorf("%s ran twice", id)
+		}
+		if !slices.Contains(stored, id) {
+			t.Errorf("%s ran, but its call is not stored", id)
+		}
+	}
+	for _, id := range query[string](u, "SELECT tool_call_id FROM messages WHERE tool_status = 'ok'") {
+		if !slices.Contains(ran, id) {
+			t.Errorf("%s has a good result, but never ran", id)
+		}
+	}
+	if last := query[string](u, "SELECT text FROM messages ORDER BY number DESC LIMIT 1")[0]; last != ledgerAnswer {
+		t.Errorf("the last message is %q, not the answer", last)
+	}
+	u.requireNoContainer()
+}
+
+// crashTrial is a user who resumes the ledger task whenever a run ends.
+type crashTrial struct {
+	*user
+	task   ledgerTask
+	random *rand.Rand
+	runs   []*watchedRun
+	tally  map[string]int
+}
+
+func newCrashTrial(t *testing.T) *crashTrial {
+	c := &crashTrial{user: newUser(t), random: rand.New(rand.NewPCG(*crashSeed, 0)), tally: map[string]int{}}
+	c.task.serve(c.user)
+	return c
+}
+
+func (c *crashTrial) current() *watchedRun { return c.runs[len(c.runs)-1] }
+
+// begin returns once there is a session to continue.
+func (c *crashTrial) begin() {
+	c.runs = append(c.runs, c.watchRun("--max-steps", "0", "Keep the ledger."))
+	c.current().await(c.t, "the prompt is stored", func(e *sessionEvent) bool { return e.GetPrompt() != nil })
+}
+
+// resume brings a new prompt every third time, so that the user's words meet kills too.
+func (c *crashTrial) resume() {
+	args := []string{"--max-steps", "0", "--continue"}
+	if len(c.runs)%3 == 0 {
+		args = append(args, fmt.Sprintf("Go on, for time number %d.", len(c.runs)))
+	}
+	c.runs = append(c.runs, c.watchRun(args...))
+}
+
+func (c *crashTrial) resumeIfEnded() {
+	if c.current().hasEnded() {
+		c.t.Logf("run %d: %s", len(c.runs), strings.TrimSpace(c.current().stderr.String()))
+		c.resume()
+	}
+}
+
+func (c *crashTrial) pause(atMost time.Duration) {
+	time.Sleep(time.Duration(c.random.Int64N(int64(atMost))))
+}
+
+// awaitMoment puts about half of the kills into the recovery from the last one, and half into work.
+func (c *crashTrial) awaitMoment() {
+	c.resumeIfEnded()
+	if c.random.IntN(2) == 0 {
+		before := c.goodResults()
+		eventually(c.t, "the work goes on", func() bool {
+			c.resumeIfEnded()
+			return c.goodResults() > before
+		})
+	}
+	c.pause(400 * time.Millisecond)
+}
+
+func (c *crashTrial) goodResults() (n int) {
+	for _, run := range c.runs {
+		for _, event := range run.events() {
+			if isGoodResult(event) {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+func (c *crashTrial) finish() {
+	eventually(c.t, "the session has been compacted", func() bool {
+		c.resumeIfEnded()
+		return query[int](c.user, "SELECT count(*) FROM compactions")[0] > 0
+	})
+	c.task.ending.Store(true)
+	eventually(c.t, "the task is finished", func() bool {
+		if c.current().wait() == 0 {
+			return true
+		}
+		c.resumeIfEnded()
+		return false
+	})
+	c.task.check(c.user)
+	c.checkAcknowledged()
+	c.t.Logf("seed %d, %d kills %v, %d runs; stored: %s", *crashSeed, *crashKills, c.tally, len(c.runs), query[string](c.user, `
+		SELECT format('%d messages, %d compactions, %d calls of which %d were cut short', messages, compactions,
+			(SELECT count(*) FROM tool_calls), (SELECT count(*) FROM messages WHERE tool_status IN ('error', 'interrupted')))
+		FROM sessions`)[0])
+}
+
+// checkAcknowledged finds each record that a client was shown at its place in the log.
+func (c *crashTrial) checkAcknowledged() {
+	type row struct {
+		Number  int32
+		Content string
+	}
+	stored := map[int32]string{}
+	for _, r := range query[row](c.user, `
+		SELECT number, text || tool_call_id || (SELECT coalesce(group_concat(id, '' ORDER BY position), '') FROM tool_calls WHERE message = m.number) AS content
+		FROM messages m UNION ALL SELECT number, summary FROM compactions`) {
+		stored[r.Number] = r.Content
+	}
+	for _, run := range c.runs {
+		for _, event := range run.events() {
+			shown := event.GetCompaction().GetCheckpoint().GetSummary()
+			for _, message := range []*transcriptv1.Message{event.GetPrompt(), event.GetReply(), event.GetToolResult()} {
+				shown += message.GetText() + message.GetToolCallId()
+				for _, call := range message.GetToolCalls() {
+					shown += call.GetId()
+				}
+			}
+			if content, found := stored[event.GetRecord()]; event.GetRecord() != 0 && (!found || content != shown) {
+				c.t.Errorf("record %d was acknowledged as %q, and is stored as %q", event.GetRecord(), shown, content)
+			}
+		}
+	}
+	doubled := query[string](c.user, `
+		SELECT text FROM messages WHERE role = 'user' AND origin = '' GROUP BY text HAVING count(*) > 1
+		UNION ALL SELECT id FROM tool_calls GROUP BY id HAVING count(*) > 1`)
+	if len(doubled) > 0 {
+		c.t.Errorf("stored twice: %q", doubled)
+	}
+}
