@@ -154,8 +154,8 @@ func nextMember(archive *tar.Reader, counter *countingReader) (m member, err err
 	name, mode := m.header.Name, m.header.FileInfo().Mode()
 	switch flag := m.header.Typeflag; {
 	case flag == tar.TypeXGlobalHeader:
-		why, path, _ := strings.Cut(m.header.PAXRecords["comment"], ":")
-		if m.Kind, name = kind(why), path; m.Kind != kindIgnored && m.Kind.reason() == "" {
+		why, omitted, _ := strings.Cut(m.header.PAXRecords["comment"], ":")
+		if m.Kind, name = kind(why), omitted; m.Kind != kindIgnored && m.Kind.reason() == "" {
 			return member{header: m.header}, nil
 		}
 	case flag == tar.TypeDir:

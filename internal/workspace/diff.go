@@ -11,6 +11,9 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 )
 
+// maxComparedBytes bounds a diff's memory. A larger file is told of like a binary one, as git does.
+const maxComparedBytes = 2 << 20
+
 // Diff writes what has changed since a snapshot, in git's format. The text is the
 // files' own, so a terminal needs it cleaned. It reports what it cannot compare.
 func (w *Workspace) Diff(ctx context.Context, out io.Writer, since string) ([]Skipped, error) {
@@ -71,7 +74,7 @@ func (w *Workspace) diffStep(out io.Writer, c change) error {
 	body := ""
 	switch {
 	case before == after:
-	case strings.ContainsRune(before, 0) || strings.ContainsRune(after, 0):
+	case max(len(before), len(after)) > maxComparedBytes, strings.ContainsRune(before, 0), strings.ContainsRune(after, 0):
 		body = fmt.Sprintf("Binary files %s and %s differ\n", oldName, newName)
 	default:
 		body = udiff.Unified(oldName, newName, before, after)

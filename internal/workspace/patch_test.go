@@ -39,7 +39,7 @@ func TestADiffMakesTheSameEditAgain(t *testing.T) {
 func TestADiffNamesBinaryFilesAndSkipsIgnoredOnes(t *testing.T) {
 	f := newFolder(t, "echo '*.log' > .gitignore; echo one > a")
 	f.take("start")
-	f.sh(`echo two >> a; printf 'a\0b' > bin; echo x > x.log; truncate -s 33M big`)
+	f.sh(`echo two >> a; printf 'a\0b' > bin; seq 400000 > long; echo x > x.log; truncate -s 33M big`)
 	var out strings.Builder
 	same(t, must(f.Diff(ctx, &out, "start")), []Skipped{{"big", "larger than 32 MiB"}})
 	same(t, out.String(), `diff --git a/a b/a
@@ -51,6 +51,9 @@ func TestADiffNamesBinaryFilesAndSkipsIgnoredOnes(t *testing.T) {
 diff --git a/bin b/bin
 new file mode 100644
 Binary files /dev/null and b/bin differ
+diff --git a/long b/long
+new file mode 100644
+Binary files /dev/null and b/long differ
 `)
 }
 
@@ -98,6 +101,20 @@ func TestABadPatchChangesNothing(t *testing.T) {
 			_, err := f.ApplyPatch(ctx, "diff --git a/a b/a\n"+goodPatch+test.patch)
 			wantError(t, err, test.want)
 			same(t, f.state(), before)
+		})
+	}
+}
+
+// BenchmarkDiff changes every other line of a file.
+func BenchmarkDiff(b *testing.B) {
+	for _, lines := range []string{"10000", "300000"} {
+		b.Run(lines, func(b *testing.B) {
+			f := newFolder(b, "seq "+lines+" > a")
+			f.take("start")
+			f.sh("seq " + lines + " | sed 's/[02468]$/x/' > a")
+			for b.Loop() {
+				f.diff("start")
+			}
 		})
 	}
 }

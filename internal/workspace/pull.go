@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"slices"
 )
 
@@ -111,7 +112,7 @@ type merge struct {
 }
 
 func (m *merge) plan() error {
-	ignored := m.ours.Rules.matcher()
+	ignored, leftOut := m.ours.ignorer(), map[string]bool{}
 	for _, remote := range compare(m.base, m.theirs) {
 		name, reason := remote.path, ""
 		switch {
@@ -122,8 +123,9 @@ func (m *merge) plan() error {
 			reason = remote.to.Kind.reason()
 		case remote.to.Kind == absent && remote.from.Kind.omitted():
 			// It was never uploaded.
-		case m.ours.omits(name) || remote.from.Kind == absent && ignored.MatchPath(name, remote.to.Kind == kindFolder):
-			if remote.to.Kind != kindFolder {
+		case m.ours.omits(name) || remote.from.Kind == absent && ignored.ignores(name, remote.to.Kind == kindFolder):
+			// A folder of dependencies is told of once, not file by file.
+			if leftOut[name] = true; !leftOut[path.Dir(name)] {
 				reason = "ignored or left out here"
 			}
 		default:

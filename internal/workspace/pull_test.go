@@ -244,3 +244,14 @@ func TestTarReadsAnArchiveAndWritesOne(t *testing.T) {
 	f.sh("rm x.log")
 	same(t, back.state(), f.state())
 }
+
+func TestAFolderInARepositoryKeepsItsIgnoredFilesToItself(t *testing.T) {
+	top := newFolder(t, `mkdir .git app; printf '.env\ndeps\n' > .gitignore; echo SECRET > app/.env; echo 1 > app/a`)
+	app := folder{must(Open(top.Folder()+"/app", top.data)), top.data}
+	defer app.Close()
+	p := uploadFolder(t, app)
+	same(t, p.remote.state(), map[string]string{"a": "644 1\n"})
+	p.remote.sh("mkdir -p deps/x; touch deps/x/y deps/z .env")
+	same(t, p.pull(), Pulled{Skipped: []Skipped{{".env", "ignored or left out here"}, {"deps", "ignored or left out here"}}})
+	same(t, app.sh("cat .env; ls"), "SECRET\na\n")
+}

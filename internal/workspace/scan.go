@@ -65,7 +65,7 @@ type pending struct {
 // survey lists the present state, to be set beside base, and reads no content: a folder past the
 // limits is refused quickly. What base holds is included even if it is ignored now; what base left out is not.
 func (w *Workspace) survey(ctx context.Context, base tree) (tree, []pending, error) {
-	entries, ignoredThen := map[string]entry{}, base.Rules.matcher()
+	entries, ignoredThen := map[string]entry{}, base.ignorer()
 	var files []pending
 	var size int64
 	walk := &walker{visit: func(f found) error {
@@ -74,7 +74,7 @@ func (w *Workspace) survey(ctx context.Context, base tree) (tree, []pending, err
 		switch {
 		case then.omitted():
 			e.Kind = then
-		case os.SameFile(f.info, w.data), then == absent && (f.ignored || ignoredThen.MatchPath(f.path, mode.IsDir())):
+		case os.SameFile(f.info, w.data), then == absent && (f.ignored || ignoredThen.ignores(f.path, mode.IsDir())):
 			e.Kind = kindIgnored
 		case f.unreadable:
 			e.Kind = kindUnreadable
@@ -93,7 +93,7 @@ func (w *Workspace) survey(ctx context.Context, base tree) (tree, []pending, err
 		return ctx.Err()
 	}}
 	err := walk.start(w.root)
-	return tree{Entries: entries, Rules: walk.rules}, files, err
+	return tree{Entries: entries, Rules: walk.rules, Prefix: walk.prefix}, files, err
 }
 
 // outline is an entry without its hash.

@@ -178,7 +178,19 @@ func TestSeveralRunsShareAFolder(t *testing.T) {
 	}
 }
 
-func TestWalkIgnoresWhatGitIgnores(t *testing.T) {
+func inView(dir, data string) (paths []string) {
+	w := must(Open(dir, data))
+	defer w.Close()
+	_, files, err := w.survey(ctx, tree{})
+	check(err)
+	for _, file := range files {
+		paths = append(paths, file.path)
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+func TestWhatGitIgnoresIsIgnored(t *testing.T) {
 	const rules = "# comment\n\n*.log\n!keep.log\n/top\nbuild/\ndocs/**/*.tmp\n\\#hash\nspace \n[ab].o\nout/*\n!out/in\nsealed/\n!sealed/in\n"
 	for name, saved := range map[string]string{
 		"plain":        rules,
@@ -192,20 +204,16 @@ func TestWalkIgnoresWhatGitIgnores(t *testing.T) {
 				touch x.log keep.log top sub/top build/x sub/build/x other/build docs/x.tmp docs/a/b/x.tmp x.tmp '#hash' space a.o c.o \
 					out/in out/x sealed/in sub/x.log sub/local local private other/x.log '[x]/local' '[x]/x.log'`)
 			check(f.root.WriteFile(".gitignore", []byte(saved), 0o644))
-			var got []string
-			check(Walk(f.root, func(path string, info fs.FileInfo) error {
-				if !info.IsDir() {
-					got = append(got, path)
-				}
-				return nil
-			}))
-			slices.Sort(got)
-			same(t, got, strings.Fields(f.sh("git ls-files --others --exclude-standard")))
+			for _, dir := range []string{".", "sub", "docs/a"} {
+				same(t, inView(filepath.Join(f.Folder(), dir), f.data), strings.Fields(f.sh("git -C "+dir+" ls-files --others --exclude-standard")))
+			}
+			// Git would list nothing here.
+			same(t, inView(filepath.Join(f.Folder(), "build"), f.data), []string{"x"})
 		})
 	}
 }
 
-// BenchmarkCheckpoint uses 20,000 files of 4 kB, in 1,000 folders, under 100 ignore patterns.
+// BenchmarkCheckpoint uses 20,000 files of 4 kB, in 1,000 folders, under 100 ignore patterns and one more in each folder.
 func BenchmarkCheckpoint(b *testing.B) {
 	f := newFolder(b, `for i in $(seq 50); do echo "*.ext$i"; echo "/cache$i/"; done > .gitignore`)
 	write := func(i, version int) {
@@ -216,6 +224,7 @@ func BenchmarkCheckpoint(b *testing.B) {
 	for i := range 20_000 {
 		write(i, 0)
 	}
+	f.sh("for package in src/*/*; do echo dist > $package/.gitignore; done")
 	b.Run("first", func(b *testing.B) {
 		for b.Loop() {
 			b.StopTimer()

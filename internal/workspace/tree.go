@@ -61,6 +61,12 @@ type entry struct {
 type tree struct {
 	Entries map[string]entry `json:"entries"`
 	Rules   rules            `json:"rules"`
+	// Prefix is as in ignorer.
+	Prefix string `json:"prefix,omitempty"`
+}
+
+func (t tree) ignorer() ignorer {
+	return newIgnorer(t.Rules, t.Prefix)
 }
 
 // omits reports whether a path is, or is under, something that the tree does not hold.
@@ -89,7 +95,7 @@ func sortSkipped(skipped []Skipped) []Skipped {
 
 // encode escapes the names, because JSON holds only UTF-8 and a file's name can be any bytes.
 func (t tree) encode() ([]byte, error) {
-	return json.Marshal(tree{Entries: rekey(t.Entries, url.QueryEscape), Rules: rekey(t.Rules, url.QueryEscape)})
+	return json.Marshal(t.renamed(url.QueryEscape))
 }
 
 func decodeTree(encoded []byte) (t tree, err error) {
@@ -99,8 +105,12 @@ func decodeTree(encoded []byte) (t tree, err error) {
 		err = cmp.Or(err, broken)
 		return name
 	}
-	t = tree{Entries: rekey(t.Entries, unescape), Rules: rekey(t.Rules, unescape)}
+	t = t.renamed(unescape)
 	return t, err
+}
+
+func (t tree) renamed(convert func(string) string) tree {
+	return tree{Entries: rekey(t.Entries, convert), Rules: rekey(t.Rules, convert), Prefix: convert(t.Prefix)}
 }
 
 func rekey[V any](values map[string]V, convert func(string) string) map[string]V {
