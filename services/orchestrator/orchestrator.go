@@ -12,6 +12,7 @@ import (
 
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/rpc"
+	analysisv1 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
@@ -63,5 +64,6 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	defer stop()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
 		orchestratorv1.RegisterOrchestratorServiceServer(registrar, service)
+		analysisv1.RegisterAnalysisServiceServer(registrar, server.Analyzer{Server: service})
 	})
 }

@@ -108,7 +108,7 @@ func unlessInterrupted[T any](ctx context.Context, read func() (T, error)) (T, e
 // follow runs an errand, and shows its events as JSON or as progress.
 func (a *app) follow(ctx context.Context, client orchestrator, job errand, shown *progress) (*event, error) {
 	if a.wantsJSON() {
-		return job.run(ctx, client, a.stdout.writeEvent)
+		return job.run(ctx, client, func(next *event) { a.stdout.writeEvent(next) })
 	}
 	defer shown.endLine()
 	return job.run(ctx, client, shown.show)

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -114,7 +115,7 @@ func (s *sender) finish() {
 }
 
 // writeEvent writes an event as JSON, with "type" naming the field that holds it.
-func (o *output) writeEvent(next *event) {
+func (o *output) writeEvent(next proto.Message) {
 	message := next.ProtoReflect()
 	field := message.WhichOneof(message.Descriptor().Oneofs().ByName("event"))
 	if field == nil {

@@ -72,6 +72,8 @@ type Settings struct {
 	GitWrite   *bool    `toml:"git_write"`
 
 	MCP map[string]MCPServer `toml:"mcp"`
+
+	Analyze Analyze `toml:"analyze"`
 }
 
 // Prices are in US dollars for a million tokens. Cached and cache-written input cost as input does unless they are given.

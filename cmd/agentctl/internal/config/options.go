@@ -23,7 +23,12 @@ func (s *Settings) Options() (*orchestratorv1.Options, error) {
 	if err != nil {
 		return nil, err
 	}
+	analysis, err := s.analysisTool()
+	if err != nil {
+		return nil, err
+	}
 	return &orchestratorv1.Options{
+		Analysis:       analysis,
 		Model:          s.ChosenModel(),
 		Policy:         s.policy(),
 		Sandbox:        sandbox,

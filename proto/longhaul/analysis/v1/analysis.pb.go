@@ -277,7 +277,7 @@ type Sampling struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From 0 to 2.
 	Temperature *float64 `protobuf:"fixed64,1,opt,name=temperature,proto3,oneof" json:"temperature,omitempty"`
-	// Above 0, and at most 1.
+	// From 0 to 1.
 	TopP *float64 `protobuf:"fixed64,2,opt,name=top_p,json=topP,proto3,oneof" json:"top_p,omitempty"`
 	// The longest reply, reasoning included. 16,000 by default.
 	MaxOutputTokens int32 `protobuf:"varint,3,opt,name=max_output_tokens,json=maxOutputTokens,proto3" json:"max_output_tokens,omitempty"`

@@ -9,6 +9,7 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/analysis"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
@@ -30,8 +31,16 @@ func (s *Session) equip(ctx context.Context, settings *transcriptv1.Settings, se
 	if skills := s.options.GetSkills(); len(skills) > 0 {
 		s.tools = append(s.tools, tools.Skills(skills))
 	}
+	if wanted := s.options.GetAnalysis(); wanted != nil {
+		s.tools = append(s.tools, analysis.Tool(s.services.Analysis(), wanted))
+	}
 	s.tools = append(s.tools, s.plugins.Connect(ctx, s.box, s.options.GetMcpServers(), func(warning string) { send(events.Notice(warning)) })...)
 	settings.SystemPrompt, settings.Tools = systemPrompt(settings.GetSandbox(), s.options.GetInstructions()), s.tools.Definitions()
+}
+
+// Analysis is the part of the services that an analysis works with.
+func (services Services) Analysis() analysis.Services {
+	return analysis.Services{Store: services.Store, Compactor: services.Compactor, Credentials: services.Credentials, RetryPatience: services.RetryPatience}
 }
 
 func systemPrompt(spec *sandboxv1.Spec, instructions []*orchestratorv1.Instructions) string {
