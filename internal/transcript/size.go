@@ -64,10 +64,13 @@ func Scale(context *transcriptv1.Context) float64 {
 			large = message
 		}
 	}
-	if large == nil {
-		if model.GetApi() == transcriptv1.Api_API_ANTHROPIC {
-			return anthropicScale
-		}
+	switch compaction := context.GetCompaction(); {
+	case large != nil:
+	case compaction.GetScale() >= minScale && compaction.GetNumber() > context.GetSettings().GetPrefixSince():
+		return min(compaction.GetScale(), maxScale)
+	case model.GetApi() == transcriptv1.Api_API_ANTHROPIC:
+		return anthropicScale
+	default:
 		return minScale
 	}
 	reported, estimated := large.GetUsage().GetInputTokens(), large.GetEstimatedInputTokens()

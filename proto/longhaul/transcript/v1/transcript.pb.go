@@ -2074,7 +2074,9 @@ type Compaction struct {
 	// How many compactions in a row, this one included, wanted a summary and got none.
 	FailedSummaries int32 `protobuf:"varint,14,opt,name=failed_summaries,json=failedSummaries,proto3" json:"failed_summaries,omitempty"`
 	// What the user asked the summary to dwell on.
-	Focus         string `protobuf:"bytes,15,opt,name=focus,proto3" json:"focus,omitempty"`
+	Focus string `protobuf:"bytes,15,opt,name=focus,proto3" json:"focus,omitempty"`
+	// The provider's tokens for each estimated one. It serves while no reply in view has a count.
+	Scale         float64 `protobuf:"fixed64,16,opt,name=scale,proto3" json:"scale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2212,6 +2214,13 @@ func (x *Compaction) GetFocus() string {
 		return x.Focus
 	}
 	return ""
+}
+
+func (x *Compaction) GetScale() float64 {
+	if x != nil {
+		return x.Scale
+	}
+	return 0
 }
 
 type Kept struct {
@@ -3053,7 +3062,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"compact_atB\x10\n" +
 	"\x0e_keep_messagesB\x0e\n" +
 	"\f_keep_tokensB\x10\n" +
-	"\x0e_planner_turns\"\x86\x05\n" +
+	"\x0e_planner_turns\"\x9c\x05\n" +
 	"\n" +
 	"Compaction\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x129\n" +
@@ -3073,7 +3082,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06totals\x18\f \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x06totals\x12\x1c\n" +
 	"\tfallbacks\x18\r \x03(\tR\tfallbacks\x12)\n" +
 	"\x10failed_summaries\x18\x0e \x01(\x05R\x0ffailedSummaries\x12\x14\n" +
-	"\x05focus\x18\x0f \x01(\tR\x05focus\"a\n" +
+	"\x05focus\x18\x0f \x01(\tR\x05focus\x12\x14\n" +
+	"\x05scale\x18\x10 \x01(\x01R\x05scale\"a\n" +
 	"\x04Kept\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12A\n" +
 	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xfd\x02\n" +

@@ -81,6 +81,7 @@ func (j *Job) compaction(strategy transcriptv1.Strategy, checkpoint draft, kept 
 		Checkpoint:   checkpoint.Checkpoint,
 		Rendered:     checkpoint.render(),
 		TokensBefore: j.Size,
+		Scale:        j.Scale,
 	}
 	replacedBefore := map[int32]bool{}
 	for _, entry := range previous.GetKept() {

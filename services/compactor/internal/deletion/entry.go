@@ -139,7 +139,7 @@ func (e *entry) remainder() *transcriptv1.Message {
 	if e.gone() && !e.answer {
 		return nil
 	}
-	return compact.Changed(e.message, func(message *transcriptv1.Message) {
+	changed := compact.Changed(e.message, func(message *transcriptv1.Message) {
 		// A signature covers the whole reply, so reasoning outlasts no change to it.
 		message.Reasoning, message.ToolCalls, message.Diff = nil, nil, ""
 		var text strings.Builder
@@ -160,6 +160,10 @@ func (e *entry) remainder() *transcriptv1.Message {
 		}
 		message.Text = text.String()
 	})
+	if changed.GetTokens() >= e.message.GetTokens() && len(changed.GetToolCalls()) == len(e.message.GetToolCalls()) {
+		return e.message // The note of a gap would be longer than the gap.
+	}
+	return changed
 }
 
 func (e *entry) hasText() bool {

@@ -60,7 +60,11 @@ func (c *climb) summarized(ctx context.Context, cut compact.Cut) (*transcriptv1.
 func (c *climb) fromCache(ctx context.Context, replaced *transcriptv1.Context) (string, error) {
 	settings := replaced.GetSettings()
 	window, instruction := settings.GetModel().GetContextWindow(), c.instruction(c.Budget.GetSummary())
-	size := transcript.Size(replaced) + transcript.Scaled(tokens.Count(instruction+noTools), c.Scale)
+	size := transcript.Size(replaced)
+	if !transcript.Counted(replaced) {
+		size = transcript.Scaled(transcript.Estimate(replaced), c.Scale)
+	}
+	size += transcript.Scaled(tokens.Count(instruction+noTools), c.Scale)
 	if transcript.OutputRoom(window, size) < c.Budget.GetSummary()/2 {
 		return "", &llm.Error{Kind: llm.Overflow, Window: window, Message: "the history is larger than the window"}
 	}
