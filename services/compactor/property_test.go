@@ -98,7 +98,6 @@ type world struct {
 }
 
 func TestRandomSessions(t *testing.T) {
-	tokens.Load()
 	ran := map[pb.Strategy]int{}
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {

@@ -2,13 +2,8 @@
 package tokens
 
 import (
-	"strings"
-	"sync"
-
-	"github.com/tiktoken-go/tokenizer/codec"
-
-	"github.com/longhaul/longhaul/internal/transcript"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/compactor/internal/o200k"
 )
 
 const (
@@ -18,29 +13,8 @@ const (
 	PerImage = 1600
 )
 
-// pieceBytes is how much the tokenizer is given at once. It takes forty times the
-// memory of an unbroken run, and more than linear time.
-const pieceBytes = 4096
-
-var o200k = sync.OnceValue(codec.NewO200kBase)
-
-// Load builds the vocabulary, which the first Count would otherwise wait for.
-func Load() { o200k() }
-
 // Count estimates a text.
-func Count(text string) int32 {
-	var total int32
-	for text != "" {
-		piece := transcript.Head(text, pieceBytes)
-		if space := strings.LastIndexByte(piece, ' '); len(piece) < len(text) && space > pieceBytes/2 {
-			piece = piece[:space] // A word's token begins with the space before it.
-		}
-		piece = text[:max(len(piece), 1)]
-		n, _ := o200k().Count(piece) // It fails only on a regexp timeout, and none is set.
-		total, text = total+int32(n), text[len(piece):]
-	}
-	return total
-}
+func Count(text string) int32 { return int32(o200k.Count(text)) }
 
 // Message estimates all that is sent of a message.
 func Message(message *transcriptv1.Message) int32 {
