@@ -333,6 +333,21 @@ func TestContractOverflowCapsTheNewestStepAnew(t *testing.T) {
 	}
 }
 
+func TestContractAWideStepDoesNotCutTheUsersNewestWords(t *testing.T) {
+	s, _ := start(t, 16_000, nil)
+	s.prompt("Build it.")
+	reply := &pb.Message{Role: pb.Role_ROLE_ASSISTANT}
+	for range 16 {
+		reply.ToolCalls = append(reply.ToolCalls, s.newCall("bash", "{}"))
+	}
+	for _, call := range s.add(reply).GetToolCalls() {
+		s.add(transcript.Result(call, pb.ToolStatus_TOOL_STATUS_OK, prose(1000)+"the end of "+call.GetId()))
+	}
+	steering := s.prompt("Stop. " + prose(1500))
+	s.compact(overflow, summary)
+	s.shows(steering.GetText(), "the end of c1\n", "the end of c16\n")
+}
+
 func TestContractAPromptLargerThanTheWindowIsCut(t *testing.T) {
 	s, model := start(t, 8000, nil)
 	s.prompt("THE START\n" + prose(20_000) + "THE END")

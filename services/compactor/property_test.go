@@ -88,6 +88,8 @@ type world struct {
 	// scale is the provider's tokens for each estimated one; 0 if it reports no usage.
 	scale     float64
 	faultRate float64
+	// counted is set after the first step. Until then, no one can know the scale.
+	counted bool
 	// pending is a compaction made in the background, and not yet swapped in.
 	pending *pb.Compaction
 	// previous is the last step's request, unless the prefix has changed since.
@@ -162,6 +164,7 @@ func (w *world) modelSteps() {
 		reply.ToolCalls = append(reply.ToolCalls, w.newCall(tool, fmt.Sprintf(
 			`{"path":"src/f%d.go","name":"s%d","question":"Why?","items":[{"text":"item %[1]d"}],"content":%[3]q}`, w.IntN(300), w.IntN(9), prose(w.IntN(200)))))
 	}
+	w.counted = true
 	calls := w.add(reply).GetToolCalls()
 	for _, call := range calls {
 		w.add(transcript.Result(call, pb.ToolStatus_TOOL_STATUS_OK, w.text(min(w.budget.GetResult(), w.budget.GetStepResults()/int32(len(calls))))))
@@ -246,7 +249,7 @@ func (w *world) checkRequest() {
 	if !slices.EqualFunc(w.previous, request[:min(len(w.previous), len(request))], func(a, b *pb.Message) bool { return proto.Equal(a, b) }) {
 		w.t.Fatalf("the prefix changed without a compaction")
 	}
-	if size := transcript.Scaled(transcript.Estimate(w.Context), w.scale); size > w.budget.GetWindow() && w.Messages[len(w.Messages)-1].GetNumber() > 2 {
+	if size := transcript.Scaled(transcript.Estimate(w.Context), w.scale); size > w.budget.GetWindow() && w.counted {
 		w.t.Fatalf("the provider counts %d tokens where %d were expected, and the window is %d", size, w.size(), w.budget.GetWindow())
 	}
 	w.previous = request
@@ -263,6 +266,9 @@ func (w *world) reply(request llm.Request) (llm.Reply, error) {
 		}
 	}
 	if size = transcript.Scaled(size, max(w.scale, 1)); size > w.budget.GetWindow() {
+		if !w.counted {
+			return llm.Reply{}, &llm.Error{Kind: llm.Overflow, Window: w.budget.GetWindow(), Message: "too long"}
+		}
 		w.t.Fatalf("a %s request has %d tokens, and the window is %d", request.Purpose, size, w.budget.GetWindow())
 	}
 	if err := pairingFault(request.Messages); err != nil {

@@ -19,34 +19,53 @@ const (
 	minText = 40
 )
 
-// squeeze fits the newest step into limit, if it can be done. The long arguments of
-// its calls go first, as they have done their work; then the longest texts are cut alike.
+// squeeze fits the newest step into limit, if it can be done. The long arguments of its
+// calls go first, as they have done their work; then the longest texts are cut alike.
+// What the user wrote is sure of half of the room.
 func squeeze(step []*transcriptv1.Message, limit int32) ([]*transcriptv1.Message, bool) {
 	if transcript.Tokens(step) <= limit {
 		return step, true
 	}
 	step = slices.Clone(step)
-	texts := make([]int32, len(step))
+	var prompts, others []int32
 	room := limit
 	for i, message := range step {
 		if message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT {
 			step[i] = Stub(message)
 		}
-		texts[i] = tokens.Count(step[i].GetText())
-		room -= step[i].GetTokens() - texts[i]
-	}
-	share := fairShare(texts, room)
-	if share < minText {
-		return nil, false
-	}
-	for i, message := range step {
-		if texts[i] > share {
-			step[i] = Changed(message, func(changed *transcriptv1.Message) {
-				changed.Text = transcript.Fit(message.GetText(), message.GetNumber(), share, tokens.Count)
-			})
+		size := tokens.Count(step[i].GetText())
+		room -= step[i].GetTokens() - size
+		if transcript.IsPrompt(message) {
+			prompts = append(prompts, size)
+		} else {
+			others = append(others, size)
 		}
 	}
+	promptShare := fairShare(prompts, max(room/2, room-sumCapped(others, room)))
+	otherShare := fairShare(others, room-sumCapped(prompts, promptShare))
+	for i, message := range step {
+		share := otherShare
+		if transcript.IsPrompt(message) {
+			share = promptShare
+		}
+		if tokens.Count(message.GetText()) <= share {
+			continue
+		}
+		if share < minText {
+			return nil, false
+		}
+		step[i] = Changed(message, func(changed *transcriptv1.Message) {
+			changed.Text = transcript.Fit(message.GetText(), message.GetNumber(), share, tokens.Count)
+		})
+	}
 	return step, transcript.Tokens(step) <= limit
+}
+
+func sumCapped(sizes []int32, limit int32) (total int32) {
+	for _, size := range sizes {
+		total += min(size, limit)
+	}
+	return total
 }
 
 // fairShare is the largest cap on each of sizes under which they add up to at most room.
