@@ -1,4 +1,4 @@
-// Command load runs many sessions at once through the four binaries. See README.md.
+// Command load runs many sessions at once through the four binaries. See docs/performance.md.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Command replay plays a folder of recorded transcripts through the compactor. See docs/compaction.md.
+// Command replay plays a folder of recorded transcripts through the compactor. See docs/performance.md.
 package main
 
 import (

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,14 +23,22 @@ import (
 // Dial makes a client for "unix:PATH", "HOST:PORT" or "dns:///HOST:PORT". It connects on
 // first use, and spreads its calls over all of the host's addresses.
 func (a Access) Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
-	if strings.HasPrefix(address, "unix:") {
-		return newClient(address, insecure.NewCredentials(), extra...)
+	if path, ok := strings.CutPrefix(address, "unix:"); ok && path != "" {
+		// gRPC reads its target as a URL, in which a path's "#", "?" and "%" would mean something else.
+		return newClient("passthrough:///localhost", insecure.NewCredentials(), append(extra, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(path, "//"))
+		}))...)
+	}
+	hostPort := strings.TrimPrefix(address, "dns:///")
+	_, port, _ := net.SplitHostPort(hostPort)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || strings.ContainsAny(hostPort, "/ ") {
+		return nil, fmt.Errorf("%q is no address; write HOST:PORT or unix:PATH", address)
 	}
 	transport, err := a.transport()
 	if err != nil {
 		return nil, fmt.Errorf("cannot call %s: %w", address, err)
 	}
-	return newClient(address, transport, append([]grpc.DialOption{
+	return newClient("dns:///"+hostPort, transport, append([]grpc.DialOption{
 		grpc.WithPerRPCCredentials(bearer{token: a.Token, mayBeClear: a.PrivateNetwork}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
 		grpc.WithResolvers(polling{resolver.Get("dns")}),

@@ -15,18 +15,18 @@ import (
 
 // Pulled tells what a pull did. Paths are relative, with forward slashes, and sorted.
 type Pulled struct {
-	Folder string
+	Folder string `json:"folder"`
 	// Changed are the files and links that were written or deleted.
-	Changed   []string
-	Conflicts []Conflict
-	Skipped   []Skipped
+	Changed   []string   `json:"changed"`
+	Conflicts []Conflict `json:"conflicts"`
+	Skipped   []Skipped  `json:"skipped"`
 }
 
 // Conflict is a path that changed on both sides. The local one stays as it is.
 type Conflict struct {
-	Path string
+	Path string `json:"path"`
 	// Copy holds the sandbox's version. It is empty if that is no file or link, or has no place here.
-	Copy string
+	Copy string `json:"copy"`
 }
 
 func (c Conflict) String() string {

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -41,11 +42,27 @@ type Snapshots struct {
 
 // Skipped is a path that was left alone.
 type Skipped struct {
-	Path, Reason string
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
 }
 
 func (s Skipped) String() string {
 	return fmt.Sprintf("%q (%s)", s.Path, s.Reason)
+}
+
+// Notices tells of the first few paths in one line, which begins with what. There is none for no paths.
+func Notices(what string, skipped []Skipped) []string {
+	if len(skipped) == 0 {
+		return nil
+	}
+	var parts []string
+	for _, path := range skipped[:min(len(skipped), 5)] {
+		parts = append(parts, path.String())
+	}
+	if more := len(skipped) - len(parts); more > 0 {
+		parts = append(parts, fmt.Sprintf("and %d more", more))
+	}
+	return []string{what + ": " + strings.Join(parts, ", ")}
 }
 
 // Open opens a folder. Its snapshots go under dataDir, which several workspaces may share.

@@ -19,7 +19,6 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	"github.com/longhaul/longhaul/internal/workspace"
-	"github.com/longhaul/longhaul/internal/workspace/remote"
 	analysisv1 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -110,13 +109,11 @@ func (a *app) analysisRequest(ctx context.Context, question string) (*analysisv1
 // analyzeCopy is for a sandbox service that cannot reach the workspace.
 func (a *app) analyzeCopy(ctx context.Context, conn grpc.ClientConnInterface, request *analysisv1.AnalyzeRequest) (*analysisv1.Result, error) {
 	a.stderr.say("uploading the workspace")
-	skipped, err := remote.Upload(ctx, orchestratorv1.NewOrchestratorServiceClient(conn), a.settings.DataDir, request.GetSandbox())
+	notices, err := a.upload(ctx, orchestratorv1.NewOrchestratorServiceClient(conn), request.GetSandbox())
 	if err != nil {
 		return nil, err
 	}
-	if len(skipped) > 0 {
-		a.stderr.sayf("! the upload left out %s, such as %s (%s)", words.Count(len(skipped), "file"), plain.Line(skipped[0].Path), skipped[0].Reason)
-	}
+	a.notify(notices)
 	return a.followAnalysis(ctx, conn, request)
 }
 

@@ -27,23 +27,24 @@ func (a *app) diffCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var diff []byte
+			whole := &orchestratorv1.GetDiffResponse{}
 			for next, err := range rpc.Each(pieces) {
 				if err != nil {
 					return err
 				}
-				diff = append(diff, next.GetDiff()...)
+				whole.Diff, whole.Notices = append(whole.Diff, next.GetDiff()...), append(whole.Notices, next.GetNotices()...)
 			}
-			switch {
+			switch diff := whole.GetDiff(); {
 			case a.wantsJSON():
-				return a.stdout.json(&orchestratorv1.GetDiffResponse{Diff: diff})
-			case len(diff) == 0:
+				return a.stdout.json(whole)
+			case len(diff) == 0 && len(whole.GetNotices()) == 0:
 				a.stderr.say("Nothing has changed.")
 			case a.stdout.isDevice():
 				a.stdout.say(string(diff))
 			default:
 				_, err = a.stdout.Write(diff)
 			}
+			a.notify(whole.GetNotices())
 			return err
 		}),
 	}
@@ -79,6 +80,7 @@ Each undo goes one turn further. .git and ignored files are left alone.`,
 			if more := int(restored.GetTotal()) - len(restored.GetPaths()); more > 0 {
 				a.stdout.sayf("  and %s more", words.Number(more))
 			}
+			a.notify(restored.GetNotices())
 			return nil
 		}),
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/stack"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
 // reconnectFor is how long a turn's client tries to get back to the orchestrator at --addr.
@@ -36,7 +37,9 @@ func (a *app) connect(use func(orchestrator) error) error {
 
 func (a *app) client(conn grpc.ClientConnInterface) orchestrator {
 	direct := orchestratorv1.NewOrchestratorServiceClient(conn)
-	client := link.Client{OrchestratorServiceClient: direct}
+	client := link.Client{OrchestratorServiceClient: direct, Upload: func(ctx context.Context, spec *sandboxv1.Spec) ([]string, error) {
+		return a.upload(ctx, direct, spec)
+	}}
 	if a.settings.Addr != "" {
 		client.Patience = reconnectFor
 	}

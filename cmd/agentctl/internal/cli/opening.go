@@ -77,9 +77,7 @@ func (a *app) equipped(ctx context.Context, client orchestrator, to target) (_ *
 
 func (a *app) equippedAloud(ctx context.Context, client orchestrator, to target) (*orchestratorv1.Open, error) {
 	open, warnings, err := a.equipped(ctx, client, to)
-	for _, warning := range warnings {
-		a.stderr.say("! " + warning)
-	}
+	a.notify(warnings)
 	return open, err
 }
 

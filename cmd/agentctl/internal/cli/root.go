@@ -38,7 +38,7 @@ func Run(ctx context.Context, args []string, stdin, stdout, stderr *os.File) int
 	if err == nil {
 		err = a.stdout.failure()
 	} else if _, known := statusOf(err); !known && a.settings == nil {
-		err = usagef("%s\nSee '%s --help'.", err, command.CommandPath())
+		err = usagef("%s; see '%s --help'", err, command.CommandPath())
 	}
 	if err == nil {
 		return exitDone
@@ -81,6 +81,7 @@ A flag beats AGENTCTL_FLAG_NAME, which beats ` + config.File() + ".",
 		a.compactCommand(),
 		a.diffCommand(),
 		a.undoCommand(),
+		a.pullCommand(),
 		a.backupCommand(),
 		a.serveCommand(),
 		a.doctorCommand(),
@@ -115,6 +116,12 @@ func (a *app) action(do func(ctx context.Context, args []string) error) func(*co
 func (a *app) warn(err error) {
 	if err != nil {
 		a.stderr.say("! " + err.Error())
+	}
+}
+
+func (a *app) notify(notices []string) {
+	for _, notice := range notices {
+		a.stderr.say("! " + notice)
 	}
 }
 

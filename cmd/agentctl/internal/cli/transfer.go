@@ -127,9 +127,7 @@ func (a *app) importSession(ctx context.Context, client orchestrator, args []str
 	if err != nil {
 		return err
 	}
-	for _, notice := range response.GetNotices() {
-		a.stderr.say("! " + notice)
-	}
+	a.notify(response.GetNotices())
 	return a.printNewSession(response.GetSession())
 }
 

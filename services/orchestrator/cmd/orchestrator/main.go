@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"net"
@@ -20,6 +21,9 @@ func main() {
 	baseURL := flag.String("base-url", "", "the model server that the keys in the environment are for")
 	maxSessions := flag.Int("max-sessions", 1000, "how many sessions may be open at once")
 	rpc.Main("orchestrator", "127.0.0.1:7401", func(ctx context.Context, listener net.Listener) (err error) {
+		if *maxSessions < 1 {
+			return errors.New("--max-sessions must be at least 1")
+		}
 		access := rpc.AccessOf(listener)
 		config := orchestrator.Config{Credentials: llm.CredentialsFromEnv(*baseURL), MaxSessions: *maxSessions}
 		if config.Store, err = access.Dial(*store); err != nil {
@@ -29,6 +33,7 @@ func main() {
 			return fmt.Errorf("--compactor-addr: %w", err)
 		}
 		for address := range strings.SplitSeq(*sandboxes, ",") {
+			address = strings.TrimSpace(address)
 			conn, err := access.Dial(address)
 			if err != nil {
 				return fmt.Errorf("--sandbox-addr: %w", err)

@@ -38,12 +38,16 @@ type Hosts []Host
 // A spec that is bound to none gets any that answers.
 func (hosts Hosts) For(ctx context.Context, spec *sandboxv1.Spec) (Host, error) {
 	for _, host := range hosts {
-		if host.Address == spec.GetHost() || len(hosts) == 1 {
+		if host.Address == spec.GetHost() {
 			return host, nil
 		}
 	}
+	// A lone outside service may be the same one under another name. If not, it says that it lacks the upload.
+	if len(hosts) == 1 && (hosts[0].Address != "" || spec.GetUpload() == "") {
+		return hosts[0], nil
+	}
 	if spec.GetUpload() != "" {
-		return Host{}, status.Errorf(codes.FailedPrecondition, "the session's files are on the sandbox service at %s; add that to the orchestrator's --sandbox-addr", spec.GetHost())
+		return Host{}, status.Errorf(codes.FailedPrecondition, "the session's files are on the sandbox service at %q; name it in --sandbox-addr", spec.GetHost())
 	}
 	for _, i := range rand.Perm(len(hosts)) {
 		asking, cancel := context.WithTimeout(ctx, healthyWithin)

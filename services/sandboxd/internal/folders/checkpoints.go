@@ -60,7 +60,7 @@ func (s *Server) checkpoint(ctx context.Context, request *sandboxv1.CheckpointRe
 		return nil, err
 	}
 	told := h.Told
-	h.Past, h.Undone, h.Told = append(h.Past, next), nil, notices("undo will leave alone", skipped)
+	h.Past, h.Undone, h.Told = append(h.Past, next), nil, workspace.Notices("undo will leave alone", skipped)
 	if slices.Equal(told, h.Told) {
 		return nil, s.save(session, h)
 	}
@@ -100,7 +100,7 @@ func (s *Server) Diff(request *sandboxv1.DiffRequest, stream grpc.ServerStreamin
 		err = out.Flush()
 	}
 	if err == nil && len(skipped) > 0 {
-		err = stream.Send(&sandboxv1.DiffResponse{Notices: notices("not compared", skipped)})
+		err = stream.Send(&sandboxv1.DiffResponse{Notices: workspace.Notices("not compared", skipped)})
 	}
 	return coded(err)
 }
@@ -126,7 +126,7 @@ func (s *Server) Restore(ctx context.Context, request *sandboxv1.RestoreRequest)
 	if err != nil {
 		return nil, coded(err)
 	}
-	restored := &sandboxv1.Restored{Turn: turn, Total: int32(len(result.Changed)), Notices: notices("left alone", result.Skipped)}
+	restored := &sandboxv1.Restored{Turn: turn, Total: int32(len(result.Changed)), Notices: workspace.Notices("left alone", result.Skipped)}
 	for _, path := range result.Changed[:min(len(result.Changed), maxRestoredPaths)] {
 		restored.Paths = append(restored.Paths, printable(path))
 	}

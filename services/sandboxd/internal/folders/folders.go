@@ -99,18 +99,3 @@ func coded(err error) error {
 func printable(name string) string {
 	return strings.ToValidUTF8(name, "\uFFFD")
 }
-
-// notices tells of the first few paths in one line.
-func notices(what string, skipped []workspace.Skipped) []string {
-	if len(skipped) == 0 {
-		return nil
-	}
-	var parts []string
-	for _, path := range skipped[:min(len(skipped), 5)] {
-		parts = append(parts, path.String())
-	}
-	if more := len(skipped) - len(parts); more > 0 {
-		parts = append(parts, fmt.Sprintf("and %d more", more))
-	}
-	return []string{what + ": " + strings.Join(parts, ", ")}
-}
