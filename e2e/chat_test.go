@@ -234,7 +234,7 @@ func TestChatKeepsTextAsText(t *testing.T) {
 	p.tmux("set-buffer", pasted, ";", "paste-buffer", "-p")
 	p.await(`^› Wide\n  \[paste 1: 3 lines\]`)
 	p.tmux("resize-window", "-x", "46", "-y", "16")
-	p.await(`^  test-mod.*┃.*k$`)
+	p.await(`^  test-mo.*┃.*k$`)
 	p.press("Enter")
 	text = p.await("^› Wide", "^日本語 words", "^done in", "Describe a task")
 	if got := lastChatStep(model).Last().Text; got != "Wide\n"+pasted {

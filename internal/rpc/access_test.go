@@ -139,3 +139,11 @@ func TestAUnixSocketIsItsOwnersAndOutlivesAKill(t *testing.T) {
 	_, err := Access{}.Listen("unix:" + path)
 	wantError(t, err, "in use")
 }
+
+func TestAMalformedAddressIsNamed(t *testing.T) {
+	for _, address := range []string{"", "unix:", "localhost", "http://localhost:7401", "localhost:port", "localhost:70000"} {
+		if _, err := private.Dial(address); err == nil || !strings.Contains(err.Error(), "HOST:PORT") {
+			t.Errorf("%q gave %v", address, err)
+		}
+	}
+}

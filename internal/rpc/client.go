@@ -38,7 +38,7 @@ func (a Access) Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn
 	if err != nil {
 		return nil, fmt.Errorf("cannot call %s: %w", address, err)
 	}
-	return newClient("dns:///"+hostPort, transport, append([]grpc.DialOption{
+	return newClient("dns:///"+hostPort, transport, slices.Concat(extra, []grpc.DialOption{
 		grpc.WithPerRPCCredentials(bearer{token: a.Token, mayBeClear: a.PrivateNetwork}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
 		grpc.WithResolvers(polling{resolver.Get("dns")}),
@@ -46,7 +46,7 @@ func (a Access) Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"round_robin":{}}]}`),
 		// HTTPS_PROXY is there for the model's provider. A proxy is outside a private network.
 		grpc.WithNoProxy(),
-	}, extra...)...)
+	})...)
 }
 
 // Dial is Access.Dial with the environment's access.

@@ -81,7 +81,7 @@ func (c cuttable) Close() error {
 func serveOnFakeTCP(t *testing.T, cut *atomic.Bool) (*echo, *grpc.ClientConn) {
 	pipe := bufconn.Listen(1 << 20)
 	service := serveEcho(t, &listener{Listener: fakeTCP{pipe}, access: private})
-	return service, dial(t, private, "passthrough:///fake", grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+	return service, dial(t, private, "127.0.0.1:1", grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 		conn, err := pipe.DialContext(ctx)
 		return cuttable{conn, cut}, err
 	}))
@@ -131,9 +131,9 @@ func TestAQuietPeerKeepsItsStreamAndADeadOneLosesIt(t *testing.T) {
 func TestCallsAreSpreadOverReplicas(t *testing.T) {
 	firstAddress, first := listenEcho(t, private)
 	secondAddress, second := listenEcho(t, private)
-	names := manual.NewBuilderWithScheme("test")
+	names := manual.NewBuilderWithScheme("dns")
 	names.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: firstAddress}, {Addr: secondAddress}}})
-	conn := dial(t, private, "test:///replicas", grpc.WithResolvers(names))
+	conn := dial(t, private, "replicas:7403", grpc.WithResolvers(names))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	for first.calls.Load() == 0 || second.calls.Load() == 0 {

@@ -147,10 +147,14 @@ func (s *screen) status() string {
 	}
 	facts := " · " + cost + " · " + words.Percent(s.totals.GetCachedTokens(), s.totals.GetInputTokens()) + " cached  "
 	size := " " + thousands(s.tokens) + "/" + thousands(s.budget.GetWindow())
+	const leastName, leastCells = 8, 5
+	if s.width-3-ansi.StringWidth(facts+size) < leastName+leastCells {
+		facts = " · " + cost + "  "
+	}
 	// The gauge and the model's name share what is left.
 	room := s.width - 3 - ansi.StringWidth(facts+size)
-	name := clip(s.model.GetName(), max(room-gaugeCells/2, 8))
-	cells := min(max(room-ansi.StringWidth(name), 5), gaugeCells)
+	name := clip(s.model.GetName(), max(room-gaugeCells/2, leastName))
+	cells := min(max(room-ansi.StringWidth(name), leastCells), gaugeCells)
 	return faint.Render("  "+name+facts) + gauge(s.tokens, s.budget, cells) + faint.Render(size)
 }
 

@@ -63,11 +63,11 @@ func (e errand) run(ctx context.Context, client orchestrator, show func(*event))
 			out.ask(stream, e.request)
 		case answer == nil && (e.answers(next) || next.GetRejected() != ""):
 			answer = next
-			if e.request == nil {
-				// Others may keep the session open.
-				return answer, nil
-			}
 			out.finish()
+		}
+		// Others keep the session open for a watcher, or for one whom they refuse.
+		if answer != nil && (e.request == nil || answer.GetRejected() != "" && e.open.GetAttach() != nil) {
+			break
 		}
 	}
 	if answer == nil {

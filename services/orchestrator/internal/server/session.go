@@ -89,10 +89,16 @@ func (s *Server) attach(stream sessionStream, attach *orchestratorv1.Attach) err
 
 // follow serves from the log a session that is not open here, until its turn has ended.
 func (s *Server) follow(stream sessionStream, id string, after int32) error {
-	asked := make(chan struct{}, 1)
+	asked := make(chan struct{})
 	go func() {
-		if _, err := stream.Recv(); err == nil {
-			asked <- struct{}{}
+		for _, err := range rpc.Each(stream) {
+			if err != nil {
+				return
+			}
+			select {
+			case asked <- struct{}{}:
+			case <-stream.Context().Done():
+			}
 		}
 	}()
 	for {

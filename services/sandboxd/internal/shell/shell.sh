@@ -23,7 +23,9 @@ lh_run() {
 			read -r lh_pid lh_rest </proc/self/stat
 			# Without setsid the command stays in this shell's group.
 			[ -n "$lh_setsid" ] || lh_pid=$$
-			lh_say group "$lh_pid"
+			# Past the relay, which the command may kill: this is the proof that it started.
+			lh_say group "$lh_pid" >&4
+			exec 4>&-
 			lh_names= lh_text=
 			for lh_piece; do
 				lh_name=lh_piece${#lh_names}
@@ -43,11 +45,11 @@ lh_run() {
 			exec cat
 		) || {
 			exec 3<&0
-			cat <&3 >/dev/null &
+			cat <&3 >/dev/null 4>&- &
 		}
 	}
 	lh_say done
-}
+} 4>&1
 
 # lh_kill kills a process, its group and its session: timeout(1) and job control
 # make groups of their own. It uses only built-ins, so it works at the process limit.
