@@ -35,7 +35,7 @@ func encodeAnthropic(e *encoder) ([]byte, error) {
 	} else if e.model.GetMaxOutputTokens() == 0 {
 		limit = min(cmp.Or(limit, usualAnthropicOutput), usualAnthropicOutput)
 	}
-	params := anthropic.MessageNewParams{Model: anthropic.Model(e.model.GetName()), MaxTokens: int64(limit)}
+	params := anthropic.MessageNewParams{Model: e.model.GetName(), MaxTokens: int64(limit)}
 	if strings.TrimSpace(e.System) != "" {
 		params.System = []anthropic.TextBlockParam{{Text: e.System, CacheControl: anthropic.NewCacheControlEphemeralParam()}}
 	}

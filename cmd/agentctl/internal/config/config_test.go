@@ -124,7 +124,7 @@ func TestRelativePathsStartWhereTheyWereWritten(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for _, test := range []struct{ file, flag, want string }{
-		{file: "\nmodle = 'x'", want: `line 2: unknown key "modle"`},
+		{file: "\nmodell = 'x'", want: `line 2: unknown key "modell"`},
 		{file: "[prices.a]\ninptu = 1", want: `line 2: unknown key "prices.a.inptu"`},
 		{file: "[prices.a]\ninput = 1", want: "both input and output"},
 		{file: "model = gpt", want: "line 1"},
