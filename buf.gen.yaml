@@ -1,8 +1,9 @@
+# scripts/generate builds the plugins, and then runs buf.
 version: v2
 plugins:
-  - local: [env, GOWORK=off, go, tool, -modfile=tools/go.mod, protoc-gen-go]
+  - local: bin/protoc-gen-go
     out: proto
     opt: paths=source_relative
-  - local: [env, GOWORK=off, go, tool, -modfile=tools/go.mod, protoc-gen-go-grpc]
+  - local: bin/protoc-gen-go-grpc
     out: proto
     opt: paths=source_relative

@@ -107,3 +107,16 @@ func TestAnalyzeIsStoredWhenInterrupted(t *testing.T) {
 	a.serveModel(llmtest.Options{}, llmtest.InOrder(llmtest.Reply{Text: "Carried on."}))
 	a.expect(a.ok("run", "--session", id, "Go on."), "Carried on.")
 }
+
+func TestAnalyzeFailsAtOnceWhenTheWorkerIsRefused(t *testing.T) {
+	a := newAnalyst(t, "concurrency = 1")
+	model := a.serveModel(llmtest.Options{Window: 32_000}, func(request llmtest.Request) llmtest.Reply {
+		if request.Purpose == "subquery" {
+			return llmtest.Reply{Status: 402, Error: "the balance is empty"}
+		}
+		return pythonCell("llm_query_batched(['word'] * 50)\n" + pythonAnswer(`"all is well"`))
+	})
+	if result := a.run("analyze", "Read it all."); result.status != 1 || !strings.Contains(result.stderr, "balance is empty") || len(model.Requests()) != 2 {
+		t.Errorf("got %+v after %d requests", result, len(model.Requests()))
+	}
+}

@@ -41,6 +41,10 @@ func TestAWorkspaceOutOfReachIsUploadedAndPulled(t *testing.T) {
 		t.Errorf("the sandbox saw %q, and the user's file holds %q before any pull", listed, read("theirs"))
 	}
 
+	if moved := u.run("run", "--session", id, "--workspace", t.TempDir(), "Go on"); moved.status != 1 || !strings.Contains(moved.stderr, "pull it") {
+		t.Errorf("a move, which would delete the upload, gave %+v", moved)
+	}
+
 	write("both", "mine\n")
 	result := u.run("pull", id, "--json")
 	var pulled struct {

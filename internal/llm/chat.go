@@ -2,16 +2,19 @@ package llm
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/packages/param"
 	"github.com/openai/openai-go/v3/shared"
+	"google.golang.org/protobuf/proto"
 
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 const (
+	openRouterURL   = "https://openrouter.ai/api/v1"
 	maxChatID       = 40
 	mistralID       = 9
 	maxCacheKey     = 64
@@ -39,6 +42,10 @@ func encodeChat(e *encoder) ([]byte, error) {
 	if e.CacheKey != "" && sameEndpoint(baseOf(e.model), openAIURL) {
 		params.PromptCacheKey = openai.String(fitID(e.CacheKey, maxCacheKey))
 	}
+	if strings.Contains(e.model.GetName(), "claude") && sameEndpoint(baseOf(e.model), openRouterURL) {
+		// Claude caches nothing unless it is asked to.
+		params.SetExtraFields(map[string]any{"cache_control": json.RawMessage(`{"type":"ephemeral"}`)})
+	}
 	params.Temperature, params.TopP = e.sampling(e.Temperature), e.sampling(e.TopP)
 
 	var items [][]byte
@@ -46,7 +53,7 @@ func encodeChat(e *encoder) ([]byte, error) {
 		items = append(items, e.marshal(openai.SystemMessage(e.System)))
 	}
 	for _, message := range e.chatOrder() {
-		items = append(items, e.items(form{message: message}, e.chatMessage)...)
+		items = append(items, e.items(form{message: message, stale: message.GetNumber() < e.refusedBelow()}, e.chatMessage)...)
 	}
 	return e.streamed(params, "messages", items)
 }
@@ -71,7 +78,8 @@ func (e *encoder) chatOrder() []*transcriptv1.Message {
 				return
 			}
 		}
-		if e.alternate && len(ordered) > 0 && message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT {
+		// A deletion can leave two replies in a row, which Gemini and others refuse.
+		if len(ordered) > 0 && message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT {
 			if last := ordered[len(ordered)-1]; last.GetRole() == transcriptv1.Role_ROLE_ASSISTANT {
 				ordered[len(ordered)-1] = joined(last, message)
 				return
@@ -99,19 +107,16 @@ func (e *encoder) chatOrder() []*transcriptv1.Message {
 }
 
 func joined(first, second *transcriptv1.Message) *transcriptv1.Message {
-	return &transcriptv1.Message{
-		Role:      first.GetRole(),
-		Text:      first.GetText() + "\n\n" + second.GetText(),
-		Images:    append(append([]*transcriptv1.Image{}, first.GetImages()...), second.GetImages()...),
-		ToolCalls: second.GetToolCalls(),
-	}
+	both := proto.CloneOf(second)
+	both.Text, both.Images = first.GetText()+"\n\n"+second.GetText(), slices.Concat(first.GetImages(), second.GetImages())
+	return both
 }
 
 func (e *encoder) chatMessage(f form) []json.Marshaler {
 	text, images := e.content(f.message)
 	switch {
 	case f.message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT:
-		return []json.Marshaler{e.chatReply(f.message)}
+		return []json.Marshaler{e.chatReply(f.message, f.stale)}
 	case f.message.GetRole() == transcriptv1.Role_ROLE_TOOL:
 		return []json.Marshaler{openai.ToolMessage(text, e.chatID(f.message.GetToolCallId()))}
 	case len(images) == 0:
@@ -127,14 +132,14 @@ func (e *encoder) chatMessage(f form) []json.Marshaler {
 	return []json.Marshaler{openai.UserMessage(parts)}
 }
 
-func (e *encoder) chatReply(message *transcriptv1.Message) openai.ChatCompletionAssistantMessageParam {
+func (e *encoder) chatReply(message *transcriptv1.Message, stale bool) openai.ChatCompletionAssistantMessageParam {
 	var reply openai.ChatCompletionAssistantMessageParam
 	extras := map[string]any{}
 	if e.fillReasoning {
 		extras["reasoning_content"] = ""
 	}
 	own := e.isOwn(message)
-	for _, part := range partsOf(message, own && !e.noEcho) {
+	for _, part := range partsOf(message, own && !e.noEcho && !stale) {
 		switch {
 		case part.thought != nil && len(part.thought.Details) > 0:
 			extras["reasoning_details"] = part.thought.Details

@@ -43,6 +43,7 @@ type chatCallDelta struct {
 type chatUsage struct {
 	Prompt        int32 `json:"prompt_tokens"`
 	Completion    int32 `json:"completion_tokens"`
+	Total         int32 `json:"total_tokens"`
 	PromptDetails struct {
 		Cached     int32 `json:"cached_tokens"`
 		CacheWrite int32 `json:"cache_write_tokens"`
@@ -62,7 +63,8 @@ func readChat(d *draft, data []byte) (bool, error) {
 		return false, err
 	}
 	if usage := chunk.Usage; usage != nil && usage.Prompt+usage.Completion > 0 {
-		d.usage.InputTokens, d.usage.OutputTokens = usage.Prompt, usage.Completion
+		// xAI counts reasoning in the total alone.
+		d.usage.InputTokens, d.usage.OutputTokens = usage.Prompt, max(usage.Completion, usage.Total-usage.Prompt)
 		d.usage.CachedTokens = cmp.Or(usage.PromptDetails.Cached, usage.DeepSeekCached, usage.KimiCached)
 		d.usage.CacheWriteTokens, d.usage.ReasoningTokens = usage.PromptDetails.CacheWrite, usage.CompletionDetails.Reasoning
 	}

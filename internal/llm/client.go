@@ -81,10 +81,11 @@ func (c *client) stream(ctx context.Context, request Request, onDelta func(Delta
 			err = io.ErrUnexpectedEOF
 		}
 		failure := c.endpoint.failure(err)
+		failure.MayBeBilled = refused == nil && !failure.Unreachable || !reply.isEmpty()
 		if refused == nil || !reply.isEmpty() || adaptations == maxAdaptations {
 			return Reply{}, failure
 		}
-		if room, ok := c.smallerCap(failure, used.outputCap(c.model, request)); ok {
+		if room, ok := c.smallerCap(failure, refused, used.outputCap(c.model, request)); ok {
 			request.MaxOutput = room
 		} else if failure.Kind == Overflow || !c.adapt(used, refused, request) {
 			return Reply{}, failure
@@ -102,9 +103,13 @@ func (c *client) body(request Request) ([]byte, dialect, error) {
 
 // smallerCap mends an overflow that only the output cap caused, on servers that count
 // it against the window. A window smaller than was thought is left for the caller to learn.
-func (c *client) smallerCap(failure *Error, asked int32) (int32, bool) {
+func (c *client) smallerCap(failure *Error, refused *refusal, asked int32) (int32, bool) {
 	room := failure.Window - failure.Sent
-	return room, failure.Kind == Overflow && failure.Sent > 0 && failure.Window >= c.model.GetContextWindow() &&
+	if failure.Sent == 0 && refused.mentions("output tokens") {
+		// vLLM stops counting the input once it is too large for the cap.
+		room = asked / 2
+	}
+	return room, failure.Kind == Overflow && failure.Window >= c.model.GetContextWindow() &&
 		room < asked && room >= min(failure.Window/16, 8000) && room > 0
 }
 

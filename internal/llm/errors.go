@@ -159,7 +159,7 @@ func (e endpoint) classify(r *refusal) Error {
 	if r.status >= http.StatusBadRequest {
 		said = fmt.Sprintf("%s answered %d: %s", e.host, r.status, cmp.Or(r.words, http.StatusText(r.status)))
 	}
-	fatal := func(mend string) Error { return Error{Message: fmt.Sprintf("%s (%s)", said, mend)} }
+	fatal := func(mend string) Error { return Error{Message: fmt.Sprintf("%s (%s)", said, mend), Lasting: true} }
 	transient := Error{Kind: Transient, Message: said, RetryAfter: retryAfter(r.header)}
 
 	switch {
@@ -171,7 +171,7 @@ func (e endpoint) classify(r *refusal) Error {
 	case r.status == http.StatusPaymentRequired || r.mentions("insufficient_quota", "credit balance", "insufficient balance", "billing_error"):
 		return fatal("check the account's balance")
 	case r.mentions("request too large") && r.mentions("requested"):
-		return fatal("one request is over the account's rate limit: set --context-window below that limit")
+		return Error{Message: said + " (one request is over the account's rate limit: set --context-window below that limit)"}
 	case r.status == http.StatusTooManyRequests || r.mentions("rate limit", "rate_limit", "too many tokens, please wait", "throttl"):
 		return transient
 	}

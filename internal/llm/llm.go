@@ -109,6 +109,10 @@ type Error struct {
 	RetryAfter time.Duration
 	// Unreachable is set when no connection could be made at all.
 	Unreachable bool
+	// MayBeBilled is set when the provider took the request, and its reply broke off.
+	MayBeBilled bool
+	// Lasting marks a Fatal that any other request would meet too: the key, the balance, the model or the URL.
+	Lasting bool
 }
 
 func (e *Error) Error() string { return e.Message }

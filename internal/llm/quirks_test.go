@@ -57,6 +57,7 @@ func TestChatStreamQuirks(t *testing.T) {
 		`"prompt_tokens_details":{"cached_tokens":6,"cache_write_tokens":3}`: {InputTokens: 10, OutputTokens: 2, CachedTokens: 6, CacheWriteTokens: 3},
 		`"prompt_cache_hit_tokens":6,"prompt_tokens_details":null`:           {InputTokens: 10, OutputTokens: 2, CachedTokens: 6},
 		`"cached_tokens":6`: {InputTokens: 10, OutputTokens: 2, CachedTokens: 6},
+		`"total_tokens":42`: {InputTokens: 10, OutputTokens: 32},
 	} {
 		reply := newTalk(t, apiChat, llmtest.Options{}, answer{Events: []string{
 			`{"id":"","choices":[]}`,
@@ -205,4 +206,40 @@ func TestWordsAfterResultsHaveATurnOfTheirOwnUnlessRolesMustAlternate(t *testing
 	requests := talk.server.Requests()
 	equal(t, "at first", gjson.GetBytes(requests[1].Body, "messages.#.content.#.type").Raw, `[["text"],["tool_use"],["tool_result"],["text"]]`)
 	equal(t, "once refused", gjson.GetBytes(requests[2].Body, "messages.#.content.#.type").Raw, `[["text"],["tool_use"],["tool_result","text"]]`)
+}
+
+func TestAnOutputCapThatVLLMRefusesIsHalved(t *testing.T) {
+	talk := newTalk(t, apiChat, llmtest.Options{Window: 32_000}, answer{Status: 400, Error: "This model's maximum context length is 32000 tokens. " +
+		"However, you requested 31000 output tokens and your prompt contains at least 1001 input tokens"}, answer{Text: "ok"})
+	talk.request.MaxOutput = 31_000
+	talk.step()
+	equal(t, "the second cap", talk.last().MaxOutput, 15_500)
+}
+
+func TestChatReasoningThatIsRefusedIsLeftOut(t *testing.T) {
+	talk := newTalk(t, apiChat, llmtest.Options{}, answer{Reasoning: "signed thought", Text: "one"},
+		answer{Status: 400, Error: "the block is bound to a different conversation"}, answer{Text: "two"})
+	talk.step()
+	talk.add(user("Go on."))
+	talk.step()
+	for i, want := range []bool{false, true, false} {
+		equal(t, fmt.Sprint("reasoning in request ", i), strings.Contains(string(talk.server.Requests()[i].Body), "signed thought"), want)
+	}
+}
+
+func TestChatJoinsRepliesInARow(t *testing.T) {
+	talk := newTalk(t, apiChat, llmtest.Options{}, answer{Text: "one"}, answer{Text: "two", Calls: runLs}, answer{Text: "ok"})
+	for range 3 {
+		talk.step()
+	}
+	equal(t, "roles", gjson.Get(string(talk.last().Body), "messages.#.role").Raw, `["system","user","assistant","tool"]`)
+	equal(t, "text", gjson.Get(string(talk.last().Body), "messages.2.content").String(), "one\n\ntwo")
+}
+
+func TestOpenRouterIsAskedToCacheClaude(t *testing.T) {
+	for name, want := range map[string]string{"anthropic/claude-sonnet-4.6": "ephemeral", "openai/gpt-5": ""} {
+		body, err := encodeChat(&encoder{model: &model{Name: name, BaseUrl: openRouterURL}, cache: &encodings{}})
+		equal(t, "error", err, nil)
+		equal(t, name, gjson.GetBytes(body, "cache_control.type").String(), want)
+	}
 }

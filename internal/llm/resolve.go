@@ -66,6 +66,10 @@ func Resolve(ctx context.Context, credentials Credentials, want *transcriptv1.Mo
 	describe(model, served)
 
 	var warnings []string
+	if _, listed := find(found.models, model.GetName()); !listed && found.props.Settings.Window > 0 && len(found.models) > 0 {
+		// llama.cpp answers under any name.
+		warnings = append(warnings, fmt.Sprintf("%s has no model %q, and will answer with its own; for another server, give --base-url", server.host, model.GetName()))
+	}
 	switch window := model.GetContextWindow(); {
 	case window == 0:
 		model.ContextWindow, model.WindowSource = guessWindow(server, found), transcriptv1.WindowSource_WINDOW_SOURCE_DEFAULT

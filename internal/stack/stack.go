@@ -32,6 +32,8 @@ type Config struct {
 	Access                                rpc.Access
 	// Listener, if set, is where the orchestrator serves. The stack then has no Conn.
 	Listener net.Listener
+	// Callers on TCP do not own this machine. They may name only folders under Roots, and these Networks.
+	Roots, Networks []string
 	// These are as in the orchestrator's Config.
 	RetryPatience, SummaryPatience time.Duration
 }
@@ -56,6 +58,9 @@ func Start(config Config) (*Stack, error) {
 		return compactor.Serve(ctx, listener, compactor.Config{Credentials: config.Credentials})
 	})
 	sandboxConn, sandboxErr := s.reach(config.Access, "--sandbox-addr", config.SandboxAddr, func(ctx context.Context, listener net.Listener) error {
+		if config.Listener != nil && config.Listener.Addr().Network() == "tcp" {
+			return sandboxd.Serve(ctx, listener, sandboxd.Config{DataDir: config.DataDir, Roots: config.Roots, Networks: config.Networks, IdleTimeout: 30 * time.Minute})
+		}
 		return sandboxd.Serve(ctx, listener, sandboxd.Config{DataDir: config.DataDir, AnyFolder: true})
 	})
 	orchestrate := func(ctx context.Context, listener net.Listener) error {

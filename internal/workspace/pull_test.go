@@ -240,7 +240,7 @@ func TestTarReadsAnArchiveAndWritesOne(t *testing.T) {
 	archive, _ := f.pack()
 	path := filepath.Join(f.data, "x.tar")
 	check(os.WriteFile(path, archive.Bytes(), 0o600))
-	check(Unpack(ctx, strings.NewReader(other.sh("tar xf '"+path+"'; tar cf - .")), back.Folder()))
+	check(Unpack(ctx, strings.NewReader(other.sh("tar xmf '"+path+"'; tar cf - .")), back.Folder()))
 	f.sh("rm x.log")
 	same(t, back.state(), f.state())
 }

@@ -196,3 +196,56 @@ func TestPromptAndToolsStayUnder2000Tokens(t *testing.T) {
 		t.Errorf("the first request has %d tokens", tokens)
 	}
 }
+
+func TestAClientThatComesBackIsAskedAgain(t *testing.T) {
+	t.Parallel()
+	back := make(chan struct{})
+	asking := call("ask_user", "question", "Which?")
+	asking.Wait = back
+	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(asking, reply{Text: "ok"}))
+	w.options.Interactive = true
+	first := w.open()
+	first.say("go")
+	w.awaitRequests("step", 1)
+	first.drop()
+	c, err := w.dial(&orchestratorv1.Open{Target: &orchestratorv1.Open_Attach{Attach: &orchestratorv1.Attach{SessionId: first.id, Answers: true}}})
+	check(t, err)
+	c.sync()
+	close(back)
+	id := c.await("question").GetQuestion().GetToolCallId()
+	c.send(&request{Request: &orchestratorv1.SessionRequest_Answer{Answer: &orchestratorv1.Answer{ToolCallId: id, Text: "the blue one"}}})
+	c.ends(done)
+	equal(t, "result", w.lastStep().Last().Text, "the blue one")
+}
+
+func TestAnAnswerThatWasCutOffComesWhole(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(reply{Text: "The fir", Length: true}, reply{Text: "st and the sec", Length: true}, reply{Text: "ond."}))
+	c := w.open()
+	equal(t, "answer", c.turn("go", done).GetAnswer(), "The first and the second.")
+	c.leave()
+	equal(t, "stored answer", w.attach(c.id, 0).ends(done).GetAnswer(), "The first and the second.")
+}
+
+func TestAResumedTurnHasNoOutcomeYet(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(reply{Status: 400, Error: "no"}, reply{Hang: true}))
+	c := w.open()
+	c.turn("go", failed)
+	c.resume()
+	w.awaitRequests("step", 2)
+	found, err := w.GetSession(t.Context(), &orchestratorv1.GetSessionRequest{SessionId: c.id})
+	check(t, err)
+	equal(t, "outcome", found.GetSession().GetOutcome(), transcriptv1.Outcome_OUTCOME_UNSPECIFIED)
+}
+
+func TestPricesFollowTheModelThatIsChosen(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, llmtest.Options{}, llmtest.InOrder())
+	w.options.Model.Name = ""
+	w.options.Prices = map[string]*transcriptv1.Prices{llmtest.ModelName: {Input: 1}, "other": {Input: 2}}
+	c := w.open()
+	equal(t, "the discovered model's price", c.all("opened")[0].GetOpened().GetModel().GetPrices().GetInput(), 1)
+	c.send(&request{Request: &orchestratorv1.SessionRequest_Configure{Configure: &orchestratorv1.Options{Model: &transcriptv1.Model{Name: "other"}}}})
+	equal(t, "the next model's price", c.await("configured").GetConfigured().GetModel().GetPrices().GetInput(), 2)
+}

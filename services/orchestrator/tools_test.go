@@ -162,7 +162,7 @@ func TestUndoTellsTheModelAndCanBeUndone(t *testing.T) {
 
 func TestSkillBringsItsFilesAndSurvivesCompaction(t *testing.T) {
 	t.Parallel()
-	exchanges := []exchange{wants(call("skill", "name", "release"), "Tag before you push.", "/tmp/skill-release"), wants(bash("/tmp/skill-release/bin/tag"), "tagged")}
+	exchanges := []exchange{wants(call("skill", "name", "release"), "Tag before you push.", "/home/longhaul/.skills/skill-release"), wants(bash("/home/longhaul/.skills/skill-release/bin/tag"), "tagged")}
 	for i := range 8 {
 		exchanges = append(exchanges, wants(bulky(i, 2000)))
 	}
@@ -176,4 +176,20 @@ func TestSkillBringsItsFilesAndSurvivesCompaction(t *testing.T) {
 	c.await("compaction")
 	c.turn("go on", done)
 	contains(t, w.lastStep().Messages[0].Text, "Tag before you push.")
+}
+
+func TestASessionKeepsTheImageThatWasChosen(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(call("read_file", "path", "/proc/meminfo"), reply{Text: "ok"})).withDocker()
+	name := func(image string) {
+		check(t, os.WriteFile(filepath.Join(w.options.GetSandbox().GetWorkspace(), ".devcontainer.json"), []byte(`{"image":"`+image+`"}`), 0o644))
+	}
+	w.options.Sandbox.Image = ""
+	name(dockertest.Busybox)
+	c := w.open()
+	c.turn("go", done)
+	contains(t, c.results()[0], "MemTotal")
+	c.leave()
+	name(dockertest.Debian)
+	equal(t, "image", w.open(c.id).all("opened")[0].GetOpened().GetImage(), dockertest.Busybox)
 }

@@ -165,15 +165,18 @@ func (c *conversation) showDiff(argument string) {
 			return nil, err
 		}
 		var diff []byte
+		var notices []string
 		size := 0
 		for response, err := range rpc.Each(stream) {
 			if err != nil {
 				return nil, err
 			}
+			notices = append(notices, response.GetNotices()...)
 			piece := response.GetDiff()
 			diff, size = append(diff, piece[:min(len(piece), maxDiffBytes-len(diff))]...), size+len(piece)
 		}
 		return func() {
+			defer c.warnOfEach(notices)
 			if size == 0 {
 				c.note("nothing has changed")
 				return
@@ -190,8 +193,17 @@ func (c *conversation) undo(redo bool) {
 	query := &orchestratorv1.UndoRequest{SessionId: c.session.GetId(), Redo: redo}
 	c.errand(func() (func(), error) {
 		response, err := c.config.Client.Undo(c.ctx, query)
-		return func() { c.add(textBlock, c.paragraph("◆ ", marked, words.Restored(response.GetRestored(), redo))...) }, err
+		return func() {
+			c.add(textBlock, c.paragraph("◆ ", marked, words.Restored(response.GetRestored(), redo))...)
+			c.warnOfEach(response.GetRestored().GetNotices())
+		}, err
 	})
+}
+
+func (c *conversation) warnOfEach(notices []string) {
+	for _, notice := range notices {
+		c.warn(notice)
+	}
 }
 
 func (c *conversation) chooseModel(name string) {

@@ -102,7 +102,7 @@ func (a *app) analysisRequest(ctx context.Context, question string) (*analysisv1
 	spec.Env = nil
 	return &analysisv1.AnalyzeRequest{
 		Question: transcript.Clean(question), Model: options.GetModel(), Policy: options.GetPolicy(),
-		Sandbox: spec, WorkspaceNamed: options.GetWorkspaceNamed(), Settings: settings,
+		Sandbox: spec, WorkspaceNamed: options.GetWorkspaceNamed(), Settings: settings, Prices: options.GetPrices(),
 	}, nil
 }
 

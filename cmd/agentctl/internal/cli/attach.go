@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"math"
 
 	"github.com/spf13/cobra"
@@ -34,7 +35,9 @@ the exit status are those of 'run'. Ctrl-C stops only the watching.`,
 				if ctx.Err() != nil {
 					return exitError{ExitInterrupted, "stopped watching; to stop the turn too: agentctl stop " + shellWord(args[0]) + a.repeat(connectionFlags...)}
 				}
-				a.offerResume(err, shown)
+				if a.offerResume(err, shown) {
+					shown.line("a session does not remember --until, --max-cost, --max-steps or --env, so give those again")
+				}
 				return err
 			})
 		}),
@@ -61,12 +64,15 @@ func (a *app) stop(ctx context.Context, client orchestrator, id string) error {
 	if err != nil {
 		return err
 	}
-	if !found.GetSession().GetInUse() {
+	job := errand{open: attaching(id, math.MaxInt32), request: interruptRequest(), answers: endsTurn}
+	var answer *event
+	if found.GetSession().GetInUse() {
+		answer, err = job.run(ctx, client, func(*event) {})
+	}
+	if answer == nil && (err == nil || errors.Is(err, errNoAnswer)) {
 		a.stderr.say("The session is not running.")
 		return nil
 	}
-	job := errand{open: attaching(id, math.MaxInt32), request: interruptRequest(), answers: endsTurn}
-	answer, err := job.run(ctx, client, func(*event) {})
 	if err == nil {
 		a.stderr.sayf("The turn has ended: %s.", words.Enum(answer.GetTurnEnd().GetOutcome()))
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/chat"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 // addChat makes the chat what agentctl does when it is given no command.
@@ -80,10 +79,8 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 			return err
 		case ctx.Err() != nil:
 			return errInterrupted
-		case result.Stopped.GetOutcome() == transcriptv1.Outcome_OUTCOME_INCOMPLETE:
-			return exitError{exitIncomplete, result.Stopped.GetReason()}
 		case result.Stopped != nil:
-			return exitError{exitFailed, result.Stopped.GetReason()}
+			return outcomeError(result.Stopped)
 		}
 		return nil
 	})

@@ -126,6 +126,7 @@ func (a *app) handOver(ctx context.Context, client orchestrator, to target, requ
 			return outcomeError(next.GetTurnEnd())
 		case next.GetPrompt() != nil, next.GetTurnEnd() != nil, request.GetResume() != nil:
 			shown.line("to follow it: agentctl attach " + shown.session.GetId() + a.repeat(connectionFlags...))
+			shown.line("if it stops short, to resume: " + a.resumeCommand(shown.session.GetId()))
 			return a.printNewSession(shown.session)
 		}
 	}

@@ -16,7 +16,8 @@ import (
 func (a *app) removeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm ID...",
-		Short:             "Delete sessions; their workspaces stay",
+		Short:             "Delete sessions",
+		Long:              "Delete sessions. Your folders stay; an uploaded copy goes, so pull it first.",
 		Example:           "  agentctl sessions rm 3f9a",
 		Args:              arguments(1, math.MaxInt),
 		ValidArgsFunction: a.completeIDs,

@@ -150,10 +150,12 @@ func outcomeError(end *orchestratorv1.TurnEnd) error {
 	}
 }
 
-func (a *app) offerResume(err error, shown *progress) {
-	if status, _ := statusOf(err); err != nil && status != exitUsage && shown.session != nil && !a.wantsJSON() {
+func (a *app) offerResume(err error, shown *progress) (offered bool) {
+	status, _ := statusOf(err)
+	if offered = err != nil && status != exitUsage && shown.session != nil && !a.wantsJSON(); offered {
 		shown.line("to resume: " + a.resumeCommand(shown.session.GetId()))
 	}
+	return offered
 }
 
 // connectionFlags are those that it takes to find a session again.

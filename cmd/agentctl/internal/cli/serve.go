@@ -25,18 +25,23 @@ const listening = "listening on "
 func (a *app) serveCommand() *cobra.Command {
 	var address string
 	var oneSession bool
+	var roots, networks []string
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the services for other agentctl commands and programs",
 		Long: `Run the four services until interrupted, for clients that give --addr. They
-spend this process's keys, and can mount any folder that it can read.
-TCP needs a token, and TLS or --private-network.`,
+spend this process's keys. On a Unix socket they can mount any folder.
+
+TCP needs a token, and TLS or --private-network. There, a workspace outside every
+--root is uploaded, and a sandbox has no network but those of --allow-network.`,
 		Example: `  agentctl serve
   agentctl serve --listen 127.0.0.1:7401 --token-file token --private-network`,
 		Args: arguments(0, 0),
-		RunE: a.action(func(ctx context.Context, _ []string) error { return a.serve(ctx, address, oneSession) }),
+		RunE: a.action(func(ctx context.Context, _ []string) error { return a.serve(ctx, address, roots, networks, oneSession) }),
 	}
 	command.Flags().StringVar(&address, "listen", "", "the `ADDRESS` to serve on, HOST:PORT or unix:PATH (default: agent.sock in the data folder)")
+	command.Flags().StringArrayVar(&roots, "root", nil, "on TCP, let clients mount what is under this `FOLDER` (repeatable)")
+	command.Flags().StringArrayVar(&networks, "allow-network", nil, "on TCP, let sandboxes join this `NETWORK`; the first is the default (repeatable)")
 	command.Flags().BoolVar(&oneSession, "one-session", false, "exit when the session that standard input names is free")
 	// It is how `run --detach` starts its server.
 	command.Flags().Lookup("one-session").Hidden = true
@@ -46,7 +51,7 @@ TCP needs a token, and TLS or --private-network.`,
 	return command
 }
 
-func (a *app) serve(ctx context.Context, address string, oneSession bool) error {
+func (a *app) serve(ctx context.Context, address string, roots, networks []string, oneSession bool) error {
 	if a.flags.Changed("addr") {
 		return usagef("--addr is for clients; give serve --listen")
 	}
@@ -54,6 +59,7 @@ func (a *app) serve(ctx context.Context, address string, oneSession bool) error 
 	if err != nil {
 		return err
 	}
+	config.Roots, config.Networks = roots, networks
 	if address == "" {
 		address = "unix:" + filepath.Join(a.settings.DataDir, "agent.sock")
 		if err := os.MkdirAll(a.settings.DataDir, 0o700); err != nil {
@@ -66,6 +72,8 @@ func (a *app) serve(ctx context.Context, address string, oneSession bool) error 
 	defer config.Listener.Close()
 	if config.Listener.Addr().Network() == "tcp" {
 		address = config.Listener.Addr().String()
+	} else if len(roots)+len(networks) > 0 {
+		return usagef("--root and --allow-network are for TCP; the clients of a Unix socket may name any")
 	}
 	if !oneSession {
 		telemetry.StartLogs(a.stderr.file, "agentctl", slog.LevelInfo)

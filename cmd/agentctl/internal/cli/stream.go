@@ -61,6 +61,10 @@ func (e errand) run(ctx context.Context, client orchestrator, show func(*event))
 		switch {
 		case next.GetOpened() != nil && e.request != nil:
 			out.ask(stream, e.request)
+			if e.request.GetInterrupt() != nil {
+				// An idle session answers it with nothing but the end of the stream.
+				out.finish()
+			}
 		case answer == nil && (e.answers(next) || next.GetRejected() != ""):
 			answer = next
 			out.finish()

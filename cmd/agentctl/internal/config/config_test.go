@@ -90,7 +90,8 @@ output = 1
 `
 	const want = `model {name: "big" api: API_RESPONSES context_window: 32768 prices {input: 2 cached_input: 0.2 cache_write: 2 output: 8}}
 		policy {keep_tokens: 4000 compact_at_share: 0.5 strategy: STRATEGY_PRUNE summary_model {name: "small"} summary_instructions: "Keep numbers.\nKeep names."}
-		sandbox {git_write: true} max_cost_usd: 2`
+		sandbox {git_write: true} max_cost_usd: 2
+		prices {key: "big" value {input: 2 cached_input: 0.2 cache_write: 2 output: 8}} prices {key: "other" value {input: 1 cached_input: 1 cache_write: 1 output: 1}}`
 	expect(t, want, file)
 	expect(t, want, "\uFEFF"+strings.ReplaceAll(file, "\n", "\r\n"))
 }

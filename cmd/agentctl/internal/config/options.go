@@ -27,7 +27,12 @@ func (s *Settings) Options() (*orchestratorv1.Options, error) {
 	if err != nil {
 		return nil, err
 	}
+	prices := map[string]*transcriptv1.Prices{}
+	for model := range s.Prices {
+		prices[model] = s.PricesOf(model)
+	}
 	return &orchestratorv1.Options{
+		Prices:         prices,
 		Analysis:       analysis,
 		Model:          s.ChosenModel(),
 		Policy:         s.policy(),

@@ -36,6 +36,8 @@ type Found struct {
 
 	// carried is the size of the skills so far, with the files that travel with them.
 	carried int64
+	// instructed is the size of the instructions so far.
+	instructed int
 }
 
 // Read never fails: a file that cannot be used costs a warning.
@@ -75,7 +77,7 @@ func foldersAbove(workspace string) (folders []string) {
 func (f *Found) within(folder string, read func(fs.FS)) {
 	root, err := os.OpenRoot(folder)
 	if err != nil {
-		f.leaveOut(folder, err)
+		f.Warnings = append(f.Warnings, fmt.Sprintf("instructions and skills were left out: %v", err))
 		return
 	}
 	defer root.Close()
@@ -87,7 +89,11 @@ func (f *Found) addInstructions(files fs.FS, folder, label string) {
 		switch text, err := readText(files, name); {
 		case err != nil:
 			f.leaveOut(filepath.Join(folder, name), err)
+		case f.instructed+len(text) > maxTextBytes:
+			f.leaveOut(filepath.Join(folder, name), errors.New("the instruction files would pass 256 KiB together; move some text into skills"))
+			return
 		case text != "":
+			f.instructed += len(text)
 			f.Instructions = append(f.Instructions, &orchestratorv1.Instructions{Name: label + name, Text: text})
 			return
 		}

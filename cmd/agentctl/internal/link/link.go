@@ -170,7 +170,9 @@ func (s *session) upload() (err error) {
 }
 
 func (s *session) reattach() error {
-	attach := &orchestratorv1.Open{Target: &orchestratorv1.Open_Attach{Attach: &orchestratorv1.Attach{SessionId: s.id, AfterRecord: s.lastRecord}}}
+	attach := &orchestratorv1.Open{Target: &orchestratorv1.Open_Attach{Attach: &orchestratorv1.Attach{
+		SessionId: s.id, AfterRecord: s.lastRecord, Answers: s.open.GetOptions().GetInteractive(),
+	}}}
 	for deadline := time.Now().Add(s.client.Patience); ; time.Sleep(retryEvery) {
 		fresh, err := s.begin(attach)
 		if err == nil {

@@ -36,8 +36,10 @@ type AnalyzeRequest struct {
 	// The user named the workspace, so it may be the root or the home folder.
 	WorkspaceNamed bool      `protobuf:"varint,5,opt,name=workspace_named,json=workspaceNamed,proto3" json:"workspace_named,omitempty"`
 	Settings       *Settings `protobuf:"bytes,6,opt,name=settings,proto3" json:"settings,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// By model name. They override any other price of the root and the summary model.
+	Prices        map[string]*v1.Prices `protobuf:"bytes,7,rep,name=prices,proto3" json:"prices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AnalyzeRequest) Reset() {
@@ -108,6 +110,13 @@ func (x *AnalyzeRequest) GetWorkspaceNamed() bool {
 func (x *AnalyzeRequest) GetSettings() *Settings {
 	if x != nil {
 		return x.Settings
+	}
+	return nil
+}
+
+func (x *AnalyzeRequest) GetPrices() map[string]*v1.Prices {
+	if x != nil {
+		return x.Prices
 	}
 	return nil
 }
@@ -992,14 +1001,18 @@ var File_longhaul_analysis_v1_analysis_proto protoreflect.FileDescriptor
 
 const file_longhaul_analysis_v1_analysis_proto_rawDesc = "" +
 	"\n" +
-	"#longhaul/analysis/v1/analysis.proto\x12\x14longhaul.analysis.v1\x1a\x1egoogle/protobuf/duration.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xb3\x02\n" +
+	"#longhaul/analysis/v1/analysis.proto\x12\x14longhaul.analysis.v1\x1a\x1egoogle/protobuf/duration.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xd8\x03\n" +
 	"\x0eAnalyzeRequest\x12\x1a\n" +
 	"\bquestion\x18\x01 \x01(\tR\bquestion\x123\n" +
 	"\x05model\x18\x02 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06policy\x18\x03 \x01(\v2\x1e.longhaul.transcript.v1.PolicyR\x06policy\x123\n" +
 	"\asandbox\x18\x04 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\asandbox\x12'\n" +
 	"\x0fworkspace_named\x18\x05 \x01(\bR\x0eworkspaceNamed\x12:\n" +
-	"\bsettings\x18\x06 \x01(\v2\x1e.longhaul.analysis.v1.SettingsR\bsettings\"\xd6\x04\n" +
+	"\bsettings\x18\x06 \x01(\v2\x1e.longhaul.analysis.v1.SettingsR\bsettings\x12H\n" +
+	"\x06prices\x18\a \x03(\v20.longhaul.analysis.v1.AnalyzeRequest.PricesEntryR\x06prices\x1aY\n" +
+	"\vPricesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PricesR\x05value:\x028\x01\"\xd6\x04\n" +
 	"\bSettings\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12@\n" +
 	"\fworker_model\x18\x02 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\vworkerModel\x122\n" +
@@ -1093,7 +1106,7 @@ func file_longhaul_analysis_v1_analysis_proto_rawDescGZIP() []byte {
 	return file_longhaul_analysis_v1_analysis_proto_rawDescData
 }
 
-var file_longhaul_analysis_v1_analysis_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_longhaul_analysis_v1_analysis_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_longhaul_analysis_v1_analysis_proto_goTypes = []any{
 	(*AnalyzeRequest)(nil),      // 0: longhaul.analysis.v1.AnalyzeRequest
 	(*Settings)(nil),            // 1: longhaul.analysis.v1.Settings
@@ -1105,46 +1118,50 @@ var file_longhaul_analysis_v1_analysis_proto_goTypes = []any{
 	(*CellResult)(nil),          // 7: longhaul.analysis.v1.CellResult
 	(*SubCall)(nil),             // 8: longhaul.analysis.v1.SubCall
 	(*Result)(nil),              // 9: longhaul.analysis.v1.Result
-	(*v1.Model)(nil),            // 10: longhaul.transcript.v1.Model
-	(*v1.Policy)(nil),           // 11: longhaul.transcript.v1.Policy
-	(*v11.Spec)(nil),            // 12: longhaul.sandbox.v1.Spec
-	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
-	(*v11.Progress)(nil),        // 14: longhaul.sandbox.v1.Progress
-	(*v1.Compaction)(nil),       // 15: longhaul.transcript.v1.Compaction
-	(*v1.Totals)(nil),           // 16: longhaul.transcript.v1.Totals
-	(v1.Outcome)(0),             // 17: longhaul.transcript.v1.Outcome
+	nil,                         // 10: longhaul.analysis.v1.AnalyzeRequest.PricesEntry
+	(*v1.Model)(nil),            // 11: longhaul.transcript.v1.Model
+	(*v1.Policy)(nil),           // 12: longhaul.transcript.v1.Policy
+	(*v11.Spec)(nil),            // 13: longhaul.sandbox.v1.Spec
+	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
+	(*v11.Progress)(nil),        // 15: longhaul.sandbox.v1.Progress
+	(*v1.Compaction)(nil),       // 16: longhaul.transcript.v1.Compaction
+	(*v1.Totals)(nil),           // 17: longhaul.transcript.v1.Totals
+	(v1.Outcome)(0),             // 18: longhaul.transcript.v1.Outcome
+	(*v1.Prices)(nil),           // 19: longhaul.transcript.v1.Prices
 }
 var file_longhaul_analysis_v1_analysis_proto_depIdxs = []int32{
-	10, // 0: longhaul.analysis.v1.AnalyzeRequest.model:type_name -> longhaul.transcript.v1.Model
-	11, // 1: longhaul.analysis.v1.AnalyzeRequest.policy:type_name -> longhaul.transcript.v1.Policy
-	12, // 2: longhaul.analysis.v1.AnalyzeRequest.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	11, // 0: longhaul.analysis.v1.AnalyzeRequest.model:type_name -> longhaul.transcript.v1.Model
+	12, // 1: longhaul.analysis.v1.AnalyzeRequest.policy:type_name -> longhaul.transcript.v1.Policy
+	13, // 2: longhaul.analysis.v1.AnalyzeRequest.sandbox:type_name -> longhaul.sandbox.v1.Spec
 	1,  // 3: longhaul.analysis.v1.AnalyzeRequest.settings:type_name -> longhaul.analysis.v1.Settings
-	10, // 4: longhaul.analysis.v1.Settings.worker_model:type_name -> longhaul.transcript.v1.Model
-	2,  // 5: longhaul.analysis.v1.Settings.root:type_name -> longhaul.analysis.v1.Sampling
-	2,  // 6: longhaul.analysis.v1.Settings.worker:type_name -> longhaul.analysis.v1.Sampling
-	13, // 7: longhaul.analysis.v1.Settings.cell_timeout:type_name -> google.protobuf.Duration
-	13, // 8: longhaul.analysis.v1.Settings.max_time:type_name -> google.protobuf.Duration
-	14, // 9: longhaul.analysis.v1.AnalyzeResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	4,  // 10: longhaul.analysis.v1.AnalyzeResponse.started:type_name -> longhaul.analysis.v1.Started
-	6,  // 11: longhaul.analysis.v1.AnalyzeResponse.cell:type_name -> longhaul.analysis.v1.Cell
-	7,  // 12: longhaul.analysis.v1.AnalyzeResponse.cell_result:type_name -> longhaul.analysis.v1.CellResult
-	8,  // 13: longhaul.analysis.v1.AnalyzeResponse.sub_call:type_name -> longhaul.analysis.v1.SubCall
-	15, // 14: longhaul.analysis.v1.AnalyzeResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	9,  // 15: longhaul.analysis.v1.AnalyzeResponse.result:type_name -> longhaul.analysis.v1.Result
-	10, // 16: longhaul.analysis.v1.Started.model:type_name -> longhaul.transcript.v1.Model
-	10, // 17: longhaul.analysis.v1.Started.worker_model:type_name -> longhaul.transcript.v1.Model
-	5,  // 18: longhaul.analysis.v1.Started.pack:type_name -> longhaul.analysis.v1.Pack
-	13, // 19: longhaul.analysis.v1.Pack.took:type_name -> google.protobuf.Duration
-	16, // 20: longhaul.analysis.v1.SubCall.totals:type_name -> longhaul.transcript.v1.Totals
-	17, // 21: longhaul.analysis.v1.Result.outcome:type_name -> longhaul.transcript.v1.Outcome
-	16, // 22: longhaul.analysis.v1.Result.totals:type_name -> longhaul.transcript.v1.Totals
-	0,  // 23: longhaul.analysis.v1.AnalysisService.Analyze:input_type -> longhaul.analysis.v1.AnalyzeRequest
-	3,  // 24: longhaul.analysis.v1.AnalysisService.Analyze:output_type -> longhaul.analysis.v1.AnalyzeResponse
-	24, // [24:25] is the sub-list for method output_type
-	23, // [23:24] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	10, // 4: longhaul.analysis.v1.AnalyzeRequest.prices:type_name -> longhaul.analysis.v1.AnalyzeRequest.PricesEntry
+	11, // 5: longhaul.analysis.v1.Settings.worker_model:type_name -> longhaul.transcript.v1.Model
+	2,  // 6: longhaul.analysis.v1.Settings.root:type_name -> longhaul.analysis.v1.Sampling
+	2,  // 7: longhaul.analysis.v1.Settings.worker:type_name -> longhaul.analysis.v1.Sampling
+	14, // 8: longhaul.analysis.v1.Settings.cell_timeout:type_name -> google.protobuf.Duration
+	14, // 9: longhaul.analysis.v1.Settings.max_time:type_name -> google.protobuf.Duration
+	15, // 10: longhaul.analysis.v1.AnalyzeResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	4,  // 11: longhaul.analysis.v1.AnalyzeResponse.started:type_name -> longhaul.analysis.v1.Started
+	6,  // 12: longhaul.analysis.v1.AnalyzeResponse.cell:type_name -> longhaul.analysis.v1.Cell
+	7,  // 13: longhaul.analysis.v1.AnalyzeResponse.cell_result:type_name -> longhaul.analysis.v1.CellResult
+	8,  // 14: longhaul.analysis.v1.AnalyzeResponse.sub_call:type_name -> longhaul.analysis.v1.SubCall
+	16, // 15: longhaul.analysis.v1.AnalyzeResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	9,  // 16: longhaul.analysis.v1.AnalyzeResponse.result:type_name -> longhaul.analysis.v1.Result
+	11, // 17: longhaul.analysis.v1.Started.model:type_name -> longhaul.transcript.v1.Model
+	11, // 18: longhaul.analysis.v1.Started.worker_model:type_name -> longhaul.transcript.v1.Model
+	5,  // 19: longhaul.analysis.v1.Started.pack:type_name -> longhaul.analysis.v1.Pack
+	14, // 20: longhaul.analysis.v1.Pack.took:type_name -> google.protobuf.Duration
+	17, // 21: longhaul.analysis.v1.SubCall.totals:type_name -> longhaul.transcript.v1.Totals
+	18, // 22: longhaul.analysis.v1.Result.outcome:type_name -> longhaul.transcript.v1.Outcome
+	17, // 23: longhaul.analysis.v1.Result.totals:type_name -> longhaul.transcript.v1.Totals
+	19, // 24: longhaul.analysis.v1.AnalyzeRequest.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
+	0,  // 25: longhaul.analysis.v1.AnalysisService.Analyze:input_type -> longhaul.analysis.v1.AnalyzeRequest
+	3,  // 26: longhaul.analysis.v1.AnalysisService.Analyze:output_type -> longhaul.analysis.v1.AnalyzeResponse
+	26, // [26:27] is the sub-list for method output_type
+	25, // [25:26] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_analysis_v1_analysis_proto_init() }
@@ -1169,7 +1186,7 @@ func file_longhaul_analysis_v1_analysis_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_analysis_v1_analysis_proto_rawDesc), len(file_longhaul_analysis_v1_analysis_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -336,7 +336,9 @@ type Attach struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// The events of the records after this one are replayed first, in order.
-	AfterRecord   int32 `protobuf:"varint,2,opt,name=after_record,json=afterRecord,proto3" json:"after_record,omitempty"`
+	AfterRecord int32 `protobuf:"varint,2,opt,name=after_record,json=afterRecord,proto3" json:"after_record,omitempty"`
+	// This client answers `ask_user` from now on, in place of the one that opened the session.
+	Answers       bool `protobuf:"varint,3,opt,name=answers,proto3" json:"answers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -385,6 +387,13 @@ func (x *Attach) GetAfterRecord() int32 {
 	return 0
 }
 
+func (x *Attach) GetAnswers() bool {
+	if x != nil {
+		return x.Answers
+	}
+	return false
+}
+
 // Options set up a session. In `model`, `policy` and `sandbox`, what is absent
 // stays as the session had it, or else takes its default. The other fields hold
 // for this opening only.
@@ -411,7 +420,9 @@ type Options struct {
 	Skills     []*Skill     `protobuf:"bytes,10,rep,name=skills,proto3" json:"skills,omitempty"`
 	McpServers []*McpServer `protobuf:"bytes,11,rep,name=mcp_servers,json=mcpServers,proto3" json:"mcp_servers,omitempty"`
 	// When present, the model is offered the `analyze` tool.
-	Analysis      *v12.Settings `protobuf:"bytes,12,opt,name=analysis,proto3" json:"analysis,omitempty"`
+	Analysis *v12.Settings `protobuf:"bytes,12,opt,name=analysis,proto3" json:"analysis,omitempty"`
+	// By model name. They override any other price of the model that is chosen, also by a later `configure`.
+	Prices        map[string]*v1.Prices `protobuf:"bytes,13,rep,name=prices,proto3" json:"prices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -526,6 +537,13 @@ func (x *Options) GetMcpServers() []*McpServer {
 func (x *Options) GetAnalysis() *v12.Settings {
 	if x != nil {
 		return x.Analysis
+	}
+	return nil
+}
+
+func (x *Options) GetPrices() map[string]*v1.Prices {
+	if x != nil {
+		return x.Prices
 	}
 	return nil
 }
@@ -1433,7 +1451,7 @@ type SessionResponse_Rejected struct {
 }
 
 type SessionResponse_Question struct {
-	// The turn waits for an `answer`, an `interrupt`, or the leaving of the client that opened the session.
+	// The turn waits for an `answer`, an `interrupt`, or the leaving of the client that answers: at first, the one that opened the session.
 	Question *Question `protobuf:"bytes,22,opt,name=question,proto3,oneof"`
 }
 
@@ -3704,11 +3722,12 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06attach\x18\x03 \x01(\v2 .longhaul.orchestrator.v1.AttachH\x00R\x06attach\x12;\n" +
 	"\aoptions\x18\x04 \x01(\v2!.longhaul.orchestrator.v1.OptionsR\aoptions\x12'\n" +
 	"\x0fwithout_sandbox\x18\x05 \x01(\bR\x0ewithoutSandboxB\b\n" +
-	"\x06target\"J\n" +
+	"\x06target\"d\n" +
 	"\x06Attach\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12!\n" +
-	"\fafter_record\x18\x02 \x01(\x05R\vafterRecord\"\xe5\x04\n" +
+	"\fafter_record\x18\x02 \x01(\x05R\vafterRecord\x12\x18\n" +
+	"\aanswers\x18\x03 \x01(\bR\aanswers\"\x87\x06\n" +
 	"\aOptions\x123\n" +
 	"\x05model\x18\x01 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06policy\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PolicyR\x06policy\x123\n" +
@@ -3724,7 +3743,11 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	" \x03(\v2\x1f.longhaul.orchestrator.v1.SkillR\x06skills\x12D\n" +
 	"\vmcp_servers\x18\v \x03(\v2#.longhaul.orchestrator.v1.McpServerR\n" +
 	"mcpServers\x12:\n" +
-	"\banalysis\x18\f \x01(\v2\x1e.longhaul.analysis.v1.SettingsR\banalysisB\f\n" +
+	"\banalysis\x18\f \x01(\v2\x1e.longhaul.analysis.v1.SettingsR\banalysis\x12E\n" +
+	"\x06prices\x18\r \x03(\v2-.longhaul.orchestrator.v1.Options.PricesEntryR\x06prices\x1aY\n" +
+	"\vPricesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PricesR\x05value:\x028\x01B\f\n" +
 	"\n" +
 	"_max_steps\"6\n" +
 	"\fInstructions\x12\x12\n" +
@@ -3964,7 +3987,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP() []byte {
 	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescData
 }
 
-var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
+var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
 var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(*SessionRequest)(nil),            // 0: longhaul.orchestrator.v1.SessionRequest
 	(*Open)(nil),                      // 1: longhaul.orchestrator.v1.Open
@@ -4024,28 +4047,30 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(*ListModelsResponse)(nil),        // 55: longhaul.orchestrator.v1.ListModelsResponse
 	(*BackupRequest)(nil),             // 56: longhaul.orchestrator.v1.BackupRequest
 	(*BackupResponse)(nil),            // 57: longhaul.orchestrator.v1.BackupResponse
-	(*v1.Model)(nil),                  // 58: longhaul.transcript.v1.Model
-	(*v1.Policy)(nil),                 // 59: longhaul.transcript.v1.Policy
-	(*v11.Spec)(nil),                  // 60: longhaul.sandbox.v1.Spec
-	(*v12.Settings)(nil),              // 61: longhaul.analysis.v1.Settings
-	(*v1.Image)(nil),                  // 62: longhaul.transcript.v1.Image
-	(*v1.Message)(nil),                // 63: longhaul.transcript.v1.Message
-	(*v1.ToolCall)(nil),               // 64: longhaul.transcript.v1.ToolCall
-	(*v1.Compaction)(nil),             // 65: longhaul.transcript.v1.Compaction
-	(*v11.Progress)(nil),              // 66: longhaul.sandbox.v1.Progress
-	(*v1.Session)(nil),                // 67: longhaul.transcript.v1.Session
-	(*v1.Budget)(nil),                 // 68: longhaul.transcript.v1.Budget
-	(*v1.Todo)(nil),                   // 69: longhaul.transcript.v1.Todo
-	(v1.Trigger)(0),                   // 70: longhaul.transcript.v1.Trigger
-	(*v1.Charge)(nil),                 // 71: longhaul.transcript.v1.Charge
-	(*v1.Totals)(nil),                 // 72: longhaul.transcript.v1.Totals
-	(v1.Outcome)(0),                   // 73: longhaul.transcript.v1.Outcome
-	(*durationpb.Duration)(nil),       // 74: google.protobuf.Duration
-	(*v1.TurnTotals)(nil),             // 75: longhaul.transcript.v1.TurnTotals
-	(*v1.Record)(nil),                 // 76: longhaul.transcript.v1.Record
-	(*v1.Context)(nil),                // 77: longhaul.transcript.v1.Context
-	(*v1.SearchHit)(nil),              // 78: longhaul.transcript.v1.SearchHit
-	(*v11.Restored)(nil),              // 79: longhaul.sandbox.v1.Restored
+	nil,                               // 58: longhaul.orchestrator.v1.Options.PricesEntry
+	(*v1.Model)(nil),                  // 59: longhaul.transcript.v1.Model
+	(*v1.Policy)(nil),                 // 60: longhaul.transcript.v1.Policy
+	(*v11.Spec)(nil),                  // 61: longhaul.sandbox.v1.Spec
+	(*v12.Settings)(nil),              // 62: longhaul.analysis.v1.Settings
+	(*v1.Image)(nil),                  // 63: longhaul.transcript.v1.Image
+	(*v1.Message)(nil),                // 64: longhaul.transcript.v1.Message
+	(*v1.ToolCall)(nil),               // 65: longhaul.transcript.v1.ToolCall
+	(*v1.Compaction)(nil),             // 66: longhaul.transcript.v1.Compaction
+	(*v11.Progress)(nil),              // 67: longhaul.sandbox.v1.Progress
+	(*v1.Session)(nil),                // 68: longhaul.transcript.v1.Session
+	(*v1.Budget)(nil),                 // 69: longhaul.transcript.v1.Budget
+	(*v1.Todo)(nil),                   // 70: longhaul.transcript.v1.Todo
+	(v1.Trigger)(0),                   // 71: longhaul.transcript.v1.Trigger
+	(*v1.Charge)(nil),                 // 72: longhaul.transcript.v1.Charge
+	(*v1.Totals)(nil),                 // 73: longhaul.transcript.v1.Totals
+	(v1.Outcome)(0),                   // 74: longhaul.transcript.v1.Outcome
+	(*durationpb.Duration)(nil),       // 75: google.protobuf.Duration
+	(*v1.TurnTotals)(nil),             // 76: longhaul.transcript.v1.TurnTotals
+	(*v1.Record)(nil),                 // 77: longhaul.transcript.v1.Record
+	(*v1.Context)(nil),                // 78: longhaul.transcript.v1.Context
+	(*v1.SearchHit)(nil),              // 79: longhaul.transcript.v1.SearchHit
+	(*v11.Restored)(nil),              // 80: longhaul.sandbox.v1.Restored
+	(*v1.Prices)(nil),                 // 81: longhaul.transcript.v1.Prices
 }
 var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	1,  // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
@@ -4058,99 +4083,101 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	13, // 7: longhaul.orchestrator.v1.SessionRequest.answer:type_name -> longhaul.orchestrator.v1.Answer
 	2,  // 8: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
 	3,  // 9: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
-	58, // 10: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
-	59, // 11: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
-	60, // 12: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	59, // 10: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
+	60, // 11: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
+	61, // 12: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
 	4,  // 13: longhaul.orchestrator.v1.Options.instructions:type_name -> longhaul.orchestrator.v1.Instructions
 	5,  // 14: longhaul.orchestrator.v1.Options.skills:type_name -> longhaul.orchestrator.v1.Skill
 	7,  // 15: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
-	61, // 16: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
-	6,  // 17: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
-	62, // 18: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
-	16, // 19: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
-	63, // 20: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
-	63, // 21: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
-	64, // 22: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	17, // 23: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
-	63, // 24: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
-	18, // 25: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
-	65, // 26: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	19, // 27: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
-	20, // 28: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
-	21, // 29: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
-	66, // 30: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	22, // 31: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
-	16, // 32: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
-	15, // 33: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
-	67, // 34: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
-	58, // 35: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
-	68, // 36: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
-	69, // 37: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
-	70, // 38: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
-	71, // 39: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
-	72, // 40: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
-	72, // 41: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
-	68, // 42: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
-	73, // 43: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
-	72, // 44: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
-	74, // 45: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
-	69, // 46: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
-	67, // 47: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	67, // 48: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	75, // 49: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	76, // 50: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	77, // 51: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
-	68, // 52: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	78, // 53: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	67, // 54: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	67, // 55: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	79, // 56: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	74, // 57: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
-	3,  // 58: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
-	53, // 59: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
-	58, // 60: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
-	58, // 61: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
-	0,  // 62: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
-	23, // 63: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
-	25, // 64: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
-	27, // 65: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
-	29, // 66: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
-	31, // 67: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
-	33, // 68: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
-	35, // 69: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
-	37, // 70: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
-	39, // 71: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
-	41, // 72: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
-	43, // 73: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
-	45, // 74: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	47, // 75: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
-	49, // 76: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
-	51, // 77: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
-	54, // 78: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
-	56, // 79: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
-	14, // 80: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
-	24, // 81: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
-	26, // 82: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
-	28, // 83: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
-	30, // 84: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
-	32, // 85: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
-	34, // 86: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
-	36, // 87: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
-	38, // 88: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
-	40, // 89: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
-	42, // 90: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
-	44, // 91: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
-	46, // 92: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	48, // 93: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
-	50, // 94: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
-	52, // 95: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
-	55, // 96: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
-	57, // 97: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
-	80, // [80:98] is the sub-list for method output_type
-	62, // [62:80] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	62, // 16: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
+	58, // 17: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
+	6,  // 18: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
+	63, // 19: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
+	16, // 20: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
+	64, // 21: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
+	64, // 22: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
+	65, // 23: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	17, // 24: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
+	64, // 25: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
+	18, // 26: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
+	66, // 27: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	19, // 28: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
+	20, // 29: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
+	21, // 30: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
+	67, // 31: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	22, // 32: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
+	16, // 33: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
+	15, // 34: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
+	68, // 35: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
+	59, // 36: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
+	69, // 37: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
+	70, // 38: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
+	71, // 39: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
+	72, // 40: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
+	73, // 41: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
+	73, // 42: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
+	69, // 43: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
+	74, // 44: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
+	73, // 45: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
+	75, // 46: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
+	70, // 47: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
+	68, // 48: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	68, // 49: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	76, // 50: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	77, // 51: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	78, // 52: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
+	69, // 53: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	79, // 54: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	68, // 55: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	68, // 56: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	80, // 57: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	75, // 58: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
+	3,  // 59: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
+	53, // 60: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
+	59, // 61: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
+	59, // 62: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
+	81, // 63: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
+	0,  // 64: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
+	23, // 65: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
+	25, // 66: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
+	27, // 67: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
+	29, // 68: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
+	31, // 69: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
+	33, // 70: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
+	35, // 71: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
+	37, // 72: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
+	39, // 73: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
+	41, // 74: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
+	43, // 75: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
+	45, // 76: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	47, // 77: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
+	49, // 78: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
+	51, // 79: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
+	54, // 80: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
+	56, // 81: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
+	14, // 82: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
+	24, // 83: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
+	26, // 84: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
+	28, // 85: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
+	30, // 86: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
+	32, // 87: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
+	34, // 88: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
+	36, // 89: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
+	38, // 90: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
+	40, // 91: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
+	42, // 92: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
+	44, // 93: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
+	46, // 94: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	48, // 95: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
+	50, // 96: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
+	52, // 97: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
+	55, // 98: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
+	57, // 99: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
+	82, // [82:100] is the sub-list for method output_type
+	64, // [64:82] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_orchestrator_proto_init() }
@@ -4203,7 +4230,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc), len(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   58,
+			NumMessages:   59,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,10 +42,10 @@ const (
 //	ABORTED: the sandbox is unknown or its container is gone. Start another.
 //	NOT_FOUND: no such file or folder.
 //	PERMISSION_DENIED: the file's mode or a read-only mount forbids it.
-//	INVALID_ARGUMENT: a bad request, or a path of the wrong kind.
+//	INVALID_ARGUMENT: a bad request, a path of the wrong kind, or any other fault of a file.
 //	RESOURCE_EXHAUSTED: past a stated limit, or the disk is full.
 //
-// A relative path starts at /workspace.
+// A relative path starts at /workspace. HOME is /home/longhaul, and outlasts the container.
 type SandboxServiceClient interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.
@@ -222,10 +222,10 @@ func (c *sandboxServiceClient) ListDir(ctx context.Context, in *ListDirRequest, 
 //	ABORTED: the sandbox is unknown or its container is gone. Start another.
 //	NOT_FOUND: no such file or folder.
 //	PERMISSION_DENIED: the file's mode or a read-only mount forbids it.
-//	INVALID_ARGUMENT: a bad request, or a path of the wrong kind.
+//	INVALID_ARGUMENT: a bad request, a path of the wrong kind, or any other fault of a file.
 //	RESOURCE_EXHAUSTED: past a stated limit, or the disk is full.
 //
-// A relative path starts at /workspace.
+// A relative path starts at /workspace. HOME is /home/longhaul, and outlasts the container.
 type SandboxServiceServer interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.

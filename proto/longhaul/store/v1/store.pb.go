@@ -786,6 +786,8 @@ type AppendRequest struct {
 	// When specified, the turn has ended so. Otherwise a message other than a pin clears the outcome.
 	Outcome       v1.Outcome `protobuf:"varint,5,opt,name=outcome,proto3,enum=longhaul.transcript.v1.Outcome" json:"outcome,omitempty"`
 	OutcomeReason string     `protobuf:"bytes,6,opt,name=outcome_reason,json=outcomeReason,proto3" json:"outcome_reason,omitempty"`
+	// Clears the outcome even without a message: the turn is at work again.
+	Reopen        bool `protobuf:"varint,7,opt,name=reopen,proto3" json:"reopen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -860,6 +862,13 @@ func (x *AppendRequest) GetOutcomeReason() string {
 		return x.OutcomeReason
 	}
 	return ""
+}
+
+func (x *AppendRequest) GetReopen() bool {
+	if x != nil {
+		return x.Reopen
+	}
+	return false
 }
 
 type AppendResponse struct {
@@ -1335,7 +1344,7 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\x05renew\x18\x02 \x01(\x03R\x05renew\"`\n" +
 	"\rLeaseResponse\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x03R\x05fence\x129\n" +
-	"\asession\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\"\x9a\x02\n" +
+	"\asession\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\"\xb2\x02\n" +
 	"\rAppendRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
@@ -1343,7 +1352,8 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\arecords\x18\x03 \x03(\v2\x1e.longhaul.transcript.v1.RecordR\arecords\x128\n" +
 	"\acharges\x18\x04 \x03(\v2\x1e.longhaul.transcript.v1.ChargeR\acharges\x129\n" +
 	"\aoutcome\x18\x05 \x01(\x0e2\x1f.longhaul.transcript.v1.OutcomeR\aoutcome\x12%\n" +
-	"\x0eoutcome_reason\x18\x06 \x01(\tR\routcomeReason\"\x10\n" +
+	"\x0eoutcome_reason\x18\x06 \x01(\tR\routcomeReason\x12\x16\n" +
+	"\x06reopen\x18\a \x01(\bR\x06reopen\"\x10\n" +
 	"\x0eAppendResponse\"3\n" +
 	"\x12LoadContextRequest\x12\x1d\n" +
 	"\n" +

@@ -23,7 +23,7 @@ const (
 // runCalls stores a reply, and only then runs its calls, one after the other.
 // Each result is stored as it arrives, and every call gets one.
 func (s *Session) runCalls(ctx context.Context, reply llm.Reply) error {
-	s.turn.unfinished = 0
+	s.turn.unfinished, s.turn.begun = 0, ""
 	if err := s.add(ctx, reply.Message); err != nil {
 		return err
 	}

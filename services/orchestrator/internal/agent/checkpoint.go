@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -14,6 +15,7 @@ import (
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
 // saveWorkspace begins the turn's checkpoint, which has until the first tool runs.
@@ -28,6 +30,11 @@ func (s *Session) saveWorkspace() {
 	request := &sandboxv1.CheckpointRequest{SessionId: s.id, Workspace: spec.GetWorkspace(), Upload: spec.GetUpload(), Turn: s.turn.number}
 	s.background.Go(func() {
 		response, err := s.host.Workspaces().Checkpoint(s.alive, request)
+		// The tools outlast a restart of sandboxd, so the checkpoint must too.
+		for deadline := time.Now().Add(sandbox.Patience); status.Code(err) == codes.Unavailable && time.Now().Before(deadline); {
+			time.Sleep(sandbox.RetryEvery)
+			response, err = s.host.Workspaces().Checkpoint(s.alive, request)
+		}
 		if err != nil && status.Code(err) != codes.Unimplemented {
 			saved <- []string{"the workspace could not be saved, so this turn cannot be undone: " + rpc.Message(err)}
 			return

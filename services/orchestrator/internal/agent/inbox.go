@@ -44,25 +44,29 @@ func newInbox(service context.Context) *inbox {
 	return in
 }
 
-// Join adds a client, who is sent the events of the records after `after`, and
-// must Leave. It gives nil if the session is closing.
-func (s *Session) Join(after int32) *events.Subscription {
+// Join adds a client, who must Leave. It gives nil if the session is closing.
+func (s *Session) Join(attach *orchestratorv1.Attach) *events.Subscription {
 	s.inbox.mu.Lock()
 	defer s.inbox.mu.Unlock()
 	if s.inbox.clients == 0 {
 		return nil
 	}
 	s.inbox.clients++
-	return s.hub.Subscribe(after)
+	client := s.hub.Subscribe(attach.GetAfterRecord())
+	if attach.GetAnswers() {
+		s.answerer = client
+		s.questions.Attend()
+	}
+	return client
 }
 
 // Leave ends a client's events once the work asked for so far is done.
 func (s *Session) Leave(client *events.Subscription) {
-	if client == s.opener {
-		s.questions.Abandon()
-	}
 	s.inbox.mu.Lock()
 	defer s.inbox.mu.Unlock()
+	if client == s.answerer {
+		s.questions.Abandon()
+	}
 	s.inbox.waiting = append(s.inbox.waiting, item{leaving: client})
 	s.inbox.arrived.Signal()
 }

@@ -13,6 +13,7 @@ const (
 	defaultMaxSteps = 1000
 	// maxUnfinished is how many replies in a row may be empty or cut off.
 	maxUnfinished = 3
+	goOnAdvice    = "The output limit cut off your reply. Go on from there, in smaller pieces."
 )
 
 // incomplete is a limit that ends a turn which can be resumed.
@@ -47,7 +48,7 @@ func (s *Session) work(ctx context.Context) error {
 			err = s.askToFinish(ctx, reply)
 
 		default:
-			s.turn.answer, s.turn.unfinished = reply.Message.GetText(), 0
+			s.turn.answer, s.turn.begun, s.turn.unfinished = s.turn.begun+reply.Message.GetText(), "", 0
 			if err := s.add(ctx, reply.Message); err != nil {
 				return err
 			}
@@ -85,6 +86,9 @@ func (s *Session) askToFinish(ctx context.Context, reply llm.Reply) error {
 	if reply.Finish == llm.FinishLength {
 		problem, advice = "cut off by the output limit", cutOffAdvice(reply)
 	}
+	if advice == goOnAdvice {
+		s.turn.begun += reply.Message.GetText()
+	}
 	var err error
 	if isEmpty(reply.Message) {
 		err = s.add(ctx, transcript.Notice(advice))
@@ -101,5 +105,5 @@ func cutOffAdvice(reply llm.Reply) string {
 	if reply.CutOffCall != "" {
 		return fmt.Sprintf("The output limit cut off your call of %s, so it was not run. Try again in smaller pieces.", reply.CutOffCall)
 	}
-	return "The output limit cut off your reply. Go on from there, in smaller pieces."
+	return goOnAdvice
 }

@@ -52,7 +52,7 @@ func Open(ctx, service context.Context, services Services, open *orchestratorv1.
 	s.inbox = newInbox(service)
 	s.alive, s.end = context.WithCancel(service)
 	s.hub = events.NewHub(s.journal.Session.GetLastRecord())
-	s.opener, s.questions = s.hub.Subscribe(s.journal.Session.GetLastRecord()), tools.NewQuestions()
+	s.answerer, s.questions = s.hub.Subscribe(s.journal.Session.GetLastRecord()), tools.NewQuestions()
 	s.journal.OnWait = func() { s.notify("the store does not answer; waiting for it") }
 	s.box = sandbox.New(s.host.Sandboxes(), s.id, proto.CloneOf(settings.GetSandbox()), image)
 	settings.Sandbox.Env = nil
@@ -69,7 +69,7 @@ func Open(ctx, service context.Context, services Services, open *orchestratorv1.
 	opened := s.describe()
 	opened.Image = image
 	send(&events.Event{Event: &orchestratorv1.SessionResponse_Opened{Opened: opened}})
-	return s, s.opener, nil
+	return s, s.answerer, nil
 }
 
 // takeOver leases the session that the client names, if it names one.
@@ -114,9 +114,9 @@ func (s *Session) plan(ctx context.Context, open *orchestratorv1.Open, send func
 		return nil, "", err
 	}
 	spec := mergeSpec(stored.GetSandbox(), s.options.GetSandbox())
-	if workspace != stored.GetSandbox().GetWorkspace() {
-		// The old upload is a copy of another folder.
-		spec.Upload = s.options.GetSandbox().GetUpload()
+	if old := stored.GetSandbox(); old.GetUpload() != "" && (workspace != old.GetWorkspace() || spec.GetUpload() != old.GetUpload()) {
+		return nil, "", status.Errorf(codes.FailedPrecondition,
+			"the session works on an uploaded copy of %s, which a move would delete; leave out --workspace, or pull it and start a new session", old.GetWorkspace())
 	}
 	spec.Workspace = workspace
 	if s.host, err = s.services.Hosts.For(ctx, spec); err != nil {
@@ -143,6 +143,10 @@ func (s *Session) plan(ctx context.Context, open *orchestratorv1.Open, send func
 	}
 	for _, warning := range warnings {
 		send(events.Notice(warning))
+	}
+	if spec.GetDockerfile() == "" && image != "" {
+		// The files that the model writes must not change the choice on a resume.
+		spec.Image = image
 	}
 	settings.Sandbox = spec
 	return settings, image, nil

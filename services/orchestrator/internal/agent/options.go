@@ -48,6 +48,7 @@ func (services Services) Choose(ctx context.Context, stored *transcriptv1.Settin
 	if err != nil {
 		return nil, nil, err
 	}
+	model.Prices = cmp.Or(options.GetPrices()[model.GetName()], model.GetPrices())
 	settings.Model, settings.Policy = model, cmp.Or(settings.GetPolicy(), &transcriptv1.Policy{})
 	proto.Merge(settings.GetPolicy(), options.GetPolicy())
 
@@ -57,11 +58,12 @@ func (services Services) Choose(ctx context.Context, stored *transcriptv1.Settin
 	}
 	settings.Policy.SummaryModel = nil
 	if name := writer.GetName(); name != "" && name != model.GetName() {
-		want := &transcriptv1.Model{Name: name, Api: model.GetApi(), BaseUrl: model.GetBaseUrl(), ContextWindow: writer.GetContextWindow(), WindowSource: writer.GetWindowSource()}
+		want := &transcriptv1.Model{Name: name, Api: model.GetApi(), BaseUrl: model.GetBaseUrl(), ContextWindow: writer.GetContextWindow(), WindowSource: writer.GetWindowSource(), Prices: writer.GetPrices()}
 		resolved, more, err := llm.Resolve(ctx, services.Credentials, want)
 		if err != nil {
 			return nil, nil, status.Error(codes.FailedPrecondition, "--summary-model: "+err.Error())
 		}
+		resolved.Prices = cmp.Or(options.GetPrices()[name], resolved.GetPrices())
 		settings.Policy.SummaryModel, warnings = resolved, append(warnings, more...)
 	}
 	return settings, warnings, nil
@@ -95,7 +97,8 @@ func mergeModel(stored, given *transcriptv1.Model, hasOwnServer bool) *transcrip
 	hosted := stored.GetBaseUrl() == ""
 	leavesProvider := hosted && (want.GetBaseUrl() != "" || want.GetApi() != stored.GetApi() &&
 		(want.GetApi() == transcriptv1.Api_API_ANTHROPIC || want.GetApi() != 0 && stored.GetApi() == transcriptv1.Api_API_ANTHROPIC))
-	if stored == nil || leavesProvider {
+	bothNew := want.GetBaseUrl() != "" && want.GetBaseUrl() != stored.GetBaseUrl() && want.GetName() != "" && want.GetName() != stored.GetName()
+	if stored == nil || leavesProvider || bothNew {
 		return want
 	}
 	want.Name = cmp.Or(want.GetName(), stored.GetName())

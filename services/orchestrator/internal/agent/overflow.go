@@ -94,7 +94,7 @@ func wasTruncated(sent *transcriptv1.Context, counted int32) bool {
 	plain, grown, previous := sent.GetSettings().GetPrefixTokens(), int32(0), int32(0)
 	for _, message := range slices.Backward(transcript.Sent(sent)) {
 		if len(message.GetReasoning()) > 0 || len(message.GetImages()) > 0 {
-			previous = cmp.Or(previous, -1)
+			previous = -1
 			continue
 		}
 		plain += message.GetTokens()

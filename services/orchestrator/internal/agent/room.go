@@ -113,11 +113,11 @@ func (s *Session) compactNow(ctx context.Context, trigger transcriptv1.Trigger, 
 func (s *Session) summaryPatience(trigger transcriptv1.Trigger) time.Duration {
 	usual := s.services.SummaryPatience
 	switch {
-	case s.journal.Context.GetCompaction().GetFailedSummaries() > 0 && trigger != transcriptv1.Trigger_TRIGGER_MANUAL:
-		usual /= 3
 	case s.slowestStep == 0 || s.model().GetSingleSlot() || trigger == transcriptv1.Trigger_TRIGGER_MANUAL:
 		// A local server can take minutes to read a history that it has not cached.
 		usual *= 10
+	case s.journal.Context.GetCompaction().GetFailedSummaries() > 0:
+		usual /= 3
 	}
 	return max(usual, 3*s.slowestStep)
 }

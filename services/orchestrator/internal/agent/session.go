@@ -68,8 +68,8 @@ type Session struct {
 	expectsTools bool
 	// created is set for a session that this opening made.
 	created bool
-	// opener is the client who can be asked questions.
-	opener *events.Subscription
+	// answerer is the client who can be asked questions. The inbox's lock guards it.
+	answerer *events.Subscription
 }
 
 // ID is the whole ID of the session.

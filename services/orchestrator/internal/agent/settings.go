@@ -76,6 +76,9 @@ func samePrefix(a, b *transcriptv1.Settings) bool {
 func (s *Session) reconfigure(ctx context.Context, options *orchestratorv1.Options) {
 	var settings *transcriptv1.Settings
 	var warnings []string
+	if options != nil && len(options.GetPrices()) == 0 {
+		options.Prices = s.options.GetPrices()
+	}
 	err := checkOptions(options)
 	if err == nil {
 		settings, warnings, err = s.services.Choose(ctx, s.settings(), options)

@@ -30,7 +30,9 @@ type turn struct {
 	unfinished int
 	totals     *transcriptv1.Totals
 	answer     string
-	circles    circles
+	// begun is the start of an answer that the output limit cut off.
+	begun   string
+	circles circles
 	// saving gives the notices of the workspace's checkpoint, once that is done.
 	saving <-chan []string
 }
@@ -77,12 +79,16 @@ func (s *Session) resume(ctx context.Context) error {
 	if s.turn.number = lastPrompt(s.journal.Context); s.turn.number == 0 && len(s.journal.Context.GetMessages()) == 0 {
 		return errors.New("the session has no turn to finish; give a prompt")
 	}
-	answer := finalAnswer(s.journal.Context.GetMessages(), s.journal.Session.GetOutcome())
-	if answer == nil || s.options.GetUntil() != "" {
+	answer, answered := finalAnswer(s.journal.Context.GetMessages(), s.journal.Session.GetOutcome())
+	if !answered || s.options.GetUntil() != "" {
+		// Whoever watches from elsewhere must not take the old ending for this one's.
+		if err := s.append(ctx, &storev1.AppendRequest{Reopen: true}); err != nil {
+			return err
+		}
 		s.saveWorkspace()
 	}
-	if answer != nil {
-		s.turn.answer = answer.GetText()
+	if answered {
+		s.turn.answer = answer
 		if passed, err := s.checkUntil(ctx); passed || err != nil {
 			return err
 		}
@@ -104,19 +110,23 @@ func lastPrompt(context *transcriptv1.Context) (number int32) {
 	return number
 }
 
-// finalAnswer is the reply that ended the last turn; nil if that turn is open.
-func finalAnswer(messages []*transcriptv1.Message, outcome transcriptv1.Outcome) *transcriptv1.Message {
-	for _, message := range slices.Backward(messages) {
+// finalAnswer is the reply that ended the last turn, with its parts that were cut off. It reports false if that turn is open.
+func finalAnswer(messages []*transcriptv1.Message, outcome transcriptv1.Outcome) (string, bool) {
+	for i, message := range slices.Backward(messages) {
 		switch origin := message.GetOrigin(); {
 		case transcript.IsAnswer(message):
-			return message
+			answer := message.GetText()
+			for ; i >= 2 && messages[i-1].GetText() == goOnAdvice && transcript.IsAnswer(messages[i-2]); i -= 2 {
+				answer = messages[i-2].GetText() + answer
+			}
+			return answer, true
 		case origin == transcriptv1.Origin_ORIGIN_PIN:
 		case origin == transcriptv1.Origin_ORIGIN_NOTICE && outcome == transcriptv1.Outcome_OUTCOME_DONE:
 		default:
-			return nil
+			return "", false
 		}
 	}
-	return nil
+	return "", false
 }
 
 // checkUntil reports whether the user's check passes, and hands a failure back to the model.
@@ -165,7 +175,7 @@ func StoredEnding(session *transcriptv1.Session, context *transcriptv1.Context) 
 	end := &orchestratorv1.TurnEnd{Outcome: session.GetOutcome(), Reason: session.GetOutcomeReason()}
 	switch end.GetOutcome() {
 	case transcriptv1.Outcome_OUTCOME_DONE:
-		end.Answer = finalAnswer(context.GetMessages(), end.GetOutcome()).GetText()
+		end.Answer, _ = finalAnswer(context.GetMessages(), end.GetOutcome())
 	case transcriptv1.Outcome_OUTCOME_UNSPECIFIED:
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, "no orchestrator is working on the turn"
 	default:

@@ -154,6 +154,13 @@ func (l *ledger) admit() error {
 	return l.reached
 }
 
+// fail ends the analysis for a fault that every further request would meet.
+func (l *ledger) fail(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.exhausted, l.reached = err, err
+}
+
 // limitReached is nil as long as nothing has been refused.
 func (l *ledger) limitReached() error {
 	l.mu.Lock()

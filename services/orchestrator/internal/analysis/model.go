@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,8 @@ type model struct {
 	// slots has one element for each request under way.
 	slots    chan struct{}
 	answered atomic.Bool
+	// doubted is set once the user has been told that the server may cut prompts.
+	doubted atomic.Bool
 }
 
 func (r *run) newModel(described *transcriptv1.Model, sampling *analysisv1.Sampling, purpose llm.Purpose) (*model, error) {
@@ -48,7 +51,7 @@ func (m *model) ask(ctx context.Context, request llm.Request, size int32, last b
 	wanted := claimFor(m.Model, size, min(request.MaxOutput, m.sampling.GetMaxOutputTokens(), cmp.Or(m.GetMaxOutputTokens(), request.MaxOutput)))
 	wanted.last = last
 	refused := 0
-	return llm.Retry(ctx, metered{m, wanted}, request, m.run.RetryPatience, nil, func(failure *llm.Error, wait time.Duration) bool {
+	reply, err := llm.Retry(ctx, metered{m, wanted}, request, m.run.RetryPatience, nil, func(failure *llm.Error, wait time.Duration) bool {
 		if failure.Unreachable && !m.answered.Load() {
 			refused++
 		}
@@ -57,6 +60,11 @@ func (m *model) ask(ctx context.Context, request llm.Request, size int32, last b
 		}
 		return refused < wrongAddressAfter
 	})
+	if counted := reply.Message.GetUsage().GetInputTokens(); counted > 0 && counted < size/2 && !m.doubted.Swap(true) {
+		m.run.notify(fmt.Sprintf("the server counted %d tokens of about %d for %s; if it cuts prompts, the answer misses material: raise its context length, or lower the window",
+			counted, size, m.GetName()))
+	}
+	return reply, err
 }
 
 // metered charges each attempt at a request, since a provider also bills a reply that breaks off.
@@ -71,9 +79,11 @@ func (m metered) Stream(ctx context.Context, request llm.Request, _ func(llm.Del
 		return llm.Reply{}, err
 	}
 	request.MaxOutput = held.output
-	began := false
-	reply, err := m.client.Stream(ctx, request, func(llm.Delta) { began = true })
-	if _, refused := errors.AsType[*llm.Error](err); refused && !began {
+	reply, err := m.client.Stream(ctx, request, nil)
+	if failure, ok := errors.AsType[*llm.Error](err); ok && !failure.MayBeBilled {
+		if failure.Lasting {
+			m.run.ledger.fail(failure)
+		}
 		m.run.ledger.settle(held.amount(), amount{})
 		return reply, err
 	}

@@ -226,6 +226,9 @@ func (s *solver) act(ctx context.Context, reply llm.Reply) (failed bool, err err
 		}
 		failed = failed && result.Failed
 	}
+	if reply.Finish == llm.FinishLength && stopped == nil {
+		return failed, s.history.add(ctx, transcript.Notice("The output limit cut off your reply, so what followed these calls was not run."))
+	}
 	return failed, stopped
 }
 

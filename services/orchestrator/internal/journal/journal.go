@@ -137,7 +137,7 @@ func (j *Journal) Append(ctx context.Context, entry *storev1.AppendRequest) erro
 		j.Session.LastRecord++
 		transcript.Apply(j.Context, record)
 	}
-	if entry.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
+	if entry.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED || entry.GetReopen() {
 		j.Session.Outcome, j.Session.OutcomeReason = entry.GetOutcome(), entry.GetOutcomeReason()
 	}
 	if j.Session.Totals == nil {

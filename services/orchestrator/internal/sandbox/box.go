@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	// patience is how long sandboxd or its engine may take to come back.
-	patience   = 30 * time.Second
-	retryEvery = 250 * time.Millisecond
+	// Patience is how long sandboxd or its engine may take to come back.
+	Patience = 30 * time.Second
+	// RetryEvery spaces the attempts meanwhile.
+	RetryEvery = 250 * time.Millisecond
 	stopWithin = 15 * time.Second
 )
 
@@ -95,7 +96,7 @@ func (b *Box) container() *container {
 // hold keeps open the stream that the container lives by.
 func (b *Box) hold(c *container, again bool) {
 	defer c.end()
-	for deadline := time.Now().Add(patience); ; time.Sleep(retryEvery) {
+	for deadline := time.Now().Add(Patience); ; time.Sleep(RetryEvery) {
 		stream, err := b.start(c)
 		if err == nil {
 			close(c.ready)

@@ -37,7 +37,7 @@ func (a Analyzer) Analyze(request *analysisv1.AnalyzeRequest, stream grpc.Server
 		return err
 	}
 	spec.Host = host.Address
-	chosen, warnings, err := services.Choose(ctx, &transcriptv1.Settings{}, &orchestratorv1.Options{Model: request.GetModel(), Policy: request.GetPolicy()})
+	chosen, warnings, err := services.Choose(ctx, &transcriptv1.Settings{}, &orchestratorv1.Options{Model: request.GetModel(), Policy: request.GetPolicy(), Prices: request.GetPrices()})
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -53,7 +54,7 @@ func (s *Server) diagnoseSandbox(ctx context.Context, spec *sandboxv1.Spec) []*f
 }
 
 func (s *Server) diagnoseModel(ctx context.Context, want *transcriptv1.Model) []*finding {
-	model, _, err := llm.Resolve(ctx, s.services.Credentials, want)
+	model, warnings, err := llm.Resolve(ctx, s.services.Credentials, want)
 	if err != nil {
 		return []*finding{found("model", "", err)}
 	}
@@ -67,9 +68,13 @@ func (s *Server) diagnoseModel(ctx context.Context, want *transcriptv1.Model) []
 		transcriptv1.WindowSource_WINDOW_SOURCE_DEFAULT:   "a cautious default, as neither the server nor the catalogue knows it; set --context-window",
 	}
 	described := fmt.Sprintf("%s, through %s at %s", model.GetName(), apis[model.GetApi()], cmp.Or(model.GetBaseUrl(), "its provider"))
+	window := fmt.Sprintf("%d tokens, %s", model.GetContextWindow(), sources[model.GetWindowSource()])
+	if len(warnings) > 0 && model.GetWindowSource() != transcriptv1.WindowSource_WINDOW_SOURCE_DEFAULT {
+		window += "; but " + strings.Join(warnings, "; ")
+	}
 	return []*finding{
 		found("model", described, llm.Verify(ctx, s.services.Credentials, model)),
-		found("window", fmt.Sprintf("%d tokens, %s", model.GetContextWindow(), sources[model.GetWindowSource()]), nil),
+		found("window", window, nil),
 	}
 }
 

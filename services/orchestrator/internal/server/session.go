@@ -80,7 +80,7 @@ func (s *Server) attach(stream sessionStream, attach *orchestratorv1.Attach) err
 		return err
 	}
 	if session := s.live(found.GetId()); session != nil {
-		if client := session.Join(attach.GetAfterRecord()); client != nil {
+		if client := session.Join(attach); client != nil {
 			return s.relay(stream, session, client)
 		}
 	}

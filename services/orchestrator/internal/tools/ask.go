@@ -11,11 +11,10 @@ import (
 
 // Questions passes the user's answers to the ask_user tool. It is safe for concurrent use.
 type Questions struct {
-	// Abandon says that no one is left to answer.
-	Abandon   func()
-	abandoned chan struct{}
-
 	mu sync.Mutex
+	// attended ends when no one is left to answer.
+	attended context.Context
+	abandon  context.CancelFunc
 	// asking is the call that waits for answer, if one does.
 	asking string
 	answer chan string
@@ -23,8 +22,24 @@ type Questions struct {
 
 // NewQuestions has no question open.
 func NewQuestions() *Questions {
-	abandoned := make(chan struct{})
-	return &Questions{abandoned: abandoned, Abandon: sync.OnceFunc(func() { close(abandoned) })}
+	q := &Questions{}
+	q.attended, q.abandon = context.WithCancel(context.Background())
+	return q
+}
+
+// Abandon says that no one is left to answer.
+func (q *Questions) Abandon() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.abandon()
+}
+
+// Attend says that someone new will answer. A question that is open is given up, since they have not seen it.
+func (q *Questions) Attend() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.abandon()
+	q.attended, q.abandon = context.WithCancel(context.Background())
 }
 
 // Answer reports whether a call was waiting for the answer.
@@ -39,11 +54,11 @@ func (q *Questions) Answer(answer *orchestratorv1.Answer) bool {
 	return true
 }
 
-func (q *Questions) expect(callID string) <-chan string {
+func (q *Questions) expect(callID string) (answer <-chan string, abandoned <-chan struct{}) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.asking, q.answer = callID, make(chan string, 1)
-	return q.answer
+	return q.answer, q.attended.Done()
 }
 
 // Tool is ask_user.
@@ -56,7 +71,7 @@ func (q *Questions) Tool() Tool {
 		"Ask the user something that only they can decide, and wait for the answer.",
 		`{"type":"object","properties":{"question":{"type":"string"},"choices":{"type":"array","items":{"type":"string"}}},"required":["question"]}`,
 		func(ctx context.Context, call Call, args arguments) (Result, error) {
-			answer := q.expect(call.GetId())
+			answer, abandoned := q.expect(call.GetId())
 			defer q.expect("")
 			call.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_Question{
 				Question: &orchestratorv1.Question{ToolCallId: call.GetId(), Text: args.Question, Choices: args.Choices},
@@ -64,7 +79,7 @@ func (q *Questions) Tool() Tool {
 			select {
 			case text := <-answer:
 				return Result{Text: text}, nil
-			case <-q.abandoned:
+			case <-abandoned:
 				return Failure("the user has left; decide for yourself, and say what you assumed"), nil
 			case <-ctx.Done():
 				return Result{}, ctx.Err()

@@ -46,7 +46,7 @@ func readFile() Tool {
 			switch {
 			case err != nil:
 				return Result{}, err
-			case file.GetSize() == 0:
+			case file.GetSize() == 0 && content == "":
 				return Result{Text: "[the file is empty]"}, nil
 			case content == "":
 				return Failure(fmt.Sprintf("the file has fewer than %d lines", first)), nil

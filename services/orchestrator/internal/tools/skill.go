@@ -53,7 +53,8 @@ func (c Call) install(ctx context.Context, skill *orchestratorv1.Skill) (string,
 	if len(skill.GetFiles()) == 0 {
 		return skill.GetFolder(), nil
 	}
-	folder := "/tmp/skill-" + url.PathEscape(skill.GetName())
+	// The skill's text outlasts the container, so its files must too.
+	folder := "/home/longhaul/.skills/skill-" + url.PathEscape(skill.GetName())
 	var executables []string
 	for _, file := range skill.GetFiles() {
 		if !fs.ValidPath(file.GetPath()) {

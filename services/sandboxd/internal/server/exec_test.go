@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"math/rand/v2"
+	"runtime"
 	"testing"
 
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -31,5 +32,19 @@ func TestOutputKeepsItsHeadAndTailHoweverItArrives(t *testing.T) {
 				t.Errorf("%d bytes in writes of up to %d came out wrong (%v)", size, largestWrite, err)
 			}
 		}
+	}
+}
+
+func TestAGigabyteOfOutputTakesNoMoreMemoryThanWhatIsKept(t *testing.T) {
+	w := &headAndTail{send: func(*sandboxv1.ExecResponse) error { return nil }}
+	chunk := make([]byte, 64<<10)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for range 1 << 30 / len(chunk) {
+		_, _ = w.Write(chunk)
+	}
+	runtime.ReadMemStats(&after)
+	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 4*keptBytes {
+		t.Errorf("%d bytes were allocated", allocated)
 	}
 }

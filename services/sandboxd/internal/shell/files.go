@@ -118,5 +118,5 @@ func fileError(verb, path, complaint string) error {
 	if verb == "write" && strings.HasSuffix(lower, "i/o error") {
 		return status.Errorf(codes.ResourceExhausted, "cannot write %q: the disk is full or failing", path)
 	}
-	return status.Errorf(codes.Unknown, "cannot %s %q: %.300q", verb, path, complaint)
+	return status.Errorf(codes.InvalidArgument, "cannot %s %q: %.300q", verb, path, complaint)
 }

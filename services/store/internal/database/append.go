@@ -37,7 +37,7 @@ func (db *DB) Append(entry *storev1.AppendRequest) error {
 				return err
 			}
 		}
-		if entry.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
+		if entry.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED || entry.GetReopen() {
 			session.Outcome, session.OutcomeReason = entry.GetOutcome(), entry.GetOutcomeReason()
 		}
 		return saveSession(tx, session)
