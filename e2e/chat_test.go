@@ -178,7 +178,9 @@ func TestChatThroughADaysWork(t *testing.T) {
 	u.requireNoContainer()
 
 	p = openChat(u, strings.Fields(regexp.MustCompile(`to resume: agentctl (.*)`).FindStringSubmatch(text)[1])...)
-	p.await(`\d+ earlier messages`, "^Heard: teal")
+	if text := p.await(`\d+ earlier messages`, "^Heard: teal"); strings.Contains(text, "Opening the session") {
+		t.Errorf("the first view was left in the scrollback:\n%s", text)
+	}
 	p.press("Up", "Up")
 	p.await("^› /context")
 	p.press("C-c")

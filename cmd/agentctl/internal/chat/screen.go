@@ -3,6 +3,7 @@ package chat
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"strings"
 	"time"
@@ -54,6 +55,8 @@ func Screen(ctx context.Context, config Config, in, out *os.File) (Result, error
 	defer end()
 	defer context.AfterFunc(ctx, func() { c.post(c.leave) })()
 	s := newScreen(c, colorprofile.Detect(out, os.Environ()))
+	// tmux copies to its scrollback whatever is erased from the top row down, so the view must not begin there.
+	fmt.Fprintln(out)
 	_, err := tea.NewProgram(s, tea.WithInput(in), tea.WithOutput(out), tea.WithoutSignalHandler(), tea.WithColorProfile(s.profile)).Run()
 	if err != nil {
 		// The terminal is gone, and no one is left to watch the turn.
