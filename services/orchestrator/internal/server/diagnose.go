@@ -43,6 +43,8 @@ func (s *Server) diagnoseSandbox(ctx context.Context, spec *sandboxv1.Spec) []*f
 	engine := found("engine", fmt.Sprintf("Docker %s at %s", checked.GetEngineVersion(), checked.GetEngineHost()), err)
 	image := &finding{Subject: "image", Ok: true, Detail: fmt.Sprintf("%s (%s)", cmp.Or(checked.GetImage(), "to be built"), checked.GetImageReason())}
 	switch {
+	case status.Code(err) == codes.InvalidArgument:
+		return []*finding{found("image", "", err)}
 	case err != nil:
 		image.Ok, image.Detail = false, "not checked: mend the engine first"
 	case checked.GetImageProblem() != "":
