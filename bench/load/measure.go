@@ -115,7 +115,7 @@ func (l *load) session(ctx context.Context, number int, baseURL string) error {
 		switch result, end := event.GetToolResult(), event.GetTurnEnd(); {
 		case err != nil:
 			return err
-		case event.GetRejected() != "", event.GetRetry() != nil,
+		case event.GetRejected() != "", event.GetNotice() != "", event.GetRetry() != nil,
 			result != nil && result.GetToolStatus() != transcriptv1.ToolStatus_TOOL_STATUS_OK,
 			end != nil && end.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE:
 			return fmt.Errorf("%v", event)

@@ -29,7 +29,7 @@ func startServices(ctx context.Context, folder string, sandboxes int) (started [
 	for _, args := range [][]string{
 		{"store", "--data-dir", filepath.Join(folder, "data")},
 		{"compactor"},
-		{"sandboxd", "--data-dir", filepath.Join(folder, "sandboxd"), "--root", filepath.Join(folder, "work"), "--max-sandboxes", strconv.Itoa(sandboxes)},
+		{"sandboxd", "--data-dir", filepath.Join(folder, "checkpoints"), "--root", filepath.Join(folder, "work"), "--max-sandboxes", strconv.Itoa(sandboxes)},
 		{"orchestrator", "--store-addr", address(folder, "store"), "--compactor-addr", address(folder, "compactor"), "--sandbox-addr", address(folder, "sandboxd")},
 	} {
 		name := args[0]
