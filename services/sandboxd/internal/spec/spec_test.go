@@ -132,8 +132,8 @@ func TestMounts(t *testing.T) {
 			want:   []string{"/workspace/.git ro", "/workspace/.husky ro"},
 		},
 		"a linked hook and an included file": {
-			script: repository + "mkdir -p bin .git/hooks; touch bin/hook shared; ln -s ../../bin/hook .git/hooks/pre-push; git config include.path ../shared",
-			want:   []string{"/workspace/.git ro", "/workspace/bin", "/workspace/bin/hook ro", "/workspace/shared ro"},
+			script: repository + "mkdir -p bin .git/hooks; touch bin/hook team.cfg; ln -s ../../bin/hook .git/hooks/pre-push; git config include.path ../team.cfg",
+			want:   []string{"/workspace/.git ro", "/workspace/bin", "/workspace/bin/hook ro", "/workspace/team.cfg ro"},
 		},
 		"a submodule": {
 			script: repository + "mkdir lib; cd lib; " + repository + "cd ..; git add lib",
