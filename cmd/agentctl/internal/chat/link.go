@@ -18,9 +18,7 @@ type link struct {
 
 // connect opens a session. Its events, and then its end, come back as updates.
 func (c *conversation) connect(open *orchestratorv1.Open, warnings []string) {
-	for _, warning := range warnings {
-		c.warn(warning)
-	}
+	c.warnOfEach(warnings)
 	open.Options.Interactive = c.config.Interactive
 	ctx, abandon := context.WithCancel(c.ctx)
 	l := &link{requests: make(chan *request, 2*maxPending), abandon: abandon}

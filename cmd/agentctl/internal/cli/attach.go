@@ -64,17 +64,16 @@ func (a *app) stop(ctx context.Context, client orchestrator, id string) error {
 	if err != nil {
 		return err
 	}
-	job := errand{open: attaching(id, math.MaxInt32), request: interruptRequest(), answers: endsTurn}
-	var answer *event
 	if found.GetSession().GetInUse() {
-		answer, err = job.run(ctx, client, func(*event) {})
+		job := errand{open: attaching(id, math.MaxInt32), request: interruptRequest(), answers: endsTurn}
+		answer, err := job.run(ctx, client, func(*event) {})
+		if err == nil {
+			a.stderr.sayf("The turn has ended: %s.", words.Enum(answer.GetTurnEnd().GetOutcome()))
+		}
+		if !errors.Is(err, errNoAnswer) {
+			return err
+		}
 	}
-	if answer == nil && (err == nil || errors.Is(err, errNoAnswer)) {
-		a.stderr.say("The session is not running.")
-		return nil
-	}
-	if err == nil {
-		a.stderr.sayf("The turn has ended: %s.", words.Enum(answer.GetTurnEnd().GetOutcome()))
-	}
-	return err
+	a.stderr.say("The session is not running.")
+	return nil
 }

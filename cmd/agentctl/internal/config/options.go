@@ -97,7 +97,7 @@ func (s *Settings) policy() *transcriptv1.Policy {
 		policy.CompactAt = &transcriptv1.Policy_CompactAtTokens{CompactAtTokens: s.CompactAt.Tokens}
 	}
 	if s.SummaryModel != "" {
-		policy.SummaryModel = &transcriptv1.Model{Name: s.SummaryModel, Prices: s.PricesOf(s.SummaryModel)}
+		policy.SummaryModel = &transcriptv1.Model{Name: s.SummaryModel}
 	}
 	return policy
 }
