@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -38,7 +38,7 @@ func shorten(lines []string, most int) []string {
 	if len(lines) <= most+1 {
 		return lines
 	}
-	return append(lines[:most], faint.Render("  … "+words.Count(len(lines)-most, "more line")))
+	return append(lines[:most], faint.Render("  … "+display.Count(len(lines)-most, "more line")))
 }
 
 func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Message) {
@@ -72,7 +72,7 @@ func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Mess
 }
 
 func callLine(call *transcriptv1.ToolCall, width int) string {
-	name, subject, _ := strings.Cut(clip(words.Call(call, 4*max(width, 1)), width), " ")
+	name, subject, _ := strings.Cut(clip(display.Call(call, 4*max(width, 1)), width), " ")
 	return strong.Render(name) + " " + subject
 }
 

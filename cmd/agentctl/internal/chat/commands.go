@@ -12,8 +12,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -70,7 +70,7 @@ func (c *conversation) command(name, argument string) {
 	i := slices.IndexFunc(known, func(known command) bool { return known.name == name })
 	switch {
 	case i < 0:
-		c.refuse("there is no /" + words.Short(name, 40) + "; /help lists the commands, and a space before the slash makes a prompt")
+		c.refuse("there is no /" + display.Short(name, 40) + "; /help lists the commands, and a space before the slash makes a prompt")
 	case argument == "" && known[i].needsArgument(), argument != "" && known[i].argument == "":
 		c.refuse("usage: " + known[i].usage())
 	case known[i].betweenTurns && c.working():
@@ -145,9 +145,9 @@ func (c *conversation) showCost(string) {
 	c.errand(func() (func(), error) {
 		response, err := c.config.Client.GetSession(c.ctx, query)
 		return func() {
-			c.add(textBlock, c.paragraph("session    ", normal, words.Bill(response.GetSession().GetTotals()))...)
+			c.add(textBlock, c.paragraph("session    ", normal, display.Bill(response.GetSession().GetTotals()))...)
 			if turns := response.GetTurns(); len(turns) > 1 {
-				c.attach(c.paragraph("last turn  ", normal, words.Bill(turns[len(turns)-1].GetTotals()))...)
+				c.attach(c.paragraph("last turn  ", normal, display.Bill(turns[len(turns)-1].GetTotals()))...)
 			}
 		}, err
 	})
@@ -194,7 +194,7 @@ func (c *conversation) undo(redo bool) {
 	c.errand(func() (func(), error) {
 		response, err := c.config.Client.Undo(c.ctx, query)
 		return func() {
-			c.add(textBlock, c.paragraph("◆ ", marked, words.Restored(response.GetRestored(), redo))...)
+			c.add(textBlock, c.paragraph("◆ ", marked, display.Restored(response.GetRestored(), redo))...)
 			c.warnOfEach(response.GetRestored().GetNotices())
 		}, err
 	})
@@ -219,7 +219,7 @@ func (c *conversation) chooseModel(name string) {
 		for _, model := range response.GetModels() {
 			offer := choice{text: "/model " + plain.Line(model.GetName()), label: model.GetName()}
 			if window := model.GetContextWindow(); window > 0 {
-				offer.detail = words.Number(window) + "-token window"
+				offer.detail = display.Number(window) + "-token window"
 			}
 			offers = append(offers, offer)
 		}
@@ -240,7 +240,7 @@ func (c *conversation) chooseSession(id string) {
 			if session.GetId() != current.GetId() {
 				offers = append(offers, choice{
 					text: "/resume " + plain.Line(session.GetId()), label: session.GetTitle(),
-					detail: humanize.Time(session.GetUpdatedAt().AsTime()) + " · " + words.State(session),
+					detail: humanize.Time(session.GetUpdatedAt().AsTime()) + " · " + display.State(session),
 				})
 			}
 		}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -174,7 +174,7 @@ func (c *conversation) ask(kind requestKind, gist string, next *request) {
 		c.refuse("the session cannot take more just now; send this again in a moment")
 		return
 	}
-	c.pending = append(c.pending, pending{kind, words.Short(gist, 400)})
+	c.pending = append(c.pending, pending{kind, display.Short(gist, 400)})
 }
 
 func (c *conversation) answered(kind requestKind) {

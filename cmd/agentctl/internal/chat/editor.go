@@ -7,8 +7,8 @@ import (
 
 	"charm.land/bubbles/v2/textarea"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
 )
 
 // A paste beyond either of these is folded into a label.
@@ -52,7 +52,7 @@ func newEditor(history *history) *editor {
 func (e *editor) paste(text string) {
 	text = plain.Text(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff")))
 	if lines := strings.Count(strings.TrimSuffix(text, "\n"), "\n") + 1; lines > foldLines || len(text) > foldBytes || strings.Contains(text, "\t") {
-		label := fmt.Sprintf("[paste %d: %s]", len(e.folded)/2+1, words.Count(lines, "line"))
+		label := fmt.Sprintf("[paste %d: %s]", len(e.folded)/2+1, display.Count(lines, "line"))
 		e.folded, text = append(e.folded, label, text), label
 	}
 	e.InsertString(text)

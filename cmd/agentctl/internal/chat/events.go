@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -122,7 +122,7 @@ func (c *conversation) describe(opened *orchestratorv1.Opened) {
 }
 
 func (c *conversation) modelFacts() string {
-	return c.model.GetName() + " · " + words.Number(c.budget.GetWindow()) + "-token window"
+	return c.model.GetName() + " · " + display.Number(c.budget.GetWindow()) + "-token window"
 }
 
 // recall shows where a resumed session left off.
@@ -133,7 +133,7 @@ func (c *conversation) recall(session *transcriptv1.Session, past *transcriptv1.
 		first--
 	}
 	if earlier := int(session.GetMessages()) - len(messages[first:]); earlier > 0 {
-		c.note("… " + words.Count(earlier, "earlier message"))
+		c.note("… " + display.Count(earlier, "earlier message"))
 	}
 	for _, message := range messages[first:] {
 		c.message(message)
@@ -181,7 +181,7 @@ func (c *conversation) compacted(compaction *transcriptv1.Compaction) {
 	if compaction.GetTrigger() == transcriptv1.Trigger_TRIGGER_MANUAL {
 		c.answered(compactRequest)
 	}
-	c.add(textBlock, c.paragraph("◆ ", marked, words.Compaction(compaction))...)
+	c.add(textBlock, c.paragraph("◆ ", marked, display.Compaction(compaction))...)
 	for _, why := range compaction.GetFallbacks() {
 		c.attach(c.paragraph("  ", faint, "passed over: "+why)...)
 	}
@@ -198,9 +198,9 @@ func (c *conversation) turnEnded(end *orchestratorv1.TurnEnd) {
 	c.began, c.question = time.Time{}, nil
 	switch end.GetOutcome() {
 	case transcriptv1.Outcome_OUTCOME_DONE:
-		facts := []string{"done in " + took.String(), words.Count(end.GetSteps(), "step")}
+		facts := []string{"done in " + took.String(), display.Count(end.GetSteps(), "step")}
 		if end.GetTotals().GetUnpricedRequests() == 0 {
-			facts = append(facts, words.Cost(end.GetTotals()))
+			facts = append(facts, display.Cost(end.GetTotals()))
 		}
 		c.note(strings.Join(facts, " · "))
 		return

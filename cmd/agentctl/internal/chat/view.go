@@ -10,7 +10,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"github.com/dustin/go-humanize"
 
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -100,7 +100,7 @@ func (s *screen) doing() string {
 	case s.now.call != nil:
 		return callLine(s.now.call, room) + hint
 	case s.now.compaction != nil:
-		return "Compacting " + words.Number(s.now.compaction.GetContextTokens()) + " tokens" + hint
+		return "Compacting " + display.Number(s.now.compaction.GetContextTokens()) + " tokens" + hint
 	case s.working():
 		return clip(s.task(), room) + hint
 	case s.errands > 0:
@@ -141,11 +141,11 @@ func (s *screen) status() string {
 	case s.session == nil:
 		return " "
 	}
-	cost := words.Cost(s.totals)
+	cost := display.Cost(s.totals)
 	if s.totals.GetRequests() > 0 && s.totals.GetUnpricedRequests() == s.totals.GetRequests() {
 		cost = "no price"
 	}
-	facts := " · " + cost + " · " + words.Percent(s.totals.GetCachedTokens(), s.totals.GetInputTokens()) + " cached  "
+	facts := " · " + cost + " · " + display.Percent(s.totals.GetCachedTokens(), s.totals.GetInputTokens()) + " cached  "
 	size := " " + thousands(s.tokens) + "/" + thousands(s.budget.GetWindow())
 	const leastName, leastCells = 8, 5
 	if s.width-3-ansi.StringWidth(facts+size) < leastName+leastCells {

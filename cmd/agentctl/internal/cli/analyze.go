@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	"github.com/longhaul/longhaul/internal/workspace"
@@ -151,8 +151,8 @@ func (a *app) endAnalysis(ctx context.Context, result *analysisv1.Result, folder
 		if text = strings.TrimLeft(text+"\n\n"+result.GetDiff(), "\n"); text != "" {
 			a.stdout.say(text)
 		}
-		a.stderr.sayf("%s after %s and %s: %s", words.Enum(result.GetOutcome()),
-			words.Count(result.GetCells(), "cell"), words.Count(result.GetSubCalls(), "sub-call"), words.Bill(result.GetTotals()))
+		a.stderr.sayf("%s after %s and %s: %s", display.Enum(result.GetOutcome()),
+			display.Count(result.GetCells(), "cell"), display.Count(result.GetSubCalls(), "sub-call"), display.Bill(result.GetTotals()))
 	}
 	switch {
 	case result.GetDiff() != "" && apply && done:
@@ -211,16 +211,16 @@ func (p *analysisProgress) show(next *analysisv1.AnalyzeResponse) {
 	case next.GetStarted() != nil:
 		p.started(next.GetStarted())
 	case next.GetCell() != nil:
-		p.line(fmt.Sprintf("%s→ cell %d: %s", indent, next.GetCell().GetNumber(), words.Short(next.GetCell().GetCode(), width)))
+		p.line(fmt.Sprintf("%s→ cell %d: %s", indent, next.GetCell().GetNumber(), display.Short(next.GetCell().GetCode(), width)))
 	case next.GetCellResult().GetFailed():
 		text := next.GetCellResult().GetText()
-		p.line(indent + "  ✗ " + words.Short(text[strings.LastIndex(text, "\n")+1:], width))
+		p.line(indent + "  ✗ " + display.Short(text[strings.LastIndex(text, "\n")+1:], width))
 	case next.GetCellResult() != nil:
-		p.line(indent + "  " + words.Short(next.GetCellResult().GetText(), width))
+		p.line(indent + "  " + display.Short(next.GetCellResult().GetText(), width))
 	case next.GetSubCall() != nil:
 		p.count(next.GetSubCall())
 	case next.GetCompaction() != nil:
-		p.line(indent + "◆ " + words.Compaction(next.GetCompaction()))
+		p.line(indent + "◆ " + display.Compaction(next.GetCompaction()))
 	}
 }
 
@@ -231,8 +231,8 @@ func (p *analysisProgress) started(started *analysisv1.Started) {
 	}
 	p.line(strings.Join(append(facts, started.GetImage()), " · "))
 	pack := started.GetPack()
-	p.line(fmt.Sprintf("packed %s, about %s tokens, in %v (%s read anew)", words.Count(pack.GetFiles(), "file"),
-		words.Number(pack.GetTokens()), pack.GetTook().AsDuration().Round(10*time.Millisecond), words.Number(pack.GetRefreshed())))
+	p.line(fmt.Sprintf("packed %s, about %s tokens, in %v (%s read anew)", display.Count(pack.GetFiles(), "file"),
+		display.Number(pack.GetTokens()), pack.GetTook().AsDuration().Round(10*time.Millisecond), display.Number(pack.GetRefreshed())))
 	if pack.GetSkippedBinary()+pack.GetSkippedLarge()+pack.GetSkippedOther() > 0 {
 		p.line(fmt.Sprintf("skipped %d binary, %d over 1 MiB, %d linked or unreadable", pack.GetSkippedBinary(), pack.GetSkippedLarge(), pack.GetSkippedOther()))
 	}
@@ -241,7 +241,7 @@ func (p *analysisProgress) started(started *analysisv1.Started) {
 func (p *analysisProgress) count(call *analysisv1.SubCall) {
 	const logEvery = 2 * time.Second
 	p.subCalls++
-	text := fmt.Sprintf("  %s; so far %s", words.Count(p.subCalls, "sub-call"), words.Bill(call.GetTotals()))
+	text := fmt.Sprintf("  %s; so far %s", display.Count(p.subCalls, "sub-call"), display.Bill(call.GetTotals()))
 	if p.out.isTerminal {
 		fmt.Fprintf(p.out, "\r%-*.*s", p.out.width()-1, p.out.width()-1, text)
 		p.midLine = true

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -68,7 +68,7 @@ func (a *app) stop(ctx context.Context, client orchestrator, id string) error {
 		job := errand{open: attaching(id, math.MaxInt32), request: interruptRequest(), answers: endsTurn}
 		answer, err := job.run(ctx, client, func(*event) {})
 		if err == nil {
-			a.stderr.sayf("The turn has ended: %s.", words.Enum(answer.GetTurnEnd().GetOutcome()))
+			a.stderr.sayf("The turn has ended: %s.", display.Enum(answer.GetTurnEnd().GetOutcome()))
 		}
 		if !errors.Is(err, errNoAnswer) {
 			return err

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
@@ -73,12 +73,12 @@ Each undo goes one turn further. .git and ignored files are left alone.`,
 			if a.wantsJSON() {
 				return a.stdout.json(restored)
 			}
-			a.stdout.say(words.Restored(restored, request.GetRedo()))
+			a.stdout.say(display.Restored(restored, request.GetRedo()))
 			for _, path := range restored.GetPaths() {
 				fmt.Fprintln(a.stdout, " ", plain.Line(path))
 			}
 			if more := int(restored.GetTotal()) - len(restored.GetPaths()); more > 0 {
-				a.stdout.sayf("  and %s more", words.Number(more))
+				a.stdout.sayf("  and %s more", display.Number(more))
 			}
 			a.notify(restored.GetNotices())
 			return nil

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
@@ -52,7 +52,7 @@ func (a *app) compact(ctx context.Context, client orchestrator, args []string) e
 		if summary := compaction.GetCheckpoint().GetSummary(); summary != "" {
 			a.stdout.say(summary)
 		}
-		shown.line(words.Bill(compaction.GetTotals()))
+		shown.line(display.Bill(compaction.GetTotals()))
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -48,18 +48,18 @@ func breakdown(response *orchestratorv1.GetContextResponse, width int) string {
 	out := &strings.Builder{}
 	view, budget, size := response.GetContext(), response.GetBudget(), response.GetTokens()
 	if budget.GetWindow() == 0 {
-		fmt.Fprintf(out, "%s tokens. The session has no model, and so no window, until it is continued.\n", words.Number(size))
+		fmt.Fprintf(out, "%s tokens. The session has no model, and so no window, until it is continued.\n", display.Number(size))
 	} else {
-		fmt.Fprintf(out, "%s of %s tokens (%s) on %s; compacts at %s\n", words.Number(size), words.Number(budget.GetWindow()),
-			words.Percent(size, budget.GetWindow()), words.Short(view.GetSettings().GetModel().GetName(), 80), words.Number(budget.GetThreshold()))
+		fmt.Fprintf(out, "%s of %s tokens (%s) on %s; compacts at %s\n", display.Number(size), display.Number(budget.GetWindow()),
+			display.Percent(size, budget.GetWindow()), display.Short(view.GetSettings().GetModel().GetName(), 80), display.Number(budget.GetThreshold()))
 	}
 	if last := view.GetCompaction(); last != nil {
-		fmt.Fprintf(out, "Last at #%d, %s\n", last.GetNumber(), words.Compaction(last))
+		fmt.Fprintf(out, "Last at #%d, %s\n", last.GetNumber(), display.Compaction(last))
 	}
 
 	// Providers count only whole requests, so each part gets its share of that count.
 	estimate := int64(max(transcript.Estimate(view), 1))
-	share := func(tokens int32) string { return words.Number(int64(tokens) * int64(size) / estimate) }
+	share := func(tokens int32) string { return display.Number(int64(tokens) * int64(size) / estimate) }
 	byRole := map[transcriptv1.Role]int32{}
 	for _, message := range view.GetMessages() {
 		byRole[message.GetRole()] += message.GetTokens()
@@ -76,7 +76,7 @@ func breakdown(response *orchestratorv1.GetContextResponse, width int) string {
 		{"tool results", byRole[transcriptv1.Role_ROLE_TOOL]},
 	} {
 		tokens := int64(part.tokens)
-		rows = append(rows, []string{part.name, share(part.tokens), gauge(tokens, estimate) + " " + words.Percent(tokens, estimate)})
+		rows = append(rows, []string{part.name, share(part.tokens), gauge(tokens, estimate) + " " + display.Percent(tokens, estimate)})
 	}
 	out.WriteString("\n" + table(rows))
 
@@ -89,7 +89,7 @@ func breakdown(response *orchestratorv1.GetContextResponse, width int) string {
 	rows = [][]string{{"LARGEST", "TOKENS", "FROM", "TEXT"}}
 	for _, message := range largest[:min(len(largest), largestShown)] {
 		rows = append(rows, []string{
-			fmt.Sprintf("#%d", message.GetNumber()), share(message.GetTokens()), words.Speaker(message), words.Gist(message, max(width-36, 20)),
+			fmt.Sprintf("#%d", message.GetNumber()), share(message.GetTokens()), display.Speaker(message), display.Gist(message, max(width-36, 20)),
 		})
 	}
 	return out.String() + "\n" + table(rows)
@@ -115,6 +115,6 @@ func printContextText(out *output, view *transcriptv1.Context) {
 		section("checkpoint", checkpoint.GetText())
 	}
 	for _, message := range view.GetMessages() {
-		section(fmt.Sprintf("#%d %s", message.GetNumber(), words.Speaker(message)), transcript.Readable(message))
+		section(fmt.Sprintf("#%d %s", message.GetNumber(), display.Speaker(message)), transcript.Readable(message))
 	}
 }

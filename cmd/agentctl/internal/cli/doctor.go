@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -78,7 +78,7 @@ func (a *app) models(ctx context.Context, client orchestrator, _ []string) error
 		}
 		row := []string{model.GetName(), "unknown", "-", "unknown", "unknown", "unknown"}
 		if model.GetContextWindow() > 0 {
-			row[1], row[2] = words.Number(model.GetContextWindow()), words.Enum(model.GetWindowSource())
+			row[1], row[2] = display.Number(model.GetContextWindow()), display.Enum(model.GetWindowSource())
 		}
 		if prices := model.GetPrices(); prices != nil {
 			row[3], row[4], row[5] = price(prices.GetInput()), price(prices.GetCachedInput()), price(prices.GetOutput())

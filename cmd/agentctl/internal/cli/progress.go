@@ -8,8 +8,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -44,7 +44,7 @@ func (p *progress) show(next *event) {
 	case next.GetOpened() != nil:
 		opened := next.GetOpened()
 		p.session, p.totals = opened.GetSession(), opened.GetSession().GetTotals()
-		facts := []string{"session " + p.session.GetId(), opened.GetModel().GetName(), words.Number(opened.GetBudget().GetWindow()) + "-token window"}
+		facts := []string{"session " + p.session.GetId(), opened.GetModel().GetName(), display.Number(opened.GetBudget().GetWindow()) + "-token window"}
 		if opened.GetImage() != "" {
 			facts = append(facts, opened.GetImage())
 		}
@@ -54,17 +54,17 @@ func (p *progress) show(next *event) {
 	case next.GetReply() != nil:
 		p.reply(next.GetReply())
 	case next.GetPrompt().GetOrigin() == transcriptv1.Origin_ORIGIN_NOTICE:
-		p.line("· to the model: " + words.Short(next.GetPrompt().GetText(), p.out.width()-18))
+		p.line("· to the model: " + display.Short(next.GetPrompt().GetText(), p.out.width()-18))
 	case next.GetPrompt() != nil && p.withPrompts:
-		p.line("> " + words.Short(next.GetPrompt().GetText(), p.out.width()-4))
+		p.line("> " + display.Short(next.GetPrompt().GetText(), p.out.width()-4))
 	case next.GetToolCall() != nil:
 		p.call(next.GetToolCall().GetId())
 	case next.GetToolResult() != nil:
 		p.result(next.GetToolResult())
 	case next.GetCompactionStarted() != nil:
-		p.line("◇ compacting " + words.Number(next.GetCompactionStarted().GetContextTokens()) + " tokens")
+		p.line("◇ compacting " + display.Number(next.GetCompactionStarted().GetContextTokens()) + " tokens")
 	case next.GetCompaction() != nil:
-		p.line("◆ " + words.Compaction(next.GetCompaction()))
+		p.line("◆ " + display.Compaction(next.GetCompaction()))
 		for _, why := range next.GetCompaction().GetFallbacks() {
 			p.line("  passed over: " + plain.Line(why))
 		}
@@ -82,7 +82,7 @@ func (p *progress) show(next *event) {
 
 func (p *progress) call(id string) {
 	if i := slices.IndexFunc(p.unseen, func(call *transcriptv1.ToolCall) bool { return call.GetId() == id }); i >= 0 {
-		p.line("→ " + words.Call(p.unseen[i], p.out.width()-4))
+		p.line("→ " + display.Call(p.unseen[i], p.out.width()-4))
 		p.unseen = slices.Delete(p.unseen, i, i+1)
 	}
 }
@@ -92,7 +92,7 @@ func (p *progress) result(result *transcriptv1.Message) {
 	if result.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR {
 		// A command's exit code, like most causes, comes last.
 		text := strings.TrimSpace(result.GetText())
-		p.line("  ✗ " + words.Short(text[strings.LastIndex(text, "\n")+1:], p.out.width()-6))
+		p.line("  ✗ " + display.Short(text[strings.LastIndex(text, "\n")+1:], p.out.width()-6))
 	}
 }
 
@@ -139,10 +139,10 @@ func (p *progress) endReply() {
 
 func (p *progress) bar(step *sandboxv1.Progress) {
 	done, total := max(step.GetDoneBytes(), 0), step.GetTotalBytes()
-	text, tenths := words.Short(step.GetActivity(), p.out.width()-2), int64(0)
+	text, tenths := display.Short(step.GetActivity(), p.out.width()-2), int64(0)
 	if total > 0 {
 		tenths = 10 * done / total
-		text = fmt.Sprintf("%s %s %s of %s", words.Short(step.GetActivity(), max(p.out.width()-barWidth-24, 10)),
+		text = fmt.Sprintf("%s %s %s of %s", display.Short(step.GetActivity(), max(p.out.width()-barWidth-24, 10)),
 			gauge(done, total), humanize.Bytes(uint64(done)), humanize.Bytes(uint64(total)))
 	}
 	same := step.GetActivity() == p.activity

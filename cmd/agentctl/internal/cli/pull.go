@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
 	"github.com/longhaul/longhaul/internal/workspace"
 	"github.com/longhaul/longhaul/internal/workspace/remote"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -77,7 +77,7 @@ func (a *app) pull(ctx context.Context, client orchestrator, args []string) (err
 		return printErr
 	}
 	if err == nil && len(pulled.Conflicts) > 0 {
-		return fmt.Errorf("%s changed on both sides; merge by hand, then delete the .sandbox copies", words.Count(len(pulled.Conflicts), "file"))
+		return fmt.Errorf("%s changed on both sides; merge by hand, then delete the .sandbox copies", display.Count(len(pulled.Conflicts), "file"))
 	}
 	return err
 }
@@ -94,7 +94,7 @@ func (a *app) printPulled(pulled workspace.Pulled) error {
 		}
 		return a.stdout.jsonLine(string(encoded))
 	}
-	a.stdout.sayf("Pulled into %s: %s changed", plain.Line(pulled.Folder), words.Count(len(pulled.Changed), "file"))
+	a.stdout.sayf("Pulled into %s: %s changed", plain.Line(pulled.Folder), display.Count(len(pulled.Changed), "file"))
 	for _, path := range pulled.Changed {
 		fmt.Fprintln(a.stdout, " ", plain.Line(path))
 	}

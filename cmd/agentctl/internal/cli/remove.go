@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -59,7 +59,7 @@ func (a *app) pruneCommand() *cobra.Command {
 			case deleted == 0:
 				a.stdout.sayf("No idle session is older than %s.", olderThan)
 			default:
-				a.stdout.sayf("Deleted %s.", words.Count(deleted, "session"))
+				a.stdout.sayf("Deleted %s.", display.Count(deleted, "session"))
 			}
 			return nil
 		}),

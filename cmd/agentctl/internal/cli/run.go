@@ -10,7 +10,7 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -127,9 +127,9 @@ func (a *app) runTurn(ctx context.Context, client orchestrator, open *orchestrat
 		if end.GetAnswer() != "" && !onScreen {
 			a.stdout.say(end.GetAnswer())
 		}
-		shown.line(fmt.Sprintf("%s after %s: %s", words.Enum(end.GetOutcome()), words.Count(end.GetSteps(), "step"), words.Bill(end.GetTotals())))
+		shown.line(fmt.Sprintf("%s after %s: %s", display.Enum(end.GetOutcome()), display.Count(end.GetSteps(), "step"), display.Bill(end.GetTotals())))
 		if shown.totals.GetRequests() > end.GetTotals().GetRequests() {
-			shown.line("whole session: " + words.Bill(shown.totals))
+			shown.line("whole session: " + display.Bill(shown.totals))
 		}
 	}
 	return outcomeError(end)

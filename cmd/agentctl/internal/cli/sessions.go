@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -74,8 +74,8 @@ func (a *app) printSessions(sessions []*transcriptv1.Session) error {
 	rows := [][]string{{"ID", "UPDATED", "STATE", "MESSAGES", "COST", "WORKSPACE", "TITLE"}}
 	for _, session := range sessions {
 		rows = append(rows, []string{
-			session.GetId(), humanize.Time(session.GetUpdatedAt().AsTime()), words.State(session), words.Number(session.GetMessages()),
-			words.Cost(session.GetTotals()), session.GetWorkspace(), words.Short(session.GetTitle(), 50),
+			session.GetId(), humanize.Time(session.GetUpdatedAt().AsTime()), display.State(session), display.Number(session.GetMessages()),
+			display.Cost(session.GetTotals()), session.GetWorkspace(), display.Short(session.GetTitle(), 50),
 		})
 	}
 	a.stdout.table(rows)
@@ -118,7 +118,7 @@ func (a *app) showCommand() *cobra.Command {
 
 func (a *app) printSession(response *orchestratorv1.GetSessionResponse) {
 	session := response.GetSession()
-	state := words.State(session)
+	state := display.State(session)
 	if reason := session.GetOutcomeReason(); reason != "" {
 		state += ": " + reason
 	}
@@ -130,7 +130,7 @@ func (a *app) printSession(response *orchestratorv1.GetSessionResponse) {
 		{"State", state},
 		{"Created", session.GetCreatedAt().AsTime().Local().Format(time.DateTime)},
 		{"Updated", session.GetUpdatedAt().AsTime().Local().Format(time.DateTime)},
-		{"Log", words.Count(session.GetMessages(), "message") + ", " + words.Count(session.GetCompactions(), "compaction")},
+		{"Log", display.Count(session.GetMessages(), "message") + ", " + display.Count(session.GetCompactions(), "compaction")},
 	}
 	if session.GetForkedFrom() != "" {
 		rows = append(rows, []string{"Forked from", fmt.Sprintf("%s at #%d", session.GetForkedFrom(), session.GetForkedAt())})
@@ -140,9 +140,9 @@ func (a *app) printSession(response *orchestratorv1.GetSessionResponse) {
 		if turn.GetTurn() == 0 {
 			label = "Between turns"
 		}
-		rows = append(rows, []string{label, words.Bill(turn.GetTotals())})
+		rows = append(rows, []string{label, display.Bill(turn.GetTotals())})
 	}
-	a.stdout.table(append(rows, []string{"Total", words.Bill(session.GetTotals())}))
+	a.stdout.table(append(rows, []string{"Total", display.Bill(session.GetTotals())}))
 	a.stdout.say("")
 }
 
@@ -151,15 +151,15 @@ func (a *app) printRecord(record *transcriptv1.Record, full bool) {
 	width := a.stdout.width() - 24
 	switch kind := record.GetKind().(type) {
 	case *transcriptv1.Record_Message:
-		speaker, gist = words.Speaker(kind.Message), words.Gist(kind.Message, width)
+		speaker, gist = display.Speaker(kind.Message), display.Gist(kind.Message, width)
 		if full {
-			gist, text = words.Count(kind.Message.GetTokens(), "token"), transcript.Readable(kind.Message)
+			gist, text = display.Count(kind.Message.GetTokens(), "token"), transcript.Readable(kind.Message)
 		}
 	case *transcriptv1.Record_Compaction:
-		speaker, gist, text = "compaction", words.Compaction(kind.Compaction), kind.Compaction.GetRendered().GetText()
+		speaker, gist, text = "compaction", display.Compaction(kind.Compaction), kind.Compaction.GetRendered().GetText()
 	case *transcriptv1.Record_Settings:
 		model := kind.Settings.GetModel()
-		speaker, gist = "settings", fmt.Sprintf("%s, %s-token window", words.Short(model.GetName(), width), words.Number(model.GetContextWindow()))
+		speaker, gist = "settings", fmt.Sprintf("%s, %s-token window", display.Short(model.GetName(), width), display.Number(model.GetContextWindow()))
 	}
 	a.stdout.sayf("#%-5d %-14s %s", record.GetNumber(), speaker, gist)
 	if full && text != "" {
@@ -193,7 +193,7 @@ func (a *app) searchCommand() *cobra.Command {
 			}
 			rows := [][]string{{"SESSION", "MESSAGE", "FROM", "TEXT"}}
 			for _, hit := range response.GetHits() {
-				speaker := words.Speaker(&transcriptv1.Message{Role: hit.GetRole(), ToolName: hit.GetToolName()})
+				speaker := display.Speaker(&transcriptv1.Message{Role: hit.GetRole(), ToolName: hit.GetToolName()})
 				rows = append(rows, []string{hit.GetSessionId(), "#" + strconv.Itoa(int(hit.GetNumber())), speaker, hit.GetSnippet()})
 			}
 			a.stdout.table(rows)
@@ -221,7 +221,7 @@ func (a *app) completeIDs(command *cobra.Command, _ []string, typed string) (ids
 		response, err := client.ListSessions(ctx, &orchestratorv1.ListSessionsRequest{})
 		for _, session := range response.GetSessions() {
 			if strings.HasPrefix(session.GetId(), typed) {
-				ids = append(ids, cobra.CompletionWithDesc(session.GetId(), words.Short(session.GetTitle(), 50)))
+				ids = append(ids, cobra.CompletionWithDesc(session.GetId(), display.Short(session.GetTitle(), 50)))
 			}
 		}
 		return err

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -75,16 +75,16 @@ func newPlot(sizes []int32, compactions []*compaction, budget *transcriptv1.Budg
 	p.Area = fmt.Sprintf("%g,%g %s %s,%g", left, bottom, p.Line, lastX, bottom)
 
 	for _, step := range ticks(steps, 10) {
-		p.XTicks = append(p.XTicks, label{x(step), words.Number(int(step))})
+		p.XTicks = append(p.XTicks, label{x(step), display.Number(int(step))})
 	}
 	for _, tokens := range ticks(ceiling, 6) {
 		p.YTicks = append(p.YTicks, label{y(tokens), thousands(tokens)})
 	}
 	if threshold := budget.GetThreshold(); threshold > 0 {
-		p.Threshold = &label{y(float64(threshold)), words.Number(threshold)}
+		p.Threshold = &label{y(float64(threshold)), display.Number(threshold)}
 	}
 	if showWindow {
-		p.Window = &label{y(float64(budget.GetWindow())), words.Number(budget.GetWindow())}
+		p.Window = &label{y(float64(budget.GetWindow())), display.Number(budget.GetWindow())}
 	}
 	return p
 }

@@ -8,8 +8,8 @@ import (
 	"io"
 	"time"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/words"
 	"github.com/longhaul/longhaul/internal/transcript"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -72,14 +72,14 @@ func Write(out io.Writer, input Input) error {
 	parsed, err := template.New("report").Funcs(template.FuncMap{
 		"text":       plain.Text,
 		"readable":   transcript.Readable,
-		"number":     words.Number[int32],
-		"number64":   words.Number[int64],
-		"messages":   func(entries []*entry) string { return words.Count(len(entries), "message") },
-		"percent":    words.Percent[int64],
-		"enum":       words.Enum,
-		"cost":       words.Cost,
-		"state":      words.State,
-		"compaction": words.Compaction,
+		"number":     display.Number[int32],
+		"number64":   display.Number[int64],
+		"messages":   func(entries []*entry) string { return display.Count(len(entries), "message") },
+		"percent":    display.Percent[int64],
+		"enum":       display.Enum,
+		"cost":       display.Cost,
+		"state":      display.State,
+		"compaction": display.Compaction,
 		"few":        func(n int) bool { return n <= mostUnfolded },
 	}).Parse(layout)
 	if err != nil {
@@ -134,12 +134,12 @@ func (p *page) add(next *entry) *entry {
 }
 
 func messageEntry(number int32, message *transcriptv1.Message) *entry {
-	kind := words.Enum(message.GetRole())
+	kind := display.Enum(message.GetRole())
 	if message.GetToolStatus() > transcriptv1.ToolStatus_TOOL_STATUS_OK {
 		kind = "failed"
 	}
 	return &entry{
-		Number: number, Kind: kind, Speaker: words.Speaker(message), Gist: words.Gist(message, gistWidth), Message: message,
+		Number: number, Kind: kind, Speaker: display.Speaker(message), Gist: display.Gist(message, gistWidth), Message: message,
 		Unfolded: transcript.IsPrompt(message) || transcript.IsAnswer(message),
 	}
 }

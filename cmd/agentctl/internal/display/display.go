@@ -1,5 +1,5 @@
-// Package words puts the parts of a session into words, each on one line that is safe for a terminal.
-package words
+// Package display formats the parts of a session, each on one line that is safe for a terminal.
+package display
 
 import (
 	"cmp"
