@@ -81,6 +81,8 @@ type Reply struct {
 	BrokenArguments map[string]string
 	// CutOffCall names the tool whose call a FinishLength cut off. That call is not in Message.
 	CutOffCall string
+	// Warnings are what the user should know, such as an image or a tool that had to be left out.
+	Warnings []string
 }
 
 // ErrorKind says what can be done about an Error.
@@ -113,6 +115,8 @@ type Error struct {
 	MayBeBilled bool
 	// Lasting marks a Fatal that any other request would meet too: the key, the balance, the model or the URL.
 	Lasting bool
+	// PoolFull marks a Transient from a server whose slots share one pool, which other requests had filled.
+	PoolFull bool
 }
 
 func (e *Error) Error() string { return e.Message }

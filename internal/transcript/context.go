@@ -100,6 +100,9 @@ func Add(totals *transcriptv1.Totals, charge *transcriptv1.Charge) {
 	totals.CacheWriteTokens += int64(usage.GetCacheWriteTokens())
 	totals.OutputTokens += int64(usage.GetOutputTokens())
 	totals.CostUsd += usage.GetCostUsd()
+	if usage.GetEstimated() {
+		totals.EstimatedRequests++
+	}
 	if usage == nil || usage.CostUsd == nil {
 		totals.UnpricedRequests++
 	}

@@ -14,6 +14,7 @@ const (
 	ToolReadFile      = "read_file"
 	ToolWriteFile     = "write_file"
 	ToolEditFile      = "edit_file"
+	ToolApplyPatch    = "apply_patch"
 	ToolListDir       = "list_dir"
 	ToolTodo          = "todo"
 	ToolHistorySearch = "history_search"

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -228,7 +229,19 @@ type CompactRequest struct {
 	// When set, no model is asked, and this is recorded as the reason.
 	WithoutModel string `protobuf:"bytes,4,opt,name=without_model,json=withoutModel,proto3" json:"without_model,omitempty"`
 	// Routes the summary request to the cache that the session's steps use.
-	SessionId     string `protobuf:"bytes,5,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	SessionId string `protobuf:"bytes,5,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// After a fault of the provider that may pass, the compactor sends `retry` and asks
+	// again, for as long as the call lasts. The caller decides when to give up, by
+	// cancelling and calling again with `without_model`.
+	KeepTrying bool `protobuf:"varint,6,opt,name=keep_trying,json=keepTrying,proto3" json:"keep_trying,omitempty"`
+	// What the workspace's snapshots show. Absent when the session has none.
+	Changes *WorkspaceChanges `protobuf:"bytes,7,opt,name=changes,proto3" json:"changes,omitempty"`
+	// The latest run of the user's check, if there was one.
+	Check *v1.Check `protobuf:"bytes,8,opt,name=check,proto3" json:"check,omitempty"`
+	// The user's messages that a checkpoint may have left out or cut: every prompt, pin and
+	// answer to `ask_user` up to the latest compaction's `seen_through`, with the reply that came
+	// last before each, in order and without images. Where it is empty, the checkpoint's own copy serves.
+	Earlier       []*v1.Message `protobuf:"bytes,9,rep,name=earlier,proto3" json:"earlier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,6 +311,142 @@ func (x *CompactRequest) GetSessionId() string {
 	return ""
 }
 
+func (x *CompactRequest) GetKeepTrying() bool {
+	if x != nil {
+		return x.KeepTrying
+	}
+	return false
+}
+
+func (x *CompactRequest) GetChanges() *WorkspaceChanges {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *CompactRequest) GetCheck() *v1.Check {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
+func (x *CompactRequest) GetEarlier() []*v1.Message {
+	if x != nil {
+		return x.Earlier
+	}
+	return nil
+}
+
+// WorkspaceChanges lists the files that differ from the session's first snapshot.
+type WorkspaceChanges struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Changed (which includes new) or deleted. Paths are relative to the workspace.
+	Files []*v1.FileUse `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
+	// How many more there are.
+	Omitted       int32 `protobuf:"varint,2,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkspaceChanges) Reset() {
+	*x = WorkspaceChanges{}
+	mi := &file_longhaul_compactor_v1_compactor_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkspaceChanges) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkspaceChanges) ProtoMessage() {}
+
+func (x *WorkspaceChanges) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_compactor_v1_compactor_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkspaceChanges.ProtoReflect.Descriptor instead.
+func (*WorkspaceChanges) Descriptor() ([]byte, []int) {
+	return file_longhaul_compactor_v1_compactor_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *WorkspaceChanges) GetFiles() []*v1.FileUse {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *WorkspaceChanges) GetOmitted() int32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
+// Retry tells of a model request that failed, and will be made again. Discard the summary so far.
+type Retry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reason        string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	Wait          *durationpb.Duration   `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retry) Reset() {
+	*x = Retry{}
+	mi := &file_longhaul_compactor_v1_compactor_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retry) ProtoMessage() {}
+
+func (x *Retry) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_compactor_v1_compactor_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retry.ProtoReflect.Descriptor instead.
+func (*Retry) Descriptor() ([]byte, []int) {
+	return file_longhaul_compactor_v1_compactor_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Retry) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Retry) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
 type CompactResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -306,6 +455,7 @@ type CompactResponse struct {
 	//	*CompactResponse_Charge
 	//	*CompactResponse_Compaction
 	//	*CompactResponse_Skipped
+	//	*CompactResponse_Retry
 	Event         isCompactResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -313,7 +463,7 @@ type CompactResponse struct {
 
 func (x *CompactResponse) Reset() {
 	*x = CompactResponse{}
-	mi := &file_longhaul_compactor_v1_compactor_proto_msgTypes[5]
+	mi := &file_longhaul_compactor_v1_compactor_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -325,7 +475,7 @@ func (x *CompactResponse) String() string {
 func (*CompactResponse) ProtoMessage() {}
 
 func (x *CompactResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_compactor_v1_compactor_proto_msgTypes[5]
+	mi := &file_longhaul_compactor_v1_compactor_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -338,7 +488,7 @@ func (x *CompactResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactResponse.ProtoReflect.Descriptor instead.
 func (*CompactResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_compactor_v1_compactor_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_compactor_v1_compactor_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CompactResponse) GetEvent() isCompactResponse_Event {
@@ -384,6 +534,15 @@ func (x *CompactResponse) GetSkipped() string {
 	return ""
 }
 
+func (x *CompactResponse) GetRetry() *Retry {
+	if x != nil {
+		if x, ok := x.Event.(*CompactResponse_Retry); ok {
+			return x.Retry
+		}
+	}
+	return nil
+}
+
 type isCompactResponse_Event interface {
 	isCompactResponse_Event()
 }
@@ -394,7 +553,7 @@ type CompactResponse_SummaryText struct {
 }
 
 type CompactResponse_Charge struct {
-	// One for each model request that was answered. Its `turn` is not set.
+	// One for each model request that was answered or broke off. Its `turn` is not set.
 	Charge *v1.Charge `protobuf:"bytes,2,opt,name=charge,proto3,oneof"`
 }
 
@@ -407,6 +566,10 @@ type CompactResponse_Skipped struct {
 	Skipped string `protobuf:"bytes,4,opt,name=skipped,proto3,oneof"`
 }
 
+type CompactResponse_Retry struct {
+	Retry *Retry `protobuf:"bytes,5,opt,name=retry,proto3,oneof"`
+}
+
 func (*CompactResponse_SummaryText) isCompactResponse_Event() {}
 
 func (*CompactResponse_Charge) isCompactResponse_Event() {}
@@ -415,11 +578,13 @@ func (*CompactResponse_Compaction) isCompactResponse_Event() {}
 
 func (*CompactResponse_Skipped) isCompactResponse_Event() {}
 
+func (*CompactResponse_Retry) isCompactResponse_Event() {}
+
 var File_longhaul_compactor_v1_compactor_proto protoreflect.FileDescriptor
 
 const file_longhaul_compactor_v1_compactor_proto_rawDesc = "" +
 	"\n" +
-	"%longhaul/compactor/v1/compactor.proto\x12\x15longhaul.compactor.v1\x1a'longhaul/transcript/v1/transcript.proto\"\x8b\x01\n" +
+	"%longhaul/compactor/v1/compactor.proto\x12\x15longhaul.compactor.v1\x1a\x1egoogle/protobuf/duration.proto\x1a'longhaul/transcript/v1/transcript.proto\"\x8b\x01\n" +
 	"\x0eMeasureRequest\x12;\n" +
 	"\bmessages\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.MessageR\bmessages\x12<\n" +
 	"\bsettings\x18\x02 \x01(\v2 .longhaul.transcript.v1.SettingsR\bsettings\"N\n" +
@@ -429,21 +594,33 @@ const file_longhaul_compactor_v1_compactor_proto_rawDesc = "" +
 	"\x10GetBudgetRequest\x12<\n" +
 	"\bsettings\x18\x01 \x01(\v2 .longhaul.transcript.v1.SettingsR\bsettings\"K\n" +
 	"\x11GetBudgetResponse\x126\n" +
-	"\x06budget\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xe0\x01\n" +
+	"\x06budget\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xb4\x03\n" +
 	"\x0eCompactRequest\x129\n" +
 	"\acontext\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.ContextR\acontext\x129\n" +
 	"\atrigger\x18\x02 \x01(\x0e2\x1f.longhaul.transcript.v1.TriggerR\atrigger\x12\x14\n" +
 	"\x05focus\x18\x03 \x01(\tR\x05focus\x12#\n" +
 	"\rwithout_model\x18\x04 \x01(\tR\fwithoutModel\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x05 \x01(\tR\tsessionId\"\xdb\x01\n" +
+	"session_id\x18\x05 \x01(\tR\tsessionId\x12\x1f\n" +
+	"\vkeep_trying\x18\x06 \x01(\bR\n" +
+	"keepTrying\x12A\n" +
+	"\achanges\x18\a \x01(\v2'.longhaul.compactor.v1.WorkspaceChangesR\achanges\x123\n" +
+	"\x05check\x18\b \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\x129\n" +
+	"\aearlier\x18\t \x03(\v2\x1f.longhaul.transcript.v1.MessageR\aearlier\"c\n" +
+	"\x10WorkspaceChanges\x125\n" +
+	"\x05files\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.FileUseR\x05files\x12\x18\n" +
+	"\aomitted\x18\x02 \x01(\x05R\aomitted\"N\n" +
+	"\x05Retry\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12-\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\x91\x02\n" +
 	"\x0fCompactResponse\x12#\n" +
 	"\fsummary_text\x18\x01 \x01(\tH\x00R\vsummaryText\x128\n" +
 	"\x06charge\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.ChargeH\x00R\x06charge\x12D\n" +
 	"\n" +
 	"compaction\x18\x03 \x01(\v2\".longhaul.transcript.v1.CompactionH\x00R\n" +
 	"compaction\x12\x1a\n" +
-	"\askipped\x18\x04 \x01(\tH\x00R\askippedB\a\n" +
+	"\askipped\x18\x04 \x01(\tH\x00R\askipped\x124\n" +
+	"\x05retry\x18\x05 \x01(\v2\x1c.longhaul.compactor.v1.RetryH\x00R\x05retryB\a\n" +
 	"\x05event2\xa8\x02\n" +
 	"\x10CompactorService\x12X\n" +
 	"\aMeasure\x12%.longhaul.compactor.v1.MeasureRequest\x1a&.longhaul.compactor.v1.MeasureResponse\x12^\n" +
@@ -462,42 +639,53 @@ func file_longhaul_compactor_v1_compactor_proto_rawDescGZIP() []byte {
 	return file_longhaul_compactor_v1_compactor_proto_rawDescData
 }
 
-var file_longhaul_compactor_v1_compactor_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_longhaul_compactor_v1_compactor_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_longhaul_compactor_v1_compactor_proto_goTypes = []any{
-	(*MeasureRequest)(nil),    // 0: longhaul.compactor.v1.MeasureRequest
-	(*MeasureResponse)(nil),   // 1: longhaul.compactor.v1.MeasureResponse
-	(*GetBudgetRequest)(nil),  // 2: longhaul.compactor.v1.GetBudgetRequest
-	(*GetBudgetResponse)(nil), // 3: longhaul.compactor.v1.GetBudgetResponse
-	(*CompactRequest)(nil),    // 4: longhaul.compactor.v1.CompactRequest
-	(*CompactResponse)(nil),   // 5: longhaul.compactor.v1.CompactResponse
-	(*v1.Message)(nil),        // 6: longhaul.transcript.v1.Message
-	(*v1.Settings)(nil),       // 7: longhaul.transcript.v1.Settings
-	(*v1.Budget)(nil),         // 8: longhaul.transcript.v1.Budget
-	(*v1.Context)(nil),        // 9: longhaul.transcript.v1.Context
-	(v1.Trigger)(0),           // 10: longhaul.transcript.v1.Trigger
-	(*v1.Charge)(nil),         // 11: longhaul.transcript.v1.Charge
-	(*v1.Compaction)(nil),     // 12: longhaul.transcript.v1.Compaction
+	(*MeasureRequest)(nil),      // 0: longhaul.compactor.v1.MeasureRequest
+	(*MeasureResponse)(nil),     // 1: longhaul.compactor.v1.MeasureResponse
+	(*GetBudgetRequest)(nil),    // 2: longhaul.compactor.v1.GetBudgetRequest
+	(*GetBudgetResponse)(nil),   // 3: longhaul.compactor.v1.GetBudgetResponse
+	(*CompactRequest)(nil),      // 4: longhaul.compactor.v1.CompactRequest
+	(*WorkspaceChanges)(nil),    // 5: longhaul.compactor.v1.WorkspaceChanges
+	(*Retry)(nil),               // 6: longhaul.compactor.v1.Retry
+	(*CompactResponse)(nil),     // 7: longhaul.compactor.v1.CompactResponse
+	(*v1.Message)(nil),          // 8: longhaul.transcript.v1.Message
+	(*v1.Settings)(nil),         // 9: longhaul.transcript.v1.Settings
+	(*v1.Budget)(nil),           // 10: longhaul.transcript.v1.Budget
+	(*v1.Context)(nil),          // 11: longhaul.transcript.v1.Context
+	(v1.Trigger)(0),             // 12: longhaul.transcript.v1.Trigger
+	(*v1.Check)(nil),            // 13: longhaul.transcript.v1.Check
+	(*v1.FileUse)(nil),          // 14: longhaul.transcript.v1.FileUse
+	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
+	(*v1.Charge)(nil),           // 16: longhaul.transcript.v1.Charge
+	(*v1.Compaction)(nil),       // 17: longhaul.transcript.v1.Compaction
 }
 var file_longhaul_compactor_v1_compactor_proto_depIdxs = []int32{
-	6,  // 0: longhaul.compactor.v1.MeasureRequest.messages:type_name -> longhaul.transcript.v1.Message
-	7,  // 1: longhaul.compactor.v1.MeasureRequest.settings:type_name -> longhaul.transcript.v1.Settings
-	7,  // 2: longhaul.compactor.v1.GetBudgetRequest.settings:type_name -> longhaul.transcript.v1.Settings
-	8,  // 3: longhaul.compactor.v1.GetBudgetResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	9,  // 4: longhaul.compactor.v1.CompactRequest.context:type_name -> longhaul.transcript.v1.Context
-	10, // 5: longhaul.compactor.v1.CompactRequest.trigger:type_name -> longhaul.transcript.v1.Trigger
-	11, // 6: longhaul.compactor.v1.CompactResponse.charge:type_name -> longhaul.transcript.v1.Charge
-	12, // 7: longhaul.compactor.v1.CompactResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	0,  // 8: longhaul.compactor.v1.CompactorService.Measure:input_type -> longhaul.compactor.v1.MeasureRequest
-	2,  // 9: longhaul.compactor.v1.CompactorService.GetBudget:input_type -> longhaul.compactor.v1.GetBudgetRequest
-	4,  // 10: longhaul.compactor.v1.CompactorService.Compact:input_type -> longhaul.compactor.v1.CompactRequest
-	1,  // 11: longhaul.compactor.v1.CompactorService.Measure:output_type -> longhaul.compactor.v1.MeasureResponse
-	3,  // 12: longhaul.compactor.v1.CompactorService.GetBudget:output_type -> longhaul.compactor.v1.GetBudgetResponse
-	5,  // 13: longhaul.compactor.v1.CompactorService.Compact:output_type -> longhaul.compactor.v1.CompactResponse
-	11, // [11:14] is the sub-list for method output_type
-	8,  // [8:11] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	8,  // 0: longhaul.compactor.v1.MeasureRequest.messages:type_name -> longhaul.transcript.v1.Message
+	9,  // 1: longhaul.compactor.v1.MeasureRequest.settings:type_name -> longhaul.transcript.v1.Settings
+	9,  // 2: longhaul.compactor.v1.GetBudgetRequest.settings:type_name -> longhaul.transcript.v1.Settings
+	10, // 3: longhaul.compactor.v1.GetBudgetResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	11, // 4: longhaul.compactor.v1.CompactRequest.context:type_name -> longhaul.transcript.v1.Context
+	12, // 5: longhaul.compactor.v1.CompactRequest.trigger:type_name -> longhaul.transcript.v1.Trigger
+	5,  // 6: longhaul.compactor.v1.CompactRequest.changes:type_name -> longhaul.compactor.v1.WorkspaceChanges
+	13, // 7: longhaul.compactor.v1.CompactRequest.check:type_name -> longhaul.transcript.v1.Check
+	8,  // 8: longhaul.compactor.v1.CompactRequest.earlier:type_name -> longhaul.transcript.v1.Message
+	14, // 9: longhaul.compactor.v1.WorkspaceChanges.files:type_name -> longhaul.transcript.v1.FileUse
+	15, // 10: longhaul.compactor.v1.Retry.wait:type_name -> google.protobuf.Duration
+	16, // 11: longhaul.compactor.v1.CompactResponse.charge:type_name -> longhaul.transcript.v1.Charge
+	17, // 12: longhaul.compactor.v1.CompactResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	6,  // 13: longhaul.compactor.v1.CompactResponse.retry:type_name -> longhaul.compactor.v1.Retry
+	0,  // 14: longhaul.compactor.v1.CompactorService.Measure:input_type -> longhaul.compactor.v1.MeasureRequest
+	2,  // 15: longhaul.compactor.v1.CompactorService.GetBudget:input_type -> longhaul.compactor.v1.GetBudgetRequest
+	4,  // 16: longhaul.compactor.v1.CompactorService.Compact:input_type -> longhaul.compactor.v1.CompactRequest
+	1,  // 17: longhaul.compactor.v1.CompactorService.Measure:output_type -> longhaul.compactor.v1.MeasureResponse
+	3,  // 18: longhaul.compactor.v1.CompactorService.GetBudget:output_type -> longhaul.compactor.v1.GetBudgetResponse
+	7,  // 19: longhaul.compactor.v1.CompactorService.Compact:output_type -> longhaul.compactor.v1.CompactResponse
+	17, // [17:20] is the sub-list for method output_type
+	14, // [14:17] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_compactor_v1_compactor_proto_init() }
@@ -505,11 +693,12 @@ func file_longhaul_compactor_v1_compactor_proto_init() {
 	if File_longhaul_compactor_v1_compactor_proto != nil {
 		return
 	}
-	file_longhaul_compactor_v1_compactor_proto_msgTypes[5].OneofWrappers = []any{
+	file_longhaul_compactor_v1_compactor_proto_msgTypes[7].OneofWrappers = []any{
 		(*CompactResponse_SummaryText)(nil),
 		(*CompactResponse_Charge)(nil),
 		(*CompactResponse_Compaction)(nil),
 		(*CompactResponse_Skipped)(nil),
+		(*CompactResponse_Retry)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -517,7 +706,7 @@ func file_longhaul_compactor_v1_compactor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_compactor_v1_compactor_proto_rawDesc), len(file_longhaul_compactor_v1_compactor_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

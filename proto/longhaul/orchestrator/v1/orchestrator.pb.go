@@ -27,6 +27,11 @@ const (
 
 type SessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
+	// Optional, and chosen by the client: at most 64 bytes, and unlike any other client's, so make it random.
+	// The event that answers the request has it as `request_id`. That is `rejected`, or else `opened` for
+	// `open`, `prompt` for a prompt or a pin, `configured`, and `compaction` or `compaction_skipped` for
+	// `compact`. The other requests are answered only when they are rejected.
+	Id string `protobuf:"bytes,9,opt,name=id,proto3" json:"id,omitempty"`
 	// Types that are valid to be assigned to Request:
 	//
 	//	*SessionRequest_Open
@@ -70,6 +75,13 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
 	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *SessionRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 func (x *SessionRequest) GetRequest() isSessionRequest_Request {
@@ -1094,6 +1106,8 @@ type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// For the events that stand for a record (prompt, reply, tool_result, compaction), its number.
 	Record int32 `protobuf:"varint,1,opt,name=record,proto3" json:"record,omitempty"`
+	// The ID of the request that this event answers, if any. It may be another client's.
+	RequestId string `protobuf:"bytes,23,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Types that are valid to be assigned to Event:
 	//
 	//	*SessionResponse_Opened
@@ -1157,6 +1171,13 @@ func (x *SessionResponse) GetRecord() int32 {
 		return x.Record
 	}
 	return 0
+}
+
+func (x *SessionResponse) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 func (x *SessionResponse) GetEvent() isSessionResponse_Event {
@@ -1410,7 +1431,7 @@ type SessionResponse_Compaction struct {
 }
 
 type SessionResponse_CompactionSkipped struct {
-	// Why a `compact` request changed nothing.
+	// Why a `compact` request changed nothing. Only its sender is told.
 	CompactionSkipped string `protobuf:"bytes,13,opt,name=compaction_skipped,json=compactionSkipped,proto3,oneof"`
 }
 
@@ -1446,7 +1467,7 @@ type SessionResponse_Configured struct {
 }
 
 type SessionResponse_Rejected struct {
-	// Why a request was refused. The session goes on.
+	// Why a request was refused. Only its sender is told, and the session goes on.
 	Rejected string `protobuf:"bytes,21,opt,name=rejected,proto3,oneof"`
 }
 
@@ -1832,9 +1853,13 @@ type TurnEnd struct {
 	// Why, unless the turn is done.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The text of the final reply, if there was one.
-	Answer        string     `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
-	Steps         int32      `protobuf:"varint,4,opt,name=steps,proto3" json:"steps,omitempty"`
-	Totals        *v1.Totals `protobuf:"bytes,5,opt,name=totals,proto3" json:"totals,omitempty"`
+	Answer string     `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
+	Steps  int32      `protobuf:"varint,4,opt,name=steps,proto3" json:"steps,omitempty"`
+	Totals *v1.Totals `protobuf:"bytes,5,opt,name=totals,proto3" json:"totals,omitempty"`
+	// The number of the prompt that began the turn; 0 if no turn began.
+	Turn int32 `protobuf:"varint,6,opt,name=turn,proto3" json:"turn,omitempty"`
+	// The latest run of the turn's check, if there was one.
+	Check         *v1.Check `protobuf:"bytes,7,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1900,6 +1925,20 @@ func (x *TurnEnd) GetSteps() int32 {
 func (x *TurnEnd) GetTotals() *v1.Totals {
 	if x != nil {
 		return x.Totals
+	}
+	return nil
+}
+
+func (x *TurnEnd) GetTurn() int32 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+func (x *TurnEnd) GetCheck() *v1.Check {
+	if x != nil {
+		return x.Check
 	}
 	return nil
 }
@@ -2915,7 +2954,9 @@ type UndoRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Take back the latest undo instead.
-	Redo          bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
+	Redo bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
+	// Change nothing, and only tell what would be done.
+	Preview       bool `protobuf:"varint,3,opt,name=preview,proto3" json:"preview,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2960,6 +3001,13 @@ func (x *UndoRequest) GetSessionId() string {
 func (x *UndoRequest) GetRedo() bool {
 	if x != nil {
 		return x.Redo
+	}
+	return false
+}
+
+func (x *UndoRequest) GetPreview() bool {
+	if x != nil {
+		return x.Preview
 	}
 	return false
 }
@@ -3704,8 +3752,9 @@ var File_longhaul_orchestrator_v1_orchestrator_proto protoreflect.FileDescriptor
 
 const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
-	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a#longhaul/analysis/v1/analysis.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xff\x03\n" +
-	"\x0eSessionRequest\x124\n" +
+	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a#longhaul/analysis/v1/analysis.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\x8f\x04\n" +
+	"\x0eSessionRequest\x12\x0e\n" +
+	"\x02id\x18\t \x01(\tR\x02id\x124\n" +
 	"\x04open\x18\x01 \x01(\v2\x1e.longhaul.orchestrator.v1.OpenH\x00R\x04open\x12:\n" +
 	"\x06prompt\x18\x02 \x01(\v2 .longhaul.orchestrator.v1.PromptH\x00R\x06prompt\x12C\n" +
 	"\tinterrupt\x18\x03 \x01(\v2#.longhaul.orchestrator.v1.InterruptH\x00R\tinterrupt\x12=\n" +
@@ -3783,9 +3832,11 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06Answer\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\xcf\t\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\xee\t\n" +
 	"\x0fSessionResponse\x12\x16\n" +
-	"\x06record\x18\x01 \x01(\x05R\x06record\x12:\n" +
+	"\x06record\x18\x01 \x01(\x05R\x06record\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x17 \x01(\tR\trequestId\x12:\n" +
 	"\x06opened\x18\x02 \x01(\v2 .longhaul.orchestrator.v1.OpenedH\x00R\x06opened\x129\n" +
 	"\x06prompt\x18\x03 \x01(\v2\x1f.longhaul.transcript.v1.MessageH\x00R\x06prompt\x12\x14\n" +
 	"\x04text\x18\x04 \x01(\tH\x00R\x04text\x12\x1e\n" +
@@ -3840,13 +3891,15 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x04turn\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x04turn\x128\n" +
 	"\asession\x18\x03 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\asession\x12%\n" +
 	"\x0econtext_tokens\x18\x04 \x01(\x05R\rcontextTokens\x126\n" +
-	"\x06budget\x18\x05 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xc2\x01\n" +
+	"\x06budget\x18\x05 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\x8b\x02\n" +
 	"\aTurnEnd\x129\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1f.longhaul.transcript.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06answer\x18\x03 \x01(\tR\x06answer\x12\x14\n" +
 	"\x05steps\x18\x04 \x01(\x05R\x05steps\x126\n" +
-	"\x06totals\x18\x05 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x06totals\"N\n" +
+	"\x06totals\x18\x05 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x06totals\x12\x12\n" +
+	"\x04turn\x18\x06 \x01(\x05R\x04turn\x123\n" +
+	"\x05check\x18\a \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\"N\n" +
 	"\x05Retry\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\">\n" +
@@ -3907,11 +3960,12 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\"?\n" +
 	"\x0fGetDiffResponse\x12\x12\n" +
 	"\x04diff\x18\x01 \x01(\fR\x04diff\x12\x18\n" +
-	"\anotices\x18\x02 \x03(\tR\anotices\"@\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\"Z\n" +
 	"\vUndoRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
-	"\x04redo\x18\x02 \x01(\bR\x04redo\"I\n" +
+	"\x04redo\x18\x02 \x01(\bR\x04redo\x12\x18\n" +
+	"\apreview\x18\x03 \x01(\bR\apreview\"I\n" +
 	"\fUndoResponse\x129\n" +
 	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\".\n" +
 	"\x16UploadWorkspaceRequest\x12\x14\n" +
@@ -4064,13 +4118,14 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(*v1.Charge)(nil),                 // 72: longhaul.transcript.v1.Charge
 	(*v1.Totals)(nil),                 // 73: longhaul.transcript.v1.Totals
 	(v1.Outcome)(0),                   // 74: longhaul.transcript.v1.Outcome
-	(*durationpb.Duration)(nil),       // 75: google.protobuf.Duration
-	(*v1.TurnTotals)(nil),             // 76: longhaul.transcript.v1.TurnTotals
-	(*v1.Record)(nil),                 // 77: longhaul.transcript.v1.Record
-	(*v1.Context)(nil),                // 78: longhaul.transcript.v1.Context
-	(*v1.SearchHit)(nil),              // 79: longhaul.transcript.v1.SearchHit
-	(*v11.Restored)(nil),              // 80: longhaul.sandbox.v1.Restored
-	(*v1.Prices)(nil),                 // 81: longhaul.transcript.v1.Prices
+	(*v1.Check)(nil),                  // 75: longhaul.transcript.v1.Check
+	(*durationpb.Duration)(nil),       // 76: google.protobuf.Duration
+	(*v1.TurnTotals)(nil),             // 77: longhaul.transcript.v1.TurnTotals
+	(*v1.Record)(nil),                 // 78: longhaul.transcript.v1.Record
+	(*v1.Context)(nil),                // 79: longhaul.transcript.v1.Context
+	(*v1.SearchHit)(nil),              // 80: longhaul.transcript.v1.SearchHit
+	(*v11.Restored)(nil),              // 81: longhaul.sandbox.v1.Restored
+	(*v1.Prices)(nil),                 // 82: longhaul.transcript.v1.Prices
 }
 var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	1,  // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
@@ -4119,65 +4174,66 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	69, // 43: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
 	74, // 44: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
 	73, // 45: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
-	75, // 46: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
-	70, // 47: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
-	68, // 48: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	68, // 49: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	76, // 50: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	77, // 51: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	78, // 52: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
-	69, // 53: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	79, // 54: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	68, // 55: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	68, // 56: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	80, // 57: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	75, // 58: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
-	3,  // 59: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
-	53, // 60: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
-	59, // 61: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
-	59, // 62: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
-	81, // 63: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
-	0,  // 64: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
-	23, // 65: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
-	25, // 66: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
-	27, // 67: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
-	29, // 68: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
-	31, // 69: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
-	33, // 70: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
-	35, // 71: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
-	37, // 72: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
-	39, // 73: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
-	41, // 74: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
-	43, // 75: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
-	45, // 76: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	47, // 77: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
-	49, // 78: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
-	51, // 79: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
-	54, // 80: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
-	56, // 81: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
-	14, // 82: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
-	24, // 83: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
-	26, // 84: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
-	28, // 85: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
-	30, // 86: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
-	32, // 87: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
-	34, // 88: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
-	36, // 89: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
-	38, // 90: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
-	40, // 91: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
-	42, // 92: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
-	44, // 93: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
-	46, // 94: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	48, // 95: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
-	50, // 96: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
-	52, // 97: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
-	55, // 98: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
-	57, // 99: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
-	82, // [82:100] is the sub-list for method output_type
-	64, // [64:82] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	75, // 46: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
+	76, // 47: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
+	70, // 48: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
+	68, // 49: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	68, // 50: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	77, // 51: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	78, // 52: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	79, // 53: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
+	69, // 54: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	80, // 55: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	68, // 56: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	68, // 57: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	81, // 58: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	76, // 59: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
+	3,  // 60: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
+	53, // 61: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
+	59, // 62: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
+	59, // 63: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
+	82, // 64: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
+	0,  // 65: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
+	23, // 66: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
+	25, // 67: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
+	27, // 68: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
+	29, // 69: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
+	31, // 70: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
+	33, // 71: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
+	35, // 72: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
+	37, // 73: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
+	39, // 74: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
+	41, // 75: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
+	43, // 76: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
+	45, // 77: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	47, // 78: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
+	49, // 79: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
+	51, // 80: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
+	54, // 81: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
+	56, // 82: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
+	14, // 83: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
+	24, // 84: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
+	26, // 85: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
+	28, // 86: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
+	30, // 87: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
+	32, // 88: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
+	34, // 89: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
+	36, // 90: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
+	38, // 91: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
+	40, // 92: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
+	42, // 93: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
+	44, // 94: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
+	46, // 95: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	48, // 96: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
+	50, // 97: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
+	52, // 98: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
+	55, // 99: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
+	57, // 100: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
+	83, // [83:101] is the sub-list for method output_type
+	65, // [65:83] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_orchestrator_proto_init() }

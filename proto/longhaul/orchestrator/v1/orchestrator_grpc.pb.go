@@ -45,7 +45,9 @@ const (
 //
 // OrchestratorService runs sessions and tells of them.
 //
-// Error messages are one line, fit to show to a user. A session may be named by
+// Error messages are one line, fit to show to a user. They, notices and reasons name a
+// setting by its message and field, as in Options.max_steps, which a client may replace
+// by its own name for it. A session may be named by
 // any start of its ID that no other has. Shared codes:
 //
 //	INVALID_ARGUMENT: the request is wrong as it stands.
@@ -352,7 +354,9 @@ type OrchestratorService_BackupClient = grpc.ServerStreamingClient[BackupRespons
 //
 // OrchestratorService runs sessions and tells of them.
 //
-// Error messages are one line, fit to show to a user. A session may be named by
+// Error messages are one line, fit to show to a user. They, notices and reasons name a
+// setting by its message and field, as in Options.max_steps, which a client may replace
+// by its own name for it. A session may be named by
 // any start of its ID that no other has. Shared codes:
 //
 //	INVALID_ARGUMENT: the request is wrong as it stands.

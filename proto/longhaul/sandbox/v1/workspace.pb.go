@@ -21,6 +21,58 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ChangeKind int32
+
+const (
+	ChangeKind_CHANGE_KIND_UNSPECIFIED ChangeKind = 0
+	ChangeKind_CHANGE_KIND_ADDED       ChangeKind = 1
+	ChangeKind_CHANGE_KIND_MODIFIED    ChangeKind = 2
+	ChangeKind_CHANGE_KIND_DELETED     ChangeKind = 3
+)
+
+// Enum value maps for ChangeKind.
+var (
+	ChangeKind_name = map[int32]string{
+		0: "CHANGE_KIND_UNSPECIFIED",
+		1: "CHANGE_KIND_ADDED",
+		2: "CHANGE_KIND_MODIFIED",
+		3: "CHANGE_KIND_DELETED",
+	}
+	ChangeKind_value = map[string]int32{
+		"CHANGE_KIND_UNSPECIFIED": 0,
+		"CHANGE_KIND_ADDED":       1,
+		"CHANGE_KIND_MODIFIED":    2,
+		"CHANGE_KIND_DELETED":     3,
+	}
+)
+
+func (x ChangeKind) Enum() *ChangeKind {
+	p := new(ChangeKind)
+	*p = x
+	return p
+}
+
+func (x ChangeKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ChangeKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_longhaul_sandbox_v1_workspace_proto_enumTypes[0].Descriptor()
+}
+
+func (ChangeKind) Type() protoreflect.EnumType {
+	return &file_longhaul_sandbox_v1_workspace_proto_enumTypes[0]
+}
+
+func (x ChangeKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ChangeKind.Descriptor instead.
+func (ChangeKind) EnumDescriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{0}
+}
+
 type CheckpointRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -243,18 +295,385 @@ func (x *DiffResponse) GetNotices() []string {
 	return nil
 }
 
+type ListChangesRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// As in DiffRequest.
+	LastTurn bool `protobuf:"varint,2,opt,name=last_turn,json=lastTurn,proto3" json:"last_turn,omitempty"`
+	// The most files to name; 0 for 1,000.
+	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListChangesRequest) Reset() {
+	*x = ListChangesRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChangesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChangesRequest) ProtoMessage() {}
+
+func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChangesRequest.ProtoReflect.Descriptor instead.
+func (*ListChangesRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListChangesRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ListChangesRequest) GetLastTurn() bool {
+	if x != nil {
+		return x.LastTurn
+	}
+	return false
+}
+
+func (x *ListChangesRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type ListChangesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order of their paths.
+	Files []*FileChange `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
+	// How many there are in all.
+	Total         int32 `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListChangesResponse) Reset() {
+	*x = ListChangesResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChangesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChangesResponse) ProtoMessage() {}
+
+func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChangesResponse.ProtoReflect.Descriptor instead.
+func (*ListChangesResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListChangesResponse) GetFiles() []*FileChange {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *ListChangesResponse) GetTotal() int32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+type FileChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative, with slashes. It need not be UTF-8.
+	Path          []byte     `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Kind          ChangeKind `protobuf:"varint,2,opt,name=kind,proto3,enum=longhaul.sandbox.v1.ChangeKind" json:"kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileChange) Reset() {
+	*x = FileChange{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileChange) ProtoMessage() {}
+
+func (x *FileChange) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileChange.ProtoReflect.Descriptor instead.
+func (*FileChange) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *FileChange) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *FileChange) GetKind() ChangeKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ChangeKind_CHANGE_KIND_UNSPECIFIED
+}
+
+type ListFilesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Spec.
+	Workspace     string `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Upload        string `protobuf:"bytes,2,opt,name=upload,proto3" json:"upload,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListFilesRequest) Reset() {
+	*x = ListFilesRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListFilesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListFilesRequest) ProtoMessage() {}
+
+func (x *ListFilesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListFilesRequest.ProtoReflect.Descriptor instead.
+func (*ListFilesRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ListFilesRequest) GetWorkspace() string {
+	if x != nil {
+		return x.Workspace
+	}
+	return ""
+}
+
+func (x *ListFilesRequest) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+type ListFilesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next paths: relative, with slashes. They need not be UTF-8.
+	Paths         [][]byte `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListFilesResponse) Reset() {
+	*x = ListFilesResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListFilesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListFilesResponse) ProtoMessage() {}
+
+func (x *ListFilesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListFilesResponse.ProtoReflect.Descriptor instead.
+func (*ListFilesResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListFilesResponse) GetPaths() [][]byte {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+type EndTurnRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// As in CheckpointRequest.
+	Turn          int32 `protobuf:"varint,2,opt,name=turn,proto3" json:"turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndTurnRequest) Reset() {
+	*x = EndTurnRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndTurnRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndTurnRequest) ProtoMessage() {}
+
+func (x *EndTurnRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndTurnRequest.ProtoReflect.Descriptor instead.
+func (*EndTurnRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *EndTurnRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *EndTurnRequest) GetTurn() int32 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+type EndTurnResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the user should know, such as a change that git on the host would act on.
+	Notices       []string `protobuf:"bytes,1,rep,name=notices,proto3" json:"notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndTurnResponse) Reset() {
+	*x = EndTurnResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndTurnResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndTurnResponse) ProtoMessage() {}
+
+func (x *EndTurnResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndTurnResponse.ProtoReflect.Descriptor instead.
+func (*EndTurnResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *EndTurnResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
 type RestoreRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Take back the latest restore instead.
-	Redo          bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
+	Redo bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
+	// Change nothing, and only tell what would be done.
+	Preview       bool `protobuf:"varint,3,opt,name=preview,proto3" json:"preview,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -266,7 +685,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -279,7 +698,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RestoreRequest) GetSessionId() string {
@@ -296,6 +715,13 @@ func (x *RestoreRequest) GetRedo() bool {
 	return false
 }
 
+func (x *RestoreRequest) GetPreview() bool {
+	if x != nil {
+		return x.Preview
+	}
+	return false
+}
+
 type RestoreResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Restored      *Restored              `protobuf:"bytes,1,opt,name=restored,proto3" json:"restored,omitempty"`
@@ -305,7 +731,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -317,7 +743,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -330,7 +756,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RestoreResponse) GetRestored() *Restored {
@@ -355,7 +781,7 @@ type Restored struct {
 
 func (x *Restored) Reset() {
 	*x = Restored{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -367,7 +793,7 @@ func (x *Restored) String() string {
 func (*Restored) ProtoMessage() {}
 
 func (x *Restored) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -380,7 +806,7 @@ func (x *Restored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restored.ProtoReflect.Descriptor instead.
 func (*Restored) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Restored) GetTurn() int32 {
@@ -423,7 +849,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +861,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +874,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ForkRequest) GetSessionId() string {
@@ -480,7 +906,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -492,7 +918,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -505,7 +931,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{15}
 }
 
 type ForgetRequest struct {
@@ -517,7 +943,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +955,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +968,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ForgetRequest) GetSessionId() string {
@@ -560,7 +986,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +998,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +1011,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{17}
 }
 
 type UploadRequest struct {
@@ -598,7 +1024,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -610,7 +1036,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -623,7 +1049,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *UploadRequest) GetChunk() []byte {
@@ -642,7 +1068,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +1080,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +1093,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UploadResponse) GetUpload() string {
@@ -686,7 +1112,7 @@ type DownloadRequest struct {
 
 func (x *DownloadRequest) Reset() {
 	*x = DownloadRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +1124,7 @@ func (x *DownloadRequest) String() string {
 func (*DownloadRequest) ProtoMessage() {}
 
 func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +1137,7 @@ func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadRequest.ProtoReflect.Descriptor instead.
 func (*DownloadRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DownloadRequest) GetUpload() string {
@@ -731,7 +1157,7 @@ type DownloadResponse struct {
 
 func (x *DownloadResponse) Reset() {
 	*x = DownloadResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -743,7 +1169,7 @@ func (x *DownloadResponse) String() string {
 func (*DownloadResponse) ProtoMessage() {}
 
 func (x *DownloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -756,7 +1182,7 @@ func (x *DownloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadResponse.ProtoReflect.Descriptor instead.
 func (*DownloadResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DownloadResponse) GetChunk() []byte {
@@ -785,11 +1211,35 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\"<\n" +
 	"\fDiffResponse\x12\x12\n" +
 	"\x04diff\x18\x01 \x01(\fR\x04diff\x12\x18\n" +
-	"\anotices\x18\x02 \x03(\tR\anotices\"C\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\"f\n" +
+	"\x12ListChangesRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\"b\n" +
+	"\x13ListChangesResponse\x125\n" +
+	"\x05files\x18\x01 \x03(\v2\x1f.longhaul.sandbox.v1.FileChangeR\x05files\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\x05R\x05total\"U\n" +
+	"\n" +
+	"FileChange\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\x123\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x1f.longhaul.sandbox.v1.ChangeKindR\x04kind\"H\n" +
+	"\x10ListFilesRequest\x12\x1c\n" +
+	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x16\n" +
+	"\x06upload\x18\x02 \x01(\tR\x06upload\")\n" +
+	"\x11ListFilesResponse\x12\x14\n" +
+	"\x05paths\x18\x01 \x03(\fR\x05paths\"C\n" +
+	"\x0eEndTurnRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04turn\x18\x02 \x01(\x05R\x04turn\"+\n" +
+	"\x0fEndTurnResponse\x12\x18\n" +
+	"\anotices\x18\x01 \x03(\tR\anotices\"]\n" +
 	"\x0eRestoreRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
-	"\x04redo\x18\x02 \x01(\bR\x04redo\"L\n" +
+	"\x04redo\x18\x02 \x01(\bR\x04redo\x12\x18\n" +
+	"\apreview\x18\x03 \x01(\bR\apreview\"L\n" +
 	"\x0fRestoreResponse\x129\n" +
 	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\"d\n" +
 	"\bRestored\x12\x12\n" +
@@ -814,11 +1264,20 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\x0fDownloadRequest\x12\x16\n" +
 	"\x06upload\x18\x01 \x01(\tR\x06upload\"(\n" +
 	"\x10DownloadResponse\x12\x14\n" +
-	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\xe6\x04\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk*s\n" +
+	"\n" +
+	"ChangeKind\x12\x1b\n" +
+	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11CHANGE_KIND_ADDED\x10\x01\x12\x18\n" +
+	"\x14CHANGE_KIND_MODIFIED\x10\x02\x12\x17\n" +
+	"\x13CHANGE_KIND_DELETED\x10\x032\xfc\x06\n" +
 	"\x10WorkspaceService\x12]\n" +
 	"\n" +
 	"Checkpoint\x12&.longhaul.sandbox.v1.CheckpointRequest\x1a'.longhaul.sandbox.v1.CheckpointResponse\x12M\n" +
-	"\x04Diff\x12 .longhaul.sandbox.v1.DiffRequest\x1a!.longhaul.sandbox.v1.DiffResponse0\x01\x12T\n" +
+	"\x04Diff\x12 .longhaul.sandbox.v1.DiffRequest\x1a!.longhaul.sandbox.v1.DiffResponse0\x01\x12`\n" +
+	"\vListChanges\x12'.longhaul.sandbox.v1.ListChangesRequest\x1a(.longhaul.sandbox.v1.ListChangesResponse\x12\\\n" +
+	"\tListFiles\x12%.longhaul.sandbox.v1.ListFilesRequest\x1a&.longhaul.sandbox.v1.ListFilesResponse0\x01\x12T\n" +
+	"\aEndTurn\x12#.longhaul.sandbox.v1.EndTurnRequest\x1a$.longhaul.sandbox.v1.EndTurnResponse\x12T\n" +
 	"\aRestore\x12#.longhaul.sandbox.v1.RestoreRequest\x1a$.longhaul.sandbox.v1.RestoreResponse\x12K\n" +
 	"\x04Fork\x12 .longhaul.sandbox.v1.ForkRequest\x1a!.longhaul.sandbox.v1.ForkResponse\x12Q\n" +
 	"\x06Forget\x12\".longhaul.sandbox.v1.ForgetRequest\x1a#.longhaul.sandbox.v1.ForgetResponse\x12S\n" +
@@ -837,45 +1296,62 @@ func file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP() []byte {
 	return file_longhaul_sandbox_v1_workspace_proto_rawDescData
 }
 
-var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_longhaul_sandbox_v1_workspace_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_longhaul_sandbox_v1_workspace_proto_goTypes = []any{
-	(*CheckpointRequest)(nil),  // 0: longhaul.sandbox.v1.CheckpointRequest
-	(*CheckpointResponse)(nil), // 1: longhaul.sandbox.v1.CheckpointResponse
-	(*DiffRequest)(nil),        // 2: longhaul.sandbox.v1.DiffRequest
-	(*DiffResponse)(nil),       // 3: longhaul.sandbox.v1.DiffResponse
-	(*RestoreRequest)(nil),     // 4: longhaul.sandbox.v1.RestoreRequest
-	(*RestoreResponse)(nil),    // 5: longhaul.sandbox.v1.RestoreResponse
-	(*Restored)(nil),           // 6: longhaul.sandbox.v1.Restored
-	(*ForkRequest)(nil),        // 7: longhaul.sandbox.v1.ForkRequest
-	(*ForkResponse)(nil),       // 8: longhaul.sandbox.v1.ForkResponse
-	(*ForgetRequest)(nil),      // 9: longhaul.sandbox.v1.ForgetRequest
-	(*ForgetResponse)(nil),     // 10: longhaul.sandbox.v1.ForgetResponse
-	(*UploadRequest)(nil),      // 11: longhaul.sandbox.v1.UploadRequest
-	(*UploadResponse)(nil),     // 12: longhaul.sandbox.v1.UploadResponse
-	(*DownloadRequest)(nil),    // 13: longhaul.sandbox.v1.DownloadRequest
-	(*DownloadResponse)(nil),   // 14: longhaul.sandbox.v1.DownloadResponse
+	(ChangeKind)(0),             // 0: longhaul.sandbox.v1.ChangeKind
+	(*CheckpointRequest)(nil),   // 1: longhaul.sandbox.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),  // 2: longhaul.sandbox.v1.CheckpointResponse
+	(*DiffRequest)(nil),         // 3: longhaul.sandbox.v1.DiffRequest
+	(*DiffResponse)(nil),        // 4: longhaul.sandbox.v1.DiffResponse
+	(*ListChangesRequest)(nil),  // 5: longhaul.sandbox.v1.ListChangesRequest
+	(*ListChangesResponse)(nil), // 6: longhaul.sandbox.v1.ListChangesResponse
+	(*FileChange)(nil),          // 7: longhaul.sandbox.v1.FileChange
+	(*ListFilesRequest)(nil),    // 8: longhaul.sandbox.v1.ListFilesRequest
+	(*ListFilesResponse)(nil),   // 9: longhaul.sandbox.v1.ListFilesResponse
+	(*EndTurnRequest)(nil),      // 10: longhaul.sandbox.v1.EndTurnRequest
+	(*EndTurnResponse)(nil),     // 11: longhaul.sandbox.v1.EndTurnResponse
+	(*RestoreRequest)(nil),      // 12: longhaul.sandbox.v1.RestoreRequest
+	(*RestoreResponse)(nil),     // 13: longhaul.sandbox.v1.RestoreResponse
+	(*Restored)(nil),            // 14: longhaul.sandbox.v1.Restored
+	(*ForkRequest)(nil),         // 15: longhaul.sandbox.v1.ForkRequest
+	(*ForkResponse)(nil),        // 16: longhaul.sandbox.v1.ForkResponse
+	(*ForgetRequest)(nil),       // 17: longhaul.sandbox.v1.ForgetRequest
+	(*ForgetResponse)(nil),      // 18: longhaul.sandbox.v1.ForgetResponse
+	(*UploadRequest)(nil),       // 19: longhaul.sandbox.v1.UploadRequest
+	(*UploadResponse)(nil),      // 20: longhaul.sandbox.v1.UploadResponse
+	(*DownloadRequest)(nil),     // 21: longhaul.sandbox.v1.DownloadRequest
+	(*DownloadResponse)(nil),    // 22: longhaul.sandbox.v1.DownloadResponse
 }
 var file_longhaul_sandbox_v1_workspace_proto_depIdxs = []int32{
-	6,  // 0: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	0,  // 1: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
-	2,  // 2: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
-	4,  // 3: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
-	7,  // 4: longhaul.sandbox.v1.WorkspaceService.Fork:input_type -> longhaul.sandbox.v1.ForkRequest
-	9,  // 5: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
-	11, // 6: longhaul.sandbox.v1.WorkspaceService.Upload:input_type -> longhaul.sandbox.v1.UploadRequest
-	13, // 7: longhaul.sandbox.v1.WorkspaceService.Download:input_type -> longhaul.sandbox.v1.DownloadRequest
-	1,  // 8: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
-	3,  // 9: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
-	5,  // 10: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
-	8,  // 11: longhaul.sandbox.v1.WorkspaceService.Fork:output_type -> longhaul.sandbox.v1.ForkResponse
-	10, // 12: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
-	12, // 13: longhaul.sandbox.v1.WorkspaceService.Upload:output_type -> longhaul.sandbox.v1.UploadResponse
-	14, // 14: longhaul.sandbox.v1.WorkspaceService.Download:output_type -> longhaul.sandbox.v1.DownloadResponse
-	8,  // [8:15] is the sub-list for method output_type
-	1,  // [1:8] is the sub-list for method input_type
-	1,  // [1:1] is the sub-list for extension type_name
-	1,  // [1:1] is the sub-list for extension extendee
-	0,  // [0:1] is the sub-list for field type_name
+	7,  // 0: longhaul.sandbox.v1.ListChangesResponse.files:type_name -> longhaul.sandbox.v1.FileChange
+	0,  // 1: longhaul.sandbox.v1.FileChange.kind:type_name -> longhaul.sandbox.v1.ChangeKind
+	14, // 2: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	1,  // 3: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
+	3,  // 4: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
+	5,  // 5: longhaul.sandbox.v1.WorkspaceService.ListChanges:input_type -> longhaul.sandbox.v1.ListChangesRequest
+	8,  // 6: longhaul.sandbox.v1.WorkspaceService.ListFiles:input_type -> longhaul.sandbox.v1.ListFilesRequest
+	10, // 7: longhaul.sandbox.v1.WorkspaceService.EndTurn:input_type -> longhaul.sandbox.v1.EndTurnRequest
+	12, // 8: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
+	15, // 9: longhaul.sandbox.v1.WorkspaceService.Fork:input_type -> longhaul.sandbox.v1.ForkRequest
+	17, // 10: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
+	19, // 11: longhaul.sandbox.v1.WorkspaceService.Upload:input_type -> longhaul.sandbox.v1.UploadRequest
+	21, // 12: longhaul.sandbox.v1.WorkspaceService.Download:input_type -> longhaul.sandbox.v1.DownloadRequest
+	2,  // 13: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
+	4,  // 14: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
+	6,  // 15: longhaul.sandbox.v1.WorkspaceService.ListChanges:output_type -> longhaul.sandbox.v1.ListChangesResponse
+	9,  // 16: longhaul.sandbox.v1.WorkspaceService.ListFiles:output_type -> longhaul.sandbox.v1.ListFilesResponse
+	11, // 17: longhaul.sandbox.v1.WorkspaceService.EndTurn:output_type -> longhaul.sandbox.v1.EndTurnResponse
+	13, // 18: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
+	16, // 19: longhaul.sandbox.v1.WorkspaceService.Fork:output_type -> longhaul.sandbox.v1.ForkResponse
+	18, // 20: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
+	20, // 21: longhaul.sandbox.v1.WorkspaceService.Upload:output_type -> longhaul.sandbox.v1.UploadResponse
+	22, // 22: longhaul.sandbox.v1.WorkspaceService.Download:output_type -> longhaul.sandbox.v1.DownloadResponse
+	13, // [13:23] is the sub-list for method output_type
+	3,  // [3:13] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_workspace_proto_init() }
@@ -888,13 +1364,14 @@ func file_longhaul_sandbox_v1_workspace_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_workspace_proto_rawDesc), len(file_longhaul_sandbox_v1_workspace_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   15,
+			NumEnums:      1,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_longhaul_sandbox_v1_workspace_proto_goTypes,
 		DependencyIndexes: file_longhaul_sandbox_v1_workspace_proto_depIdxs,
+		EnumInfos:         file_longhaul_sandbox_v1_workspace_proto_enumTypes,
 		MessageInfos:      file_longhaul_sandbox_v1_workspace_proto_msgTypes,
 	}.Build()
 	File_longhaul_sandbox_v1_workspace_proto = out.File

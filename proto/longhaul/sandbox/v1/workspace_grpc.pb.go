@@ -19,13 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	WorkspaceService_Checkpoint_FullMethodName = "/longhaul.sandbox.v1.WorkspaceService/Checkpoint"
-	WorkspaceService_Diff_FullMethodName       = "/longhaul.sandbox.v1.WorkspaceService/Diff"
-	WorkspaceService_Restore_FullMethodName    = "/longhaul.sandbox.v1.WorkspaceService/Restore"
-	WorkspaceService_Fork_FullMethodName       = "/longhaul.sandbox.v1.WorkspaceService/Fork"
-	WorkspaceService_Forget_FullMethodName     = "/longhaul.sandbox.v1.WorkspaceService/Forget"
-	WorkspaceService_Upload_FullMethodName     = "/longhaul.sandbox.v1.WorkspaceService/Upload"
-	WorkspaceService_Download_FullMethodName   = "/longhaul.sandbox.v1.WorkspaceService/Download"
+	WorkspaceService_Checkpoint_FullMethodName  = "/longhaul.sandbox.v1.WorkspaceService/Checkpoint"
+	WorkspaceService_Diff_FullMethodName        = "/longhaul.sandbox.v1.WorkspaceService/Diff"
+	WorkspaceService_ListChanges_FullMethodName = "/longhaul.sandbox.v1.WorkspaceService/ListChanges"
+	WorkspaceService_ListFiles_FullMethodName   = "/longhaul.sandbox.v1.WorkspaceService/ListFiles"
+	WorkspaceService_EndTurn_FullMethodName     = "/longhaul.sandbox.v1.WorkspaceService/EndTurn"
+	WorkspaceService_Restore_FullMethodName     = "/longhaul.sandbox.v1.WorkspaceService/Restore"
+	WorkspaceService_Fork_FullMethodName        = "/longhaul.sandbox.v1.WorkspaceService/Fork"
+	WorkspaceService_Forget_FullMethodName      = "/longhaul.sandbox.v1.WorkspaceService/Forget"
+	WorkspaceService_Upload_FullMethodName      = "/longhaul.sandbox.v1.WorkspaceService/Upload"
+	WorkspaceService_Download_FullMethodName    = "/longhaul.sandbox.v1.WorkspaceService/Download"
 )
 
 // WorkspaceServiceClient is the client API for WorkspaceService service.
@@ -49,6 +52,14 @@ type WorkspaceServiceClient interface {
 	// Diff sends what has changed since a checkpoint, as a unified diff in pieces.
 	// FAILED_PRECONDITION when the session has no checkpoint.
 	Diff(ctx context.Context, in *DiffRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffResponse], error)
+	// ListChanges names the files that Diff would show. FAILED_PRECONDITION as for Diff.
+	ListChanges(ctx context.Context, in *ListChangesRequest, opts ...grpc.CallOption) (*ListChangesResponse, error)
+	// ListFiles names the regular files of a workspace that git does not ignore. It stores nothing.
+	ListFiles(ctx context.Context, in *ListFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListFilesResponse], error)
+	// EndTurn notes what the turn has changed, so that Restore can tell that from later
+	// changes by others. A turn that is resumed ends more than once. Safe to retry, and
+	// does nothing for a turn that has no snapshot.
+	EndTurn(ctx context.Context, in *EndTurnRequest, opts ...grpc.CallOption) (*EndTurnResponse, error)
 	// Restore goes back to the latest checkpoint that differs from the workspace,
 	// after saving the present for `redo`. A new checkpoint drops what was saved so.
 	// FAILED_PRECONDITION when there is nothing to go back, or forward, to.
@@ -104,6 +115,45 @@ func (c *workspaceServiceClient) Diff(ctx context.Context, in *DiffRequest, opts
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WorkspaceService_DiffClient = grpc.ServerStreamingClient[DiffResponse]
 
+func (c *workspaceServiceClient) ListChanges(ctx context.Context, in *ListChangesRequest, opts ...grpc.CallOption) (*ListChangesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListChangesResponse)
+	err := c.cc.Invoke(ctx, WorkspaceService_ListChanges_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workspaceServiceClient) ListFiles(ctx context.Context, in *ListFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListFilesResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &WorkspaceService_ServiceDesc.Streams[1], WorkspaceService_ListFiles_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListFilesRequest, ListFilesResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WorkspaceService_ListFilesClient = grpc.ServerStreamingClient[ListFilesResponse]
+
+func (c *workspaceServiceClient) EndTurn(ctx context.Context, in *EndTurnRequest, opts ...grpc.CallOption) (*EndTurnResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndTurnResponse)
+	err := c.cc.Invoke(ctx, WorkspaceService_EndTurn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *workspaceServiceClient) Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RestoreResponse)
@@ -136,7 +186,7 @@ func (c *workspaceServiceClient) Forget(ctx context.Context, in *ForgetRequest, 
 
 func (c *workspaceServiceClient) Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadRequest, UploadResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &WorkspaceService_ServiceDesc.Streams[1], WorkspaceService_Upload_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &WorkspaceService_ServiceDesc.Streams[2], WorkspaceService_Upload_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +199,7 @@ type WorkspaceService_UploadClient = grpc.ClientStreamingClient[UploadRequest, U
 
 func (c *workspaceServiceClient) Download(ctx context.Context, in *DownloadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &WorkspaceService_ServiceDesc.Streams[2], WorkspaceService_Download_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &WorkspaceService_ServiceDesc.Streams[3], WorkspaceService_Download_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -187,6 +237,14 @@ type WorkspaceServiceServer interface {
 	// Diff sends what has changed since a checkpoint, as a unified diff in pieces.
 	// FAILED_PRECONDITION when the session has no checkpoint.
 	Diff(*DiffRequest, grpc.ServerStreamingServer[DiffResponse]) error
+	// ListChanges names the files that Diff would show. FAILED_PRECONDITION as for Diff.
+	ListChanges(context.Context, *ListChangesRequest) (*ListChangesResponse, error)
+	// ListFiles names the regular files of a workspace that git does not ignore. It stores nothing.
+	ListFiles(*ListFilesRequest, grpc.ServerStreamingServer[ListFilesResponse]) error
+	// EndTurn notes what the turn has changed, so that Restore can tell that from later
+	// changes by others. A turn that is resumed ends more than once. Safe to retry, and
+	// does nothing for a turn that has no snapshot.
+	EndTurn(context.Context, *EndTurnRequest) (*EndTurnResponse, error)
 	// Restore goes back to the latest checkpoint that differs from the workspace,
 	// after saving the present for `redo`. A new checkpoint drops what was saved so.
 	// FAILED_PRECONDITION when there is nothing to go back, or forward, to.
@@ -218,6 +276,15 @@ func (UnimplementedWorkspaceServiceServer) Checkpoint(context.Context, *Checkpoi
 }
 func (UnimplementedWorkspaceServiceServer) Diff(*DiffRequest, grpc.ServerStreamingServer[DiffResponse]) error {
 	return status.Error(codes.Unimplemented, "method Diff not implemented")
+}
+func (UnimplementedWorkspaceServiceServer) ListChanges(context.Context, *ListChangesRequest) (*ListChangesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListChanges not implemented")
+}
+func (UnimplementedWorkspaceServiceServer) ListFiles(*ListFilesRequest, grpc.ServerStreamingServer[ListFilesResponse]) error {
+	return status.Error(codes.Unimplemented, "method ListFiles not implemented")
+}
+func (UnimplementedWorkspaceServiceServer) EndTurn(context.Context, *EndTurnRequest) (*EndTurnResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndTurn not implemented")
 }
 func (UnimplementedWorkspaceServiceServer) Restore(context.Context, *RestoreRequest) (*RestoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Restore not implemented")
@@ -283,6 +350,53 @@ func _WorkspaceService_Diff_Handler(srv interface{}, stream grpc.ServerStream) e
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WorkspaceService_DiffServer = grpc.ServerStreamingServer[DiffResponse]
+
+func _WorkspaceService_ListChanges_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListChangesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkspaceServiceServer).ListChanges(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkspaceService_ListChanges_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkspaceServiceServer).ListChanges(ctx, req.(*ListChangesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkspaceService_ListFiles_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListFilesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(WorkspaceServiceServer).ListFiles(m, &grpc.GenericServerStream[ListFilesRequest, ListFilesResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WorkspaceService_ListFilesServer = grpc.ServerStreamingServer[ListFilesResponse]
+
+func _WorkspaceService_EndTurn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndTurnRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkspaceServiceServer).EndTurn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkspaceService_EndTurn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkspaceServiceServer).EndTurn(ctx, req.(*EndTurnRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _WorkspaceService_Restore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RestoreRequest)
@@ -368,6 +482,14 @@ var WorkspaceService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _WorkspaceService_Checkpoint_Handler,
 		},
 		{
+			MethodName: "ListChanges",
+			Handler:    _WorkspaceService_ListChanges_Handler,
+		},
+		{
+			MethodName: "EndTurn",
+			Handler:    _WorkspaceService_EndTurn_Handler,
+		},
+		{
 			MethodName: "Restore",
 			Handler:    _WorkspaceService_Restore_Handler,
 		},
@@ -384,6 +506,11 @@ var WorkspaceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Diff",
 			Handler:       _WorkspaceService_Diff_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListFiles",
+			Handler:       _WorkspaceService_ListFiles_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -728,7 +728,10 @@ type LeaseResponse struct {
 	// Higher than that of every earlier lease on the session, unless it is renewed.
 	Fence int64 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
 	// The session as it stands now that no one else can write to it.
-	Session       *v1.Session `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
+	Session *v1.Session `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
+	// The store takes `turn_start` and `turn_end` records, and fills in Session.last_turn.
+	// Where this is not set, a writer leaves those records out.
+	KeepsTurns    bool `protobuf:"varint,3,opt,name=keeps_turns,json=keepsTurns,proto3" json:"keeps_turns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -775,6 +778,13 @@ func (x *LeaseResponse) GetSession() *v1.Session {
 		return x.Session
 	}
 	return nil
+}
+
+func (x *LeaseResponse) GetKeepsTurns() bool {
+	if x != nil {
+		return x.KeepsTurns
+	}
+	return false
 }
 
 type AppendRequest struct {
@@ -999,9 +1009,12 @@ type ReadLogRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Both ends are included; 0 leaves that end open.
-	First         int32 `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
-	Last          int32 `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
-	WithFullText  bool  `protobuf:"varint,4,opt,name=with_full_text,json=withFullText,proto3" json:"with_full_text,omitempty"`
+	First        int32 `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
+	Last         int32 `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	WithFullText bool  `protobuf:"varint,4,opt,name=with_full_text,json=withFullText,proto3" json:"with_full_text,omitempty"`
+	// Only the user's side of the conversation is wanted: prompts, pins and answers to `ask_user`,
+	// each with the reply that came last before it, all without images. A store may send more.
+	DialogueOnly  bool `protobuf:"varint,5,opt,name=dialogue_only,json=dialogueOnly,proto3" json:"dialogue_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1064,6 +1077,13 @@ func (x *ReadLogRequest) GetWithFullText() bool {
 	return false
 }
 
+func (x *ReadLogRequest) GetDialogueOnly() bool {
+	if x != nil {
+		return x.DialogueOnly
+	}
+	return false
+}
+
 type ReadLogResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Record        *v1.Record             `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
@@ -1115,7 +1135,9 @@ type SearchRequest struct {
 	// At most 4 KiB, of which the first 64 words count.
 	Query string `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
 	// 10 by default, at most 100.
-	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// With `session_id`: only messages numbered below this are searched; 0 for all.
+	Before        int32 `protobuf:"varint,4,opt,name=before,proto3" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1167,6 +1189,13 @@ func (x *SearchRequest) GetQuery() string {
 func (x *SearchRequest) GetLimit() int32 {
 	if x != nil {
 		return x.Limit
+	}
+	return 0
+}
+
+func (x *SearchRequest) GetBefore() int32 {
+	if x != nil {
+		return x.Before
 	}
 	return 0
 }
@@ -1341,10 +1370,12 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\fLeaseRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
-	"\x05renew\x18\x02 \x01(\x03R\x05renew\"`\n" +
+	"\x05renew\x18\x02 \x01(\x03R\x05renew\"\x81\x01\n" +
 	"\rLeaseResponse\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x03R\x05fence\x129\n" +
-	"\asession\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\"\xb2\x02\n" +
+	"\asession\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x12\x1f\n" +
+	"\vkeeps_turns\x18\x03 \x01(\bR\n" +
+	"keepsTurns\"\xb2\x02\n" +
 	"\rAppendRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
@@ -1359,20 +1390,22 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"M\n" +
 	"\x13LoadContextResponse\x126\n" +
-	"\x06record\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.RecordR\x06record\"\x7f\n" +
+	"\x06record\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.RecordR\x06record\"\xa4\x01\n" +
 	"\x0eReadLogRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x05R\x05first\x12\x12\n" +
 	"\x04last\x18\x03 \x01(\x05R\x04last\x12$\n" +
-	"\x0ewith_full_text\x18\x04 \x01(\bR\fwithFullText\"I\n" +
+	"\x0ewith_full_text\x18\x04 \x01(\bR\fwithFullText\x12#\n" +
+	"\rdialogue_only\x18\x05 \x01(\bR\fdialogueOnly\"I\n" +
 	"\x0fReadLogResponse\x126\n" +
-	"\x06record\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.RecordR\x06record\"Z\n" +
+	"\x06record\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.RecordR\x06record\"r\n" +
 	"\rSearchRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
 	"\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\x05R\x05limit\"G\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\x12\x16\n" +
+	"\x06before\x18\x04 \x01(\x05R\x06before\"G\n" +
 	"\x0eSearchResponse\x125\n" +
 	"\x04hits\x18\x01 \x03(\v2!.longhaul.transcript.v1.SearchHitR\x04hits\"\x0f\n" +
 	"\rBackupRequest\"&\n" +

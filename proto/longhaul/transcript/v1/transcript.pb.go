@@ -477,6 +477,7 @@ const (
 	FileAccess_FILE_ACCESS_MENTIONED FileAccess = 1
 	FileAccess_FILE_ACCESS_READ      FileAccess = 2
 	FileAccess_FILE_ACCESS_CHANGED   FileAccess = 3
+	FileAccess_FILE_ACCESS_DELETED   FileAccess = 4
 )
 
 // Enum value maps for FileAccess.
@@ -486,12 +487,14 @@ var (
 		1: "FILE_ACCESS_MENTIONED",
 		2: "FILE_ACCESS_READ",
 		3: "FILE_ACCESS_CHANGED",
+		4: "FILE_ACCESS_DELETED",
 	}
 	FileAccess_value = map[string]int32{
 		"FILE_ACCESS_UNSPECIFIED": 0,
 		"FILE_ACCESS_MENTIONED":   1,
 		"FILE_ACCESS_READ":        2,
 		"FILE_ACCESS_CHANGED":     3,
+		"FILE_ACCESS_DELETED":     4,
 	}
 )
 
@@ -597,8 +600,11 @@ type Session struct {
 	InUse  bool    `protobuf:"varint,12,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
 	Totals *Totals `protobuf:"bytes,13,opt,name=totals,proto3" json:"totals,omitempty"`
 	// For a fork: the session that it came from, and the last record that they share.
-	ForkedFrom    string `protobuf:"bytes,14,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
-	ForkedAt      int32  `protobuf:"varint,15,opt,name=forked_at,json=forkedAt,proto3" json:"forked_at,omitempty"`
+	ForkedFrom string `protobuf:"bytes,14,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
+	ForkedAt   int32  `protobuf:"varint,15,opt,name=forked_at,json=forkedAt,proto3" json:"forked_at,omitempty"`
+	// The latest turn as it stands. It is absent before the first prompt, and from a
+	// store that keeps no turns. Lists of sessions leave out its answer and its check's output.
+	LastTurn      *Turn `protobuf:"bytes,16,opt,name=last_turn,json=lastTurn,proto3" json:"last_turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -738,6 +744,13 @@ func (x *Session) GetForkedAt() int32 {
 	return 0
 }
 
+func (x *Session) GetLastTurn() *Turn {
+	if x != nil {
+		return x.LastTurn
+	}
+	return nil
+}
+
 // Record is one entry of a session's append-only log.
 type Record struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -749,6 +762,8 @@ type Record struct {
 	//	*Record_Message
 	//	*Record_Settings
 	//	*Record_Compaction
+	//	*Record_TurnStart
+	//	*Record_TurnEnd
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -832,6 +847,24 @@ func (x *Record) GetCompaction() *Compaction {
 	return nil
 }
 
+func (x *Record) GetTurnStart() *Turn {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_TurnStart); ok {
+			return x.TurnStart
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetTurnEnd() *Turn {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_TurnEnd); ok {
+			return x.TurnEnd
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -848,11 +881,278 @@ type Record_Compaction struct {
 	Compaction *Compaction `protobuf:"bytes,5,opt,name=compaction,proto3,oneof"`
 }
 
+type Record_TurnStart struct {
+	// A turn begins, right after its prompt, or is resumed.
+	TurnStart *Turn `protobuf:"bytes,6,opt,name=turn_start,json=turnStart,proto3,oneof"`
+}
+
+type Record_TurnEnd struct {
+	// The turn ends, until it is resumed.
+	TurnEnd *Turn `protobuf:"bytes,7,opt,name=turn_end,json=turnEnd,proto3,oneof"`
+}
+
 func (*Record_Message) isRecord_Kind() {}
 
 func (*Record_Settings) isRecord_Kind() {}
 
 func (*Record_Compaction) isRecord_Kind() {}
+
+func (*Record_TurnStart) isRecord_Kind() {}
+
+func (*Record_TurnEnd) isRecord_Kind() {}
+
+// Turn is the work on one prompt. Prompts that steer it, and its resumes, belong to it.
+// Each of its records describes it whole, so the latest one is all that there is to know.
+type Turn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number of the prompt that began it. It names the turn in charges and snapshots.
+	Prompt int32   `protobuf:"varint,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	Limits *Limits `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
+	// Unspecified while the turn runs, or if its writer was killed.
+	Outcome Outcome `protobuf:"varint,3,opt,name=outcome,proto3,enum=longhaul.transcript.v1.Outcome" json:"outcome,omitempty"`
+	// Why, unless the turn is done.
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The model's final reply, with its parts joined if the output limit cut it up. A turn
+	// that is not done has one only if it stopped between that reply and the end of its check.
+	Answer string `protobuf:"bytes,5,opt,name=answer,proto3" json:"answer,omitempty"`
+	// The steps so far, over all resumes.
+	Steps int32 `protobuf:"varint,6,opt,name=steps,proto3" json:"steps,omitempty"`
+	// The latest run of `limits.until`, if there was one.
+	Check *Check `protobuf:"bytes,7,opt,name=check,proto3" json:"check,omitempty"`
+	// No writer recorded this turn: it was derived from the messages, and its limits are unknown.
+	Derived       bool `protobuf:"varint,8,opt,name=derived,proto3" json:"derived,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Turn) Reset() {
+	*x = Turn{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Turn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Turn) ProtoMessage() {}
+
+func (x *Turn) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Turn.ProtoReflect.Descriptor instead.
+func (*Turn) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Turn) GetPrompt() int32 {
+	if x != nil {
+		return x.Prompt
+	}
+	return 0
+}
+
+func (x *Turn) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Turn) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+func (x *Turn) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Turn) GetAnswer() string {
+	if x != nil {
+		return x.Answer
+	}
+	return ""
+}
+
+func (x *Turn) GetSteps() int32 {
+	if x != nil {
+		return x.Steps
+	}
+	return 0
+}
+
+func (x *Turn) GetCheck() *Check {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
+func (x *Turn) GetDerived() bool {
+	if x != nil {
+		return x.Derived
+	}
+	return false
+}
+
+// Limits say when a turn must stop, and when it may.
+type Limits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Both count from the turn's start or latest resume; 0 for no limit.
+	MaxSteps   int32   `protobuf:"varint,1,opt,name=max_steps,json=maxSteps,proto3" json:"max_steps,omitempty"`
+	MaxCostUsd float64 `protobuf:"fixed64,2,opt,name=max_cost_usd,json=maxCostUsd,proto3" json:"max_cost_usd,omitempty"`
+	// A command that must succeed in the sandbox before the turn counts as done.
+	Until string `protobuf:"bytes,3,opt,name=until,proto3" json:"until,omitempty"`
+	// The variables that the sandbox was given. Their values may be secrets, and are never stored.
+	EnvNames      []string `protobuf:"bytes,4,rep,name=env_names,json=envNames,proto3" json:"env_names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limits) Reset() {
+	*x = Limits{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limits) ProtoMessage() {}
+
+func (x *Limits) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limits.ProtoReflect.Descriptor instead.
+func (*Limits) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Limits) GetMaxSteps() int32 {
+	if x != nil {
+		return x.MaxSteps
+	}
+	return 0
+}
+
+func (x *Limits) GetMaxCostUsd() float64 {
+	if x != nil {
+		return x.MaxCostUsd
+	}
+	return 0
+}
+
+func (x *Limits) GetUntil() string {
+	if x != nil {
+		return x.Until
+	}
+	return ""
+}
+
+func (x *Limits) GetEnvNames() []string {
+	if x != nil {
+		return x.EnvNames
+	}
+	return nil
+}
+
+// Check is one run of the user's check.
+type Check struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Command string                 `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
+	Passed  bool                   `protobuf:"varint,2,opt,name=passed,proto3" json:"passed,omitempty"`
+	// The end of what it printed, at most 2,000 bytes.
+	Output string `protobuf:"bytes,3,opt,name=output,proto3" json:"output,omitempty"`
+	// The log's last record when it ran.
+	AfterRecord   int32 `protobuf:"varint,4,opt,name=after_record,json=afterRecord,proto3" json:"after_record,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Check) Reset() {
+	*x = Check{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Check) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Check) ProtoMessage() {}
+
+func (x *Check) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Check.ProtoReflect.Descriptor instead.
+func (*Check) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Check) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *Check) GetPassed() bool {
+	if x != nil {
+		return x.Passed
+	}
+	return false
+}
+
+func (x *Check) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
+func (x *Check) GetAfterRecord() int32 {
+	if x != nil {
+		return x.AfterRecord
+	}
+	return 0
+}
 
 // Message is one message of the conversation. The results of a reply's calls
 // follow it directly, one for each call.
@@ -866,9 +1166,12 @@ type Message struct {
 	// The estimated size of the whole message, in o200k tokens.
 	Tokens int32 `protobuf:"varint,4,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// The uncapped text, where `text` is capped. It is left out of contexts and events.
-	FullText string   `protobuf:"bytes,5,opt,name=full_text,json=fullText,proto3" json:"full_text,omitempty"`
-	Origin   Origin   `protobuf:"varint,6,opt,name=origin,proto3,enum=longhaul.transcript.v1.Origin" json:"origin,omitempty"`
-	Images   []*Image `protobuf:"bytes,7,rep,name=images,proto3" json:"images,omitempty"`
+	FullText string `protobuf:"bytes,5,opt,name=full_text,json=fullText,proto3" json:"full_text,omitempty"`
+	Origin   Origin `protobuf:"varint,6,opt,name=origin,proto3,enum=longhaul.transcript.v1.Origin" json:"origin,omitempty"`
+	// A prompt's attachments, or what a tool showed.
+	Images []*Image `protobuf:"bytes,7,rep,name=images,proto3" json:"images,omitempty"`
+	// For a prompt that was given while a turn was at work: that turn, as in Turn.prompt.
+	Steers int32 `protobuf:"varint,19,opt,name=steers,proto3" json:"steers,omitempty"`
 	// Replies only.
 	ToolCalls []*ToolCall  `protobuf:"bytes,8,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	Reasoning []*Reasoning `protobuf:"bytes,9,rep,name=reasoning,proto3" json:"reasoning,omitempty"`
@@ -892,7 +1195,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[2]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +1207,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[2]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +1220,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{2}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Message) GetNumber() int32 {
@@ -967,6 +1270,13 @@ func (x *Message) GetImages() []*Image {
 		return x.Images
 	}
 	return nil
+}
+
+func (x *Message) GetSteers() int32 {
+	if x != nil {
+		return x.Steers
+	}
+	return 0
 }
 
 func (x *Message) GetToolCalls() []*ToolCall {
@@ -1061,7 +1371,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[3]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1383,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[3]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1396,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{3}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ToolCall) GetId() string {
@@ -1130,7 +1440,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1452,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1465,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reasoning) GetText() string {
@@ -1183,7 +1493,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1505,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1518,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Image) GetName() string {
@@ -1243,14 +1553,16 @@ type Usage struct {
 	OutputTokens    int32 `protobuf:"varint,4,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
 	ReasoningTokens int32 `protobuf:"varint,5,opt,name=reasoning_tokens,json=reasoningTokens,proto3" json:"reasoning_tokens,omitempty"`
 	// Absent when the price or the count is unknown.
-	CostUsd       *float64 `protobuf:"fixed64,6,opt,name=cost_usd,json=costUsd,proto3,oneof" json:"cost_usd,omitempty"`
+	CostUsd *float64 `protobuf:"fixed64,6,opt,name=cost_usd,json=costUsd,proto3,oneof" json:"cost_usd,omitempty"`
+	// The request broke off or was cancelled before the provider counted it, so these are estimates.
+	Estimated     bool `protobuf:"varint,7,opt,name=estimated,proto3" json:"estimated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1574,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1587,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Usage) GetInputTokens() int32 {
@@ -1320,6 +1632,13 @@ func (x *Usage) GetCostUsd() float64 {
 	return 0
 }
 
+func (x *Usage) GetEstimated() bool {
+	if x != nil {
+		return x.Estimated
+	}
+	return false
+}
+
 // Charge is one model request on a session's bill.
 type Charge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1337,7 +1656,7 @@ type Charge struct {
 
 func (x *Charge) Reset() {
 	*x = Charge{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1668,7 @@ func (x *Charge) String() string {
 func (*Charge) ProtoMessage() {}
 
 func (x *Charge) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1681,7 @@ func (x *Charge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Charge.ProtoReflect.Descriptor instead.
 func (*Charge) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Charge) GetId() string {
@@ -1411,13 +1730,15 @@ type Totals struct {
 	// The cost of the requests that have one. It is the whole cost only if none is unpriced.
 	CostUsd          float64 `protobuf:"fixed64,6,opt,name=cost_usd,json=costUsd,proto3" json:"cost_usd,omitempty"`
 	UnpricedRequests int32   `protobuf:"varint,7,opt,name=unpriced_requests,json=unpricedRequests,proto3" json:"unpriced_requests,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The requests whose usage is estimated.
+	EstimatedRequests int32 `protobuf:"varint,8,opt,name=estimated_requests,json=estimatedRequests,proto3" json:"estimated_requests,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1750,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1763,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Totals) GetRequests() int32 {
@@ -1494,19 +1815,28 @@ func (x *Totals) GetUnpricedRequests() int32 {
 	return 0
 }
 
+func (x *Totals) GetEstimatedRequests() int32 {
+	if x != nil {
+		return x.EstimatedRequests
+	}
+	return 0
+}
+
 // TurnTotals is the bill of one turn.
 type TurnTotals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in Charge.
-	Turn          int32   `protobuf:"varint,1,opt,name=turn,proto3" json:"turn,omitempty"`
-	Totals        *Totals `protobuf:"bytes,2,opt,name=totals,proto3" json:"totals,omitempty"`
+	Turn   int32   `protobuf:"varint,1,opt,name=turn,proto3" json:"turn,omitempty"`
+	Totals *Totals `protobuf:"bytes,2,opt,name=totals,proto3" json:"totals,omitempty"`
+	// The turn as it stands, without its answer. Absent for turn 0, and from a store that keeps no turns.
+	Details       *Turn `protobuf:"bytes,3,opt,name=details,proto3" json:"details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TurnTotals) Reset() {
 	*x = TurnTotals{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1848,7 @@ func (x *TurnTotals) String() string {
 func (*TurnTotals) ProtoMessage() {}
 
 func (x *TurnTotals) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1861,7 @@ func (x *TurnTotals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnTotals.ProtoReflect.Descriptor instead.
 func (*TurnTotals) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TurnTotals) GetTurn() int32 {
@@ -1544,6 +1874,13 @@ func (x *TurnTotals) GetTurn() int32 {
 func (x *TurnTotals) GetTotals() *Totals {
 	if x != nil {
 		return x.Totals
+	}
+	return nil
+}
+
+func (x *TurnTotals) GetDetails() *Turn {
+	if x != nil {
+		return x.Details
 	}
 	return nil
 }
@@ -1567,7 +1904,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1579,7 +1916,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1592,7 +1929,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Settings) GetSystemPrompt() string {
@@ -1656,7 +1993,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1668,7 +2005,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1681,7 +2018,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Tool) GetName() string {
@@ -1721,19 +2058,21 @@ type Model struct {
 	ReasoningEffort string `protobuf:"bytes,7,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
 	// Absent when unknown.
 	Prices *Prices `protobuf:"bytes,8,opt,name=prices,proto3" json:"prices,omitempty"`
-	// The server is known to answer one request at a time.
+	// The server is known to have room for one full request at a time: it has one slot, or its slots share one pool.
 	SingleSlot bool `protobuf:"varint,9,opt,name=single_slot,json=singleSlot,proto3" json:"single_slot,omitempty"`
 	// For a learned window: the one that had been assumed.
 	AssumedWindow int32 `protobuf:"varint,10,opt,name=assumed_window,json=assumedWindow,proto3" json:"assumed_window,omitempty"`
 	// No one named `base_url`: it is the orchestrator's own, and follows that when it changes.
 	BaseUrlImplied bool `protobuf:"varint,11,opt,name=base_url_implied,json=baseUrlImplied,proto3" json:"base_url_implied,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The user's cap on one reply, in tokens; 0 for the default.
+	OutputCap     int32 `protobuf:"varint,12,opt,name=output_cap,json=outputCap,proto3" json:"output_cap,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Model) Reset() {
 	*x = Model{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1745,7 +2084,7 @@ func (x *Model) String() string {
 func (*Model) ProtoMessage() {}
 
 func (x *Model) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1758,7 +2097,7 @@ func (x *Model) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Model.ProtoReflect.Descriptor instead.
 func (*Model) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Model) GetName() string {
@@ -1838,20 +2177,30 @@ func (x *Model) GetBaseUrlImplied() bool {
 	return false
 }
 
+func (x *Model) GetOutputCap() int32 {
+	if x != nil {
+		return x.OutputCap
+	}
+	return 0
+}
+
 // Prices are in US dollars for a million tokens.
 type Prices struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Input         float64                `protobuf:"fixed64,1,opt,name=input,proto3" json:"input,omitempty"`
-	CachedInput   float64                `protobuf:"fixed64,2,opt,name=cached_input,json=cachedInput,proto3" json:"cached_input,omitempty"`
-	CacheWrite    float64                `protobuf:"fixed64,3,opt,name=cache_write,json=cacheWrite,proto3" json:"cache_write,omitempty"`
-	Output        float64                `protobuf:"fixed64,4,opt,name=output,proto3" json:"output,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Input       float64                `protobuf:"fixed64,1,opt,name=input,proto3" json:"input,omitempty"`
+	CachedInput float64                `protobuf:"fixed64,2,opt,name=cached_input,json=cachedInput,proto3" json:"cached_input,omitempty"`
+	CacheWrite  float64                `protobuf:"fixed64,3,opt,name=cache_write,json=cacheWrite,proto3" json:"cache_write,omitempty"`
+	Output      float64                `protobuf:"fixed64,4,opt,name=output,proto3" json:"output,omitempty"`
+	// A request with more input tokens than `long_above` is priced, all of it, by `long`. Absent for one price at any size.
+	LongAbove     int32   `protobuf:"varint,5,opt,name=long_above,json=longAbove,proto3" json:"long_above,omitempty"`
+	Long          *Prices `protobuf:"bytes,6,opt,name=long,proto3" json:"long,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Prices) Reset() {
 	*x = Prices{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +2212,7 @@ func (x *Prices) String() string {
 func (*Prices) ProtoMessage() {}
 
 func (x *Prices) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +2225,7 @@ func (x *Prices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prices.ProtoReflect.Descriptor instead.
 func (*Prices) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Prices) GetInput() float64 {
@@ -1907,6 +2256,20 @@ func (x *Prices) GetOutput() float64 {
 	return 0
 }
 
+func (x *Prices) GetLongAbove() int32 {
+	if x != nil {
+		return x.LongAbove
+	}
+	return 0
+}
+
+func (x *Prices) GetLong() *Prices {
+	if x != nil {
+		return x.Long
+	}
+	return nil
+}
+
 // Policy is the user's choice of how to compact. What is absent takes its default.
 type Policy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1931,7 +2294,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +2306,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +2319,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Policy) GetCompactAt() isPolicy_CompactAt {
@@ -2083,7 +2446,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2095,7 +2458,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2108,7 +2471,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Compaction) GetNumber() int32 {
@@ -2234,7 +2597,7 @@ type Kept struct {
 
 func (x *Kept) Reset() {
 	*x = Kept{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2246,7 +2609,7 @@ func (x *Kept) String() string {
 func (*Kept) ProtoMessage() {}
 
 func (x *Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2259,7 +2622,7 @@ func (x *Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kept.ProtoReflect.Descriptor instead.
 func (*Kept) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Kept) GetNumber() int32 {
@@ -2292,14 +2655,16 @@ type Checkpoint struct {
 	Todos  []*Todo        `protobuf:"bytes,6,rep,name=todos,proto3" json:"todos,omitempty"`
 	Skills []*LoadedSkill `protobuf:"bytes,7,rep,name=skills,proto3" json:"skills,omitempty"`
 	// The number of the newest reply that ended a turn; 0 if none has.
-	LastAnswer    int32 `protobuf:"varint,8,opt,name=last_answer,json=lastAnswer,proto3" json:"last_answer,omitempty"`
+	LastAnswer int32 `protobuf:"varint,8,opt,name=last_answer,json=lastAnswer,proto3" json:"last_answer,omitempty"`
+	// The latest run of the user's check.
+	Check         *Check `protobuf:"bytes,9,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2311,7 +2676,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2324,7 +2689,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Checkpoint) GetUserWords() []*UserWords {
@@ -2383,6 +2748,13 @@ func (x *Checkpoint) GetLastAnswer() int32 {
 	return 0
 }
 
+func (x *Checkpoint) GetCheck() *Check {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
 type UserWords struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number int32                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -2398,7 +2770,7 @@ type UserWords struct {
 
 func (x *UserWords) Reset() {
 	*x = UserWords{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2410,7 +2782,7 @@ func (x *UserWords) String() string {
 func (*UserWords) ProtoMessage() {}
 
 func (x *UserWords) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2423,7 +2795,7 @@ func (x *UserWords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserWords.ProtoReflect.Descriptor instead.
 func (*UserWords) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UserWords) GetNumber() int32 {
@@ -2471,7 +2843,7 @@ type FileUse struct {
 
 func (x *FileUse) Reset() {
 	*x = FileUse{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2483,7 +2855,7 @@ func (x *FileUse) String() string {
 func (*FileUse) ProtoMessage() {}
 
 func (x *FileUse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2496,7 +2868,7 @@ func (x *FileUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileUse.ProtoReflect.Descriptor instead.
 func (*FileUse) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FileUse) GetPath() string {
@@ -2523,7 +2895,7 @@ type Todo struct {
 
 func (x *Todo) Reset() {
 	*x = Todo{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2535,7 +2907,7 @@ func (x *Todo) String() string {
 func (*Todo) ProtoMessage() {}
 
 func (x *Todo) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2548,7 +2920,7 @@ func (x *Todo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Todo.ProtoReflect.Descriptor instead.
 func (*Todo) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Todo) GetText() string {
@@ -2577,7 +2949,7 @@ type LoadedSkill struct {
 
 func (x *LoadedSkill) Reset() {
 	*x = LoadedSkill{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2589,7 +2961,7 @@ func (x *LoadedSkill) String() string {
 func (*LoadedSkill) ProtoMessage() {}
 
 func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2602,7 +2974,7 @@ func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadedSkill.ProtoReflect.Descriptor instead.
 func (*LoadedSkill) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LoadedSkill) GetNumber() int32 {
@@ -2640,7 +3012,7 @@ type Context struct {
 
 func (x *Context) Reset() {
 	*x = Context{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2652,7 +3024,7 @@ func (x *Context) String() string {
 func (*Context) ProtoMessage() {}
 
 func (x *Context) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2665,7 +3037,7 @@ func (x *Context) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Context.ProtoReflect.Descriptor instead.
 func (*Context) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Context) GetSettings() *Settings {
@@ -2718,7 +3090,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2730,7 +3102,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2743,7 +3115,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Budget) GetWindow() int32 {
@@ -2847,7 +3219,7 @@ type SearchHit struct {
 
 func (x *SearchHit) Reset() {
 	*x = SearchHit{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2859,7 +3231,7 @@ func (x *SearchHit) String() string {
 func (*SearchHit) ProtoMessage() {}
 
 func (x *SearchHit) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2872,7 +3244,7 @@ func (x *SearchHit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHit.ProtoReflect.Descriptor instead.
 func (*SearchHit) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SearchHit) GetSessionId() string {
@@ -2921,7 +3293,7 @@ var File_longhaul_transcript_v1_transcript_proto protoreflect.FileDescriptor
 
 const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\n" +
-	"'longhaul/transcript/v1/transcript.proto\x12\x16longhaul.transcript.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!longhaul/sandbox/v1/sandbox.proto\"\xa7\x04\n" +
+	"'longhaul/transcript/v1/transcript.proto\x12\x16longhaul.transcript.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!longhaul/sandbox/v1/sandbox.proto\"\xe2\x04\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\x12\x14\n" +
@@ -2942,7 +3314,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06totals\x18\r \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x06totals\x12\x1f\n" +
 	"\vforked_from\x18\x0e \x01(\tR\n" +
 	"forkedFrom\x12\x1b\n" +
-	"\tforked_at\x18\x0f \x01(\x05R\bforkedAt\"\x9b\x02\n" +
+	"\tforked_at\x18\x0f \x01(\x05R\bforkedAt\x129\n" +
+	"\tlast_turn\x18\x10 \x01(\v2\x1c.longhaul.transcript.v1.TurnR\blastTurn\"\x95\x03\n" +
 	"\x06Record\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12;\n" +
@@ -2950,8 +3323,31 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\bsettings\x18\x04 \x01(\v2 .longhaul.transcript.v1.SettingsH\x00R\bsettings\x12D\n" +
 	"\n" +
 	"compaction\x18\x05 \x01(\v2\".longhaul.transcript.v1.CompactionH\x00R\n" +
-	"compactionB\x06\n" +
-	"\x04kind\"\xfa\x05\n" +
+	"compaction\x12=\n" +
+	"\n" +
+	"turn_start\x18\x06 \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\tturnStart\x129\n" +
+	"\bturn_end\x18\a \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\aturnEndB\x06\n" +
+	"\x04kind\"\xa6\x02\n" +
+	"\x04Turn\x12\x16\n" +
+	"\x06prompt\x18\x01 \x01(\x05R\x06prompt\x126\n" +
+	"\x06limits\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.LimitsR\x06limits\x129\n" +
+	"\aoutcome\x18\x03 \x01(\x0e2\x1f.longhaul.transcript.v1.OutcomeR\aoutcome\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06answer\x18\x05 \x01(\tR\x06answer\x12\x14\n" +
+	"\x05steps\x18\x06 \x01(\x05R\x05steps\x123\n" +
+	"\x05check\x18\a \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\x12\x18\n" +
+	"\aderived\x18\b \x01(\bR\aderived\"z\n" +
+	"\x06Limits\x12\x1b\n" +
+	"\tmax_steps\x18\x01 \x01(\x05R\bmaxSteps\x12 \n" +
+	"\fmax_cost_usd\x18\x02 \x01(\x01R\n" +
+	"maxCostUsd\x12\x14\n" +
+	"\x05until\x18\x03 \x01(\tR\x05until\x12\x1b\n" +
+	"\tenv_names\x18\x04 \x03(\tR\benvNames\"t\n" +
+	"\x05Check\x12\x18\n" +
+	"\acommand\x18\x01 \x01(\tR\acommand\x12\x16\n" +
+	"\x06passed\x18\x02 \x01(\bR\x06passed\x12\x16\n" +
+	"\x06output\x18\x03 \x01(\tR\x06output\x12!\n" +
+	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\"\x92\x06\n" +
 	"\aMessage\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.longhaul.transcript.v1.RoleR\x04role\x12\x12\n" +
@@ -2959,7 +3355,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06tokens\x18\x04 \x01(\x05R\x06tokens\x12\x1b\n" +
 	"\tfull_text\x18\x05 \x01(\tR\bfullText\x126\n" +
 	"\x06origin\x18\x06 \x01(\x0e2\x1e.longhaul.transcript.v1.OriginR\x06origin\x125\n" +
-	"\x06images\x18\a \x03(\v2\x1d.longhaul.transcript.v1.ImageR\x06images\x12?\n" +
+	"\x06images\x18\a \x03(\v2\x1d.longhaul.transcript.v1.ImageR\x06images\x12\x16\n" +
+	"\x06steers\x18\x13 \x01(\x05R\x06steers\x12?\n" +
 	"\n" +
 	"tool_calls\x18\b \x03(\v2 .longhaul.transcript.v1.ToolCallR\ttoolCalls\x12?\n" +
 	"\treasoning\x18\t \x03(\v2!.longhaul.transcript.v1.ReasoningR\treasoning\x12\x14\n" +
@@ -2987,21 +3384,22 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"media_type\x18\x02 \x01(\tR\tmediaType\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xfa\x01\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\x98\x02\n" +
 	"\x05Usage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x05R\vinputTokens\x12#\n" +
 	"\rcached_tokens\x18\x02 \x01(\x05R\fcachedTokens\x12,\n" +
 	"\x12cache_write_tokens\x18\x03 \x01(\x05R\x10cacheWriteTokens\x12#\n" +
 	"\routput_tokens\x18\x04 \x01(\x05R\foutputTokens\x12)\n" +
 	"\x10reasoning_tokens\x18\x05 \x01(\x05R\x0freasoningTokens\x12\x1e\n" +
-	"\bcost_usd\x18\x06 \x01(\x01H\x00R\acostUsd\x88\x01\x01B\v\n" +
+	"\bcost_usd\x18\x06 \x01(\x01H\x00R\acostUsd\x88\x01\x01\x12\x1c\n" +
+	"\testimated\x18\a \x01(\bR\testimatedB\v\n" +
 	"\t_cost_usd\"\x91\x01\n" +
 	"\x06Charge\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\apurpose\x18\x02 \x01(\tR\apurpose\x12\x14\n" +
 	"\x05model\x18\x03 \x01(\tR\x05model\x123\n" +
 	"\x05usage\x18\x04 \x01(\v2\x1d.longhaul.transcript.v1.UsageR\x05usage\x12\x12\n" +
-	"\x04turn\x18\x05 \x01(\x05R\x04turn\"\x87\x02\n" +
+	"\x04turn\x18\x05 \x01(\x05R\x04turn\"\xb6\x02\n" +
 	"\x06Totals\x12\x1a\n" +
 	"\brequests\x18\x01 \x01(\x05R\brequests\x12!\n" +
 	"\finput_tokens\x18\x02 \x01(\x03R\vinputTokens\x12#\n" +
@@ -3009,11 +3407,13 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x12cache_write_tokens\x18\x04 \x01(\x03R\x10cacheWriteTokens\x12#\n" +
 	"\routput_tokens\x18\x05 \x01(\x03R\foutputTokens\x12\x19\n" +
 	"\bcost_usd\x18\x06 \x01(\x01R\acostUsd\x12+\n" +
-	"\x11unpriced_requests\x18\a \x01(\x05R\x10unpricedRequests\"X\n" +
+	"\x11unpriced_requests\x18\a \x01(\x05R\x10unpricedRequests\x12-\n" +
+	"\x12estimated_requests\x18\b \x01(\x05R\x11estimatedRequests\"\x90\x01\n" +
 	"\n" +
 	"TurnTotals\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x05R\x04turn\x126\n" +
-	"\x06totals\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x06totals\"\xcd\x02\n" +
+	"\x06totals\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x06totals\x126\n" +
+	"\adetails\x18\x03 \x01(\v2\x1c.longhaul.transcript.v1.TurnR\adetails\"\xcd\x02\n" +
 	"\bSettings\x12#\n" +
 	"\rsystem_prompt\x18\x01 \x01(\tR\fsystemPrompt\x122\n" +
 	"\x05tools\x18\x02 \x03(\v2\x1c.longhaul.transcript.v1.ToolR\x05tools\x12#\n" +
@@ -3027,7 +3427,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1e\n" +
 	"\n" +
 	"parameters\x18\x03 \x01(\tR\n" +
-	"parameters\"\xd8\x03\n" +
+	"parameters\"\xf7\x03\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x03api\x18\x02 \x01(\x0e2\x1b.longhaul.transcript.v1.ApiR\x03api\x12\x19\n" +
@@ -3041,13 +3441,18 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"singleSlot\x12%\n" +
 	"\x0eassumed_window\x18\n" +
 	" \x01(\x05R\rassumedWindow\x12(\n" +
-	"\x10base_url_implied\x18\v \x01(\bR\x0ebaseUrlImplied\"z\n" +
+	"\x10base_url_implied\x18\v \x01(\bR\x0ebaseUrlImplied\x12\x1d\n" +
+	"\n" +
+	"output_cap\x18\f \x01(\x05R\toutputCap\"\xcd\x01\n" +
 	"\x06Prices\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\x01R\x05input\x12!\n" +
 	"\fcached_input\x18\x02 \x01(\x01R\vcachedInput\x12\x1f\n" +
 	"\vcache_write\x18\x03 \x01(\x01R\n" +
 	"cacheWrite\x12\x16\n" +
-	"\x06output\x18\x04 \x01(\x01R\x06output\"\xd3\x03\n" +
+	"\x06output\x18\x04 \x01(\x01R\x06output\x12\x1d\n" +
+	"\n" +
+	"long_above\x18\x05 \x01(\x05R\tlongAbove\x122\n" +
+	"\x04long\x18\x06 \x01(\v2\x1e.longhaul.transcript.v1.PricesR\x04long\"\xd3\x03\n" +
 	"\x06Policy\x12*\n" +
 	"\x10compact_at_share\x18\x01 \x01(\x01H\x00R\x0ecompactAtShare\x12,\n" +
 	"\x11compact_at_tokens\x18\x02 \x01(\x05H\x00R\x0fcompactAtTokens\x12(\n" +
@@ -3086,7 +3491,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x05scale\x18\x10 \x01(\x01R\x05scale\"a\n" +
 	"\x04Kept\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12A\n" +
-	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xfd\x02\n" +
+	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xb2\x03\n" +
 	"\n" +
 	"Checkpoint\x12@\n" +
 	"\n" +
@@ -3098,7 +3503,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x05todos\x18\x06 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05todos\x12;\n" +
 	"\x06skills\x18\a \x03(\v2#.longhaul.transcript.v1.LoadedSkillR\x06skills\x12\x1f\n" +
 	"\vlast_answer\x18\b \x01(\x05R\n" +
-	"lastAnswer\"\x87\x01\n" +
+	"lastAnswer\x123\n" +
+	"\x05check\x18\t \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\"\x87\x01\n" +
 	"\tUserWords\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
@@ -3190,13 +3596,14 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x13TRIGGER_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11TRIGGER_THRESHOLD\x10\x01\x12\x14\n" +
 	"\x10TRIGGER_OVERFLOW\x10\x02\x12\x12\n" +
-	"\x0eTRIGGER_MANUAL\x10\x03*s\n" +
+	"\x0eTRIGGER_MANUAL\x10\x03*\x8c\x01\n" +
 	"\n" +
 	"FileAccess\x12\x1b\n" +
 	"\x17FILE_ACCESS_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15FILE_ACCESS_MENTIONED\x10\x01\x12\x14\n" +
 	"\x10FILE_ACCESS_READ\x10\x02\x12\x17\n" +
-	"\x13FILE_ACCESS_CHANGED\x10\x03*p\n" +
+	"\x13FILE_ACCESS_CHANGED\x10\x03\x12\x17\n" +
+	"\x13FILE_ACCESS_DELETED\x10\x04*p\n" +
 	"\n" +
 	"TodoStatus\x12\x1b\n" +
 	"\x17TODO_STATUS_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -3217,7 +3624,7 @@ func file_longhaul_transcript_v1_transcript_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_transcript_v1_transcript_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_longhaul_transcript_v1_transcript_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: longhaul.transcript.v1.Outcome
 	(Role)(0),                     // 1: longhaul.transcript.v1.Role
@@ -3231,82 +3638,94 @@ var file_longhaul_transcript_v1_transcript_proto_goTypes = []any{
 	(TodoStatus)(0),               // 9: longhaul.transcript.v1.TodoStatus
 	(*Session)(nil),               // 10: longhaul.transcript.v1.Session
 	(*Record)(nil),                // 11: longhaul.transcript.v1.Record
-	(*Message)(nil),               // 12: longhaul.transcript.v1.Message
-	(*ToolCall)(nil),              // 13: longhaul.transcript.v1.ToolCall
-	(*Reasoning)(nil),             // 14: longhaul.transcript.v1.Reasoning
-	(*Image)(nil),                 // 15: longhaul.transcript.v1.Image
-	(*Usage)(nil),                 // 16: longhaul.transcript.v1.Usage
-	(*Charge)(nil),                // 17: longhaul.transcript.v1.Charge
-	(*Totals)(nil),                // 18: longhaul.transcript.v1.Totals
-	(*TurnTotals)(nil),            // 19: longhaul.transcript.v1.TurnTotals
-	(*Settings)(nil),              // 20: longhaul.transcript.v1.Settings
-	(*Tool)(nil),                  // 21: longhaul.transcript.v1.Tool
-	(*Model)(nil),                 // 22: longhaul.transcript.v1.Model
-	(*Prices)(nil),                // 23: longhaul.transcript.v1.Prices
-	(*Policy)(nil),                // 24: longhaul.transcript.v1.Policy
-	(*Compaction)(nil),            // 25: longhaul.transcript.v1.Compaction
-	(*Kept)(nil),                  // 26: longhaul.transcript.v1.Kept
-	(*Checkpoint)(nil),            // 27: longhaul.transcript.v1.Checkpoint
-	(*UserWords)(nil),             // 28: longhaul.transcript.v1.UserWords
-	(*FileUse)(nil),               // 29: longhaul.transcript.v1.FileUse
-	(*Todo)(nil),                  // 30: longhaul.transcript.v1.Todo
-	(*LoadedSkill)(nil),           // 31: longhaul.transcript.v1.LoadedSkill
-	(*Context)(nil),               // 32: longhaul.transcript.v1.Context
-	(*Budget)(nil),                // 33: longhaul.transcript.v1.Budget
-	(*SearchHit)(nil),             // 34: longhaul.transcript.v1.SearchHit
-	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
-	(*v1.Spec)(nil),               // 36: longhaul.sandbox.v1.Spec
+	(*Turn)(nil),                  // 12: longhaul.transcript.v1.Turn
+	(*Limits)(nil),                // 13: longhaul.transcript.v1.Limits
+	(*Check)(nil),                 // 14: longhaul.transcript.v1.Check
+	(*Message)(nil),               // 15: longhaul.transcript.v1.Message
+	(*ToolCall)(nil),              // 16: longhaul.transcript.v1.ToolCall
+	(*Reasoning)(nil),             // 17: longhaul.transcript.v1.Reasoning
+	(*Image)(nil),                 // 18: longhaul.transcript.v1.Image
+	(*Usage)(nil),                 // 19: longhaul.transcript.v1.Usage
+	(*Charge)(nil),                // 20: longhaul.transcript.v1.Charge
+	(*Totals)(nil),                // 21: longhaul.transcript.v1.Totals
+	(*TurnTotals)(nil),            // 22: longhaul.transcript.v1.TurnTotals
+	(*Settings)(nil),              // 23: longhaul.transcript.v1.Settings
+	(*Tool)(nil),                  // 24: longhaul.transcript.v1.Tool
+	(*Model)(nil),                 // 25: longhaul.transcript.v1.Model
+	(*Prices)(nil),                // 26: longhaul.transcript.v1.Prices
+	(*Policy)(nil),                // 27: longhaul.transcript.v1.Policy
+	(*Compaction)(nil),            // 28: longhaul.transcript.v1.Compaction
+	(*Kept)(nil),                  // 29: longhaul.transcript.v1.Kept
+	(*Checkpoint)(nil),            // 30: longhaul.transcript.v1.Checkpoint
+	(*UserWords)(nil),             // 31: longhaul.transcript.v1.UserWords
+	(*FileUse)(nil),               // 32: longhaul.transcript.v1.FileUse
+	(*Todo)(nil),                  // 33: longhaul.transcript.v1.Todo
+	(*LoadedSkill)(nil),           // 34: longhaul.transcript.v1.LoadedSkill
+	(*Context)(nil),               // 35: longhaul.transcript.v1.Context
+	(*Budget)(nil),                // 36: longhaul.transcript.v1.Budget
+	(*SearchHit)(nil),             // 37: longhaul.transcript.v1.SearchHit
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
+	(*v1.Spec)(nil),               // 39: longhaul.sandbox.v1.Spec
 }
 var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
-	35, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
-	35, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
+	38, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
+	38, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
 	0,  // 2: longhaul.transcript.v1.Session.outcome:type_name -> longhaul.transcript.v1.Outcome
-	18, // 3: longhaul.transcript.v1.Session.totals:type_name -> longhaul.transcript.v1.Totals
-	35, // 4: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
-	12, // 5: longhaul.transcript.v1.Record.message:type_name -> longhaul.transcript.v1.Message
-	20, // 6: longhaul.transcript.v1.Record.settings:type_name -> longhaul.transcript.v1.Settings
-	25, // 7: longhaul.transcript.v1.Record.compaction:type_name -> longhaul.transcript.v1.Compaction
-	1,  // 8: longhaul.transcript.v1.Message.role:type_name -> longhaul.transcript.v1.Role
-	2,  // 9: longhaul.transcript.v1.Message.origin:type_name -> longhaul.transcript.v1.Origin
-	15, // 10: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
-	13, // 11: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
-	14, // 12: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
-	4,  // 13: longhaul.transcript.v1.Message.api:type_name -> longhaul.transcript.v1.Api
-	16, // 14: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
-	3,  // 15: longhaul.transcript.v1.Message.tool_status:type_name -> longhaul.transcript.v1.ToolStatus
-	16, // 16: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
-	18, // 17: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
-	21, // 18: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
-	22, // 19: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
-	24, // 20: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
-	36, // 21: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
-	4,  // 22: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
-	5,  // 23: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
-	23, // 24: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
-	6,  // 25: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
-	22, // 26: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
-	7,  // 27: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
-	6,  // 28: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
-	26, // 29: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
-	27, // 30: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
-	12, // 31: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
-	18, // 32: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
-	12, // 33: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
-	28, // 34: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
-	29, // 35: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
-	30, // 36: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
-	31, // 37: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
-	8,  // 38: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
-	9,  // 39: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
-	20, // 40: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
-	25, // 41: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
-	12, // 42: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
-	1,  // 43: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	21, // 3: longhaul.transcript.v1.Session.totals:type_name -> longhaul.transcript.v1.Totals
+	12, // 4: longhaul.transcript.v1.Session.last_turn:type_name -> longhaul.transcript.v1.Turn
+	38, // 5: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
+	15, // 6: longhaul.transcript.v1.Record.message:type_name -> longhaul.transcript.v1.Message
+	23, // 7: longhaul.transcript.v1.Record.settings:type_name -> longhaul.transcript.v1.Settings
+	28, // 8: longhaul.transcript.v1.Record.compaction:type_name -> longhaul.transcript.v1.Compaction
+	12, // 9: longhaul.transcript.v1.Record.turn_start:type_name -> longhaul.transcript.v1.Turn
+	12, // 10: longhaul.transcript.v1.Record.turn_end:type_name -> longhaul.transcript.v1.Turn
+	13, // 11: longhaul.transcript.v1.Turn.limits:type_name -> longhaul.transcript.v1.Limits
+	0,  // 12: longhaul.transcript.v1.Turn.outcome:type_name -> longhaul.transcript.v1.Outcome
+	14, // 13: longhaul.transcript.v1.Turn.check:type_name -> longhaul.transcript.v1.Check
+	1,  // 14: longhaul.transcript.v1.Message.role:type_name -> longhaul.transcript.v1.Role
+	2,  // 15: longhaul.transcript.v1.Message.origin:type_name -> longhaul.transcript.v1.Origin
+	18, // 16: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
+	16, // 17: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
+	17, // 18: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
+	4,  // 19: longhaul.transcript.v1.Message.api:type_name -> longhaul.transcript.v1.Api
+	19, // 20: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
+	3,  // 21: longhaul.transcript.v1.Message.tool_status:type_name -> longhaul.transcript.v1.ToolStatus
+	19, // 22: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
+	21, // 23: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
+	12, // 24: longhaul.transcript.v1.TurnTotals.details:type_name -> longhaul.transcript.v1.Turn
+	24, // 25: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
+	25, // 26: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
+	27, // 27: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
+	39, // 28: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	4,  // 29: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
+	5,  // 30: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
+	26, // 31: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
+	26, // 32: longhaul.transcript.v1.Prices.long:type_name -> longhaul.transcript.v1.Prices
+	6,  // 33: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
+	25, // 34: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
+	7,  // 35: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
+	6,  // 36: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
+	29, // 37: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
+	30, // 38: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
+	15, // 39: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
+	21, // 40: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
+	15, // 41: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
+	31, // 42: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
+	32, // 43: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
+	33, // 44: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
+	34, // 45: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
+	14, // 46: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
+	8,  // 47: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
+	9,  // 48: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
+	23, // 49: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
+	28, // 50: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
+	15, // 51: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
+	1,  // 52: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_transcript_v1_transcript_proto_init() }
@@ -3318,9 +3737,11 @@ func file_longhaul_transcript_v1_transcript_proto_init() {
 		(*Record_Message)(nil),
 		(*Record_Settings)(nil),
 		(*Record_Compaction)(nil),
+		(*Record_TurnStart)(nil),
+		(*Record_TurnEnd)(nil),
 	}
-	file_longhaul_transcript_v1_transcript_proto_msgTypes[6].OneofWrappers = []any{}
-	file_longhaul_transcript_v1_transcript_proto_msgTypes[14].OneofWrappers = []any{
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[9].OneofWrappers = []any{}
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[17].OneofWrappers = []any{
 		(*Policy_CompactAtShare)(nil),
 		(*Policy_CompactAtTokens)(nil),
 	}
@@ -3330,7 +3751,7 @@ func file_longhaul_transcript_v1_transcript_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_transcript_v1_transcript_proto_rawDesc), len(file_longhaul_transcript_v1_transcript_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   25,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

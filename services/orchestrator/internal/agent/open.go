@@ -56,7 +56,7 @@ func Open(ctx, service context.Context, services Services, open *orchestratorv1.
 	s.journal.OnWait = func() { s.notify("the store does not answer; waiting for it") }
 	s.box = sandbox.New(s.host.Sandboxes(), s.id, proto.CloneOf(settings.GetSandbox()), image)
 	settings.Sandbox.Env = nil
-	if s.tools = tools.Standard(); !open.GetWithoutSandbox() || s.settings() == nil {
+	if s.tools = tools.Standard(settings.GetModel()); !open.GetWithoutSandbox() || s.settings() == nil {
 		s.equip(ctx, settings, send)
 	}
 	if err = s.answerOpenCalls(ctx); err == nil {

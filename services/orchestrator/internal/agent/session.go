@@ -14,7 +14,7 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/plugins"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/mcptools"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
@@ -44,7 +44,7 @@ type Session struct {
 	tools     tools.Set
 	options   *orchestratorv1.Options
 	questions *tools.Questions
-	plugins   plugins.Set
+	plugins   mcptools.Set
 
 	client llm.Client
 	budget *transcriptv1.Budget

@@ -30,9 +30,13 @@ type Tool struct {
 type Call struct {
 	*transcriptv1.ToolCall
 	SessionID string
-	Box       *sandbox.Box
-	Store     storev1.StoreServiceClient
-	Publish   func(*events.Event)
+	// Reply is the number of the message that made the call.
+	Reply int32
+	// Files is what the model has seen of the workspace. A session has one.
+	Files   *Files
+	Box     *sandbox.Box
+	Store   storev1.StoreServiceClient
+	Publish func(*events.Event)
 	// Limit is the size at which the result will be capped, as Count measures it.
 	Limit int32
 	Count func(string) int32
@@ -43,11 +47,15 @@ type Call struct {
 	CostLeft float64
 }
 
+// Files remembers files as the model last saw them. Its zero value is ready to use.
+type Files struct{}
+
 // Result is what a call gave. Its text need not be valid UTF-8.
 type Result struct {
 	Text   string
 	Failed bool
 	Diff   string
+	Images []*transcriptv1.Image
 }
 
 // Failure is a result that tells the model what went wrong.
@@ -59,7 +67,7 @@ func Failure(reason string) Result {
 type Set []Tool
 
 // Standard is the tools that every session has.
-func Standard() Set {
+func Standard(*transcriptv1.Model) Set {
 	return append(Set{bash(), readFile(), writeFile(), editFile(), listDir(), todo()}, History()...)
 }
 

@@ -1,5 +1,5 @@
-// Package plugins offers the tools of MCP servers to the model.
-package plugins
+// Package mcptools offers the tools of MCP servers to the model.
+package mcptools
 
 import (
 	"context"
