@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/flagnames"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/link"
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/rpc"
@@ -65,7 +66,7 @@ func (a *app) dial(use func(grpc.ClientConnInterface) error) error {
 		return usagef("--addr: %v", err)
 	}
 	defer conn.Close()
-	err = use(conn)
+	err = use(flagnames.Conn{ClientConnInterface: conn})
 	if status.Code(err) == codes.Unavailable {
 		return fmt.Errorf("the orchestrator at %s is unavailable; check that it runs, or leave out --addr: %s", a.settings.Addr, rpc.Message(err))
 	}
@@ -85,7 +86,7 @@ func embed(config stack.Config, use func(grpc.ClientConnInterface) error) error 
 	if err != nil {
 		return asUsage(err)
 	}
-	err = use(services.Conn)
+	err = use(flagnames.Conn{ClientConnInterface: services.Conn})
 	if closeErr := services.Close(); err == nil && !errors.Is(closeErr, context.Canceled) {
 		return closeErr
 	}

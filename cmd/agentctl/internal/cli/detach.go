@@ -15,6 +15,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/flagnames"
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
@@ -172,5 +173,5 @@ func dialSocket(address string, use func(grpc.ClientConnInterface) error) error 
 		return err
 	}
 	defer conn.Close()
-	return use(conn)
+	return use(flagnames.Conn{ClientConnInterface: conn})
 }

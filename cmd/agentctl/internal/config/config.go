@@ -45,6 +45,7 @@ type Settings struct {
 	BaseURL         string `toml:"base_url"`
 	API             API    `toml:"api"`
 	ContextWindow   *Count `toml:"context_window"`
+	MaxOutput       *Count `toml:"max_output"`
 	ReasoningEffort string `toml:"reasoning_effort"`
 	// Prices are by model, so that choosing another model does not bill it wrongly.
 	Prices map[string]Prices `toml:"prices"`
@@ -82,6 +83,21 @@ type Prices struct {
 	CachedInput *Dollars `toml:"cached_input"`
 	CacheWrite  *Dollars `toml:"cache_write"`
 	Output      *Dollars `toml:"output"`
+	// A request with more input tokens than LongAbove is priced, all of it, by Long.
+	LongAbove Count   `toml:"long_above"`
+	Long      *Prices `toml:"long"`
+}
+
+func (p *Prices) check() error {
+	switch {
+	case p.Input == nil || p.Output == nil:
+		return errors.New("need both input and output")
+	case (p.LongAbove.Value > 0) != (p.Long != nil):
+		return errors.New("need both long_above and long, or neither")
+	case p.Long != nil && (p.Long.check() != nil || p.Long.Long != nil):
+		return errors.New("need both input and output in long, which has no long of its own")
+	}
+	return nil
 }
 
 // Home is the folder of the user's config.toml, AGENTS.md and skills.
@@ -127,8 +143,8 @@ func (s *Settings) readFile(path string) error {
 		return explain(path, text, err)
 	}
 	for model, prices := range s.Prices {
-		if prices.Input == nil || prices.Output == nil {
-			return fmt.Errorf("%s: the prices of %q need both input and output", path, model)
+		if err := prices.check(); err != nil {
+			return fmt.Errorf("%s: the prices of %q %w", path, model, err)
 		}
 	}
 	for name, server := range s.MCP {

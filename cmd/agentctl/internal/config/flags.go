@@ -65,6 +65,7 @@ func (s *Settings) flags() []flag {
 		{Provider, "api", parsed(&s.API), "the server's `API`: chat, responses or anthropic"},
 		{Model, "model", text(&s.Model), "`NAME` of the model"},
 		{Model, "context-window", optional(&s.ContextWindow), "the model's window in `TOKENS` (default: looked up)"},
+		{Model, "max-output", optional(&s.MaxOutput), "the longest reply in `TOKENS`, reasoning included (default: chosen for the model)"},
 		{Model, "reasoning-effort", text(&s.ReasoningEffort), "the `LEVEL` of reasoning, such as low, medium or high"},
 
 		{Compaction, "compact-at", parsed(&s.CompactAt), "compact at this `SIZE`: a share of the window, or tokens (default 80%)"},

@@ -64,6 +64,7 @@ func (s *Settings) ChosenModel() *transcriptv1.Model {
 		Api:             s.API.Value,
 		BaseUrl:         s.BaseURL,
 		ContextWindow:   cmp.Or(s.ContextWindow, &Count{}).Value,
+		OutputCap:       cmp.Or(s.MaxOutput, &Count{}).Value,
 		ReasoningEffort: s.ReasoningEffort,
 		Prices:          s.PricesOf(s.Model),
 	}
@@ -75,11 +76,20 @@ func (s *Settings) PricesOf(model string) *transcriptv1.Prices {
 	if !ok {
 		return nil
 	}
+	return prices.message()
+}
+
+func (p *Prices) message() *transcriptv1.Prices {
+	if p == nil {
+		return nil
+	}
 	return &transcriptv1.Prices{
-		Input:       prices.Input.Value,
-		CachedInput: cmp.Or(prices.CachedInput, prices.Input).Value,
-		CacheWrite:  cmp.Or(prices.CacheWrite, prices.Input).Value,
-		Output:      prices.Output.Value,
+		Input:       p.Input.Value,
+		CachedInput: cmp.Or(p.CachedInput, p.Input).Value,
+		CacheWrite:  cmp.Or(p.CacheWrite, p.Input).Value,
+		Output:      p.Output.Value,
+		LongAbove:   p.LongAbove.Value,
+		Long:        p.Long.message(),
 	}
 }
 

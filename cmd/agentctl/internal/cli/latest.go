@@ -1,0 +1,27 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+)
+
+// idOrLatest gives the ID among a command's arguments, or else that of the folder's latest session.
+func (a *app) idOrLatest(ctx context.Context, client orchestrator, args []string) (string, error) {
+	if len(args) > 0 {
+		return args[0], nil
+	}
+	folder, err := a.settings.Folder()
+	if err != nil {
+		return "", asUsage(err)
+	}
+	response, err := client.ListSessions(ctx, &orchestratorv1.ListSessionsRequest{Workspace: folder, Limit: 1})
+	if err != nil {
+		return "", err
+	}
+	if len(response.GetSessions()) == 0 {
+		return "", fmt.Errorf("there is no session in %q; give an ID from 'agentctl sessions list'", folder)
+	}
+	return response.GetSessions()[0].GetId(), nil
+}
