@@ -37,7 +37,7 @@ func readAnthropic(d *draft, data []byte) (bool, error) {
 	case "message_delta":
 		usage := event.Usage
 		countAnthropicInput(d, usage.InputTokens, usage.CacheReadInputTokens, usage.CacheCreationInputTokens)
-		d.usage.OutputTokens, d.usage.ReasoningTokens = int32(usage.OutputTokens), int32(usage.OutputTokensDetails.ThinkingTokens)
+		d.counts.output, d.counts.reasoning = int32(usage.OutputTokens), int32(usage.OutputTokensDetails.ThinkingTokens)
 		switch reason := event.Delta.StopReason; reason {
 		case "":
 		case anthropic.StopReasonEndTurn, anthropic.StopReasonToolUse, anthropic.StopReasonStopSequence:
@@ -55,8 +55,8 @@ func readAnthropic(d *draft, data []byte) (bool, error) {
 
 // countAnthropicInput adds up three counts that the API keeps apart. A later event may repeat any of them.
 func countAnthropicInput(d *draft, uncached, cached, written int64) {
-	usage := &d.usage
-	rest := cmp.Or(int32(uncached), usage.InputTokens-usage.CachedTokens-usage.CacheWriteTokens)
-	usage.CachedTokens, usage.CacheWriteTokens = cmp.Or(int32(cached), usage.CachedTokens), cmp.Or(int32(written), usage.CacheWriteTokens)
-	usage.InputTokens = rest + usage.CachedTokens + usage.CacheWriteTokens
+	c := &d.counts
+	rest := cmp.Or(int32(uncached), c.input-c.cached-c.written)
+	c.cached, c.written = cmp.Or(int32(cached), c.cached), cmp.Or(int32(written), c.written)
+	c.input = rest + c.cached + c.written
 }

@@ -64,9 +64,9 @@ func readChat(d *draft, data []byte) (bool, error) {
 	}
 	if usage := chunk.Usage; usage != nil && usage.Prompt+usage.Completion > 0 {
 		// xAI counts reasoning in the total alone.
-		d.usage.InputTokens, d.usage.OutputTokens = usage.Prompt, max(usage.Completion, usage.Total-usage.Prompt)
-		d.usage.CachedTokens = cmp.Or(usage.PromptDetails.Cached, usage.DeepSeekCached, usage.KimiCached)
-		d.usage.CacheWriteTokens, d.usage.ReasoningTokens = usage.PromptDetails.CacheWrite, usage.CompletionDetails.Reasoning
+		d.counts.input, d.counts.output = usage.Prompt, max(usage.Completion, usage.Total-usage.Prompt)
+		d.counts.cached = cmp.Or(usage.PromptDetails.Cached, usage.DeepSeekCached, usage.KimiCached)
+		d.counts.written, d.counts.reasoning = usage.PromptDetails.CacheWrite, usage.CompletionDetails.Reasoning
 	}
 	if len(chunk.Choices) == 0 {
 		return false, nil

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http/httptrace"
 	"sync"
+	"sync/atomic"
 
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -68,12 +70,18 @@ func (c *client) stream(ctx context.Context, request Request, onDelta func(Delta
 			return Reply{}, &Error{Message: oneLine("cannot encode the request: " + err.Error())}
 		}
 		reply := &draft{onDelta: onDelta}
-		err = c.endpoint.stream(ctx, body, request.Purpose, cmp.Or(request.IdleTimeout, defaultIdleTimeout),
+		var sent atomic.Bool
+		traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(info httptrace.WroteRequestInfo) { sent.Store(info.Err == nil) }})
+		err = c.endpoint.stream(traced, body, request.Purpose, cmp.Or(request.IdleTimeout, defaultIdleTimeout),
 			func(data []byte) (bool, error) { return c.read(reply, data) })
 		refused, _ := errors.AsType[*refusal](err)
+		var billed Reply
+		if refused == nil && sent.Load() || !reply.isEmpty() || reply.counts.input > 0 {
+			billed = reply.unfinished(c.model, request)
+		}
 		switch {
 		case ctx.Err() != nil:
-			return Reply{}, ctx.Err()
+			return billed, ctx.Err()
 		case reply.ended && refused == nil:
 			// What a broken stream loses after its finish reason is at most the usage.
 			return reply.finished(c.model, request)
@@ -81,9 +89,9 @@ func (c *client) stream(ctx context.Context, request Request, onDelta func(Delta
 			err = io.ErrUnexpectedEOF
 		}
 		failure := c.endpoint.failure(err)
-		failure.MayBeBilled = refused == nil && !failure.Unreachable || !reply.isEmpty()
-		if refused == nil || !reply.isEmpty() || adaptations == maxAdaptations {
-			return Reply{}, failure
+		failure.MayBeBilled = billed.Message != nil
+		if refused == nil || billed.Message != nil || adaptations == maxAdaptations {
+			return billed, failure
 		}
 		if room, ok := c.smallerCap(failure, refused, used.outputCap(c.model, request)); ok {
 			request.MaxOutput = room

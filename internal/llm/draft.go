@@ -15,7 +15,7 @@ type draft struct {
 	text     strings.Builder
 	thoughts []*draftThought
 	calls    []*draftCall
-	usage    transcriptv1.Usage
+	counts   counts
 	// phase is what Responses wants back with the text.
 	phase string
 
@@ -51,6 +51,18 @@ type draftCall struct {
 
 func (d *draft) isEmpty() bool {
 	return d.text.Len() == 0 && len(d.thoughts) == 0 && len(d.calls) == 0
+}
+
+// size is how many bytes the model has written.
+func (d *draft) size() int {
+	size := d.text.Len()
+	for _, block := range d.thoughts {
+		size += block.text.Len()
+	}
+	for _, call := range d.calls {
+		size += call.arguments.Len()
+	}
+	return size
 }
 
 func (d *draft) addText(text string) {
@@ -113,17 +125,17 @@ func (d *draft) end(finish Finish, reason string) {
 
 // finished turns a whole draft into a reply that is safe to store and to send back.
 func (d *draft) finished(model *transcriptv1.Model, request Request) (Reply, error) {
-	if d.finish == FinishLength && d.isEmpty() && d.usage.GetOutputTokens() == 0 {
-		return Reply{}, &Error{Kind: Overflow, Sent: d.usage.GetInputTokens(), Message: "the request filled the model's window and left no room for a reply"}
+	if d.finish == FinishLength && d.isEmpty() && d.counts.output == 0 {
+		return d.unfinished(model, request), &Error{Kind: Overflow, Sent: d.counts.input, Message: "the request filled the model's window and left no room for a reply"}
 	}
 	message := &transcriptv1.Message{
 		Role: transcriptv1.Role_ROLE_ASSISTANT, Text: valid(d.text.String()), ProviderData: valid(d.phase),
-		Model: model.GetName(), Api: apiOf(model), Usage: priced(&d.usage, model.GetPrices()),
+		Model: model.GetName(), Api: apiOf(model), Usage: d.counts.priced(model.GetPrices()),
 	}
 	for _, block := range d.thoughts {
 		data, err := block.providerData()
 		if err != nil {
-			return Reply{}, &Error{Kind: Transient, Message: "the reply's reasoning is malformed: " + err.Error()}
+			return d.unfinished(model, request), &Error{Kind: Transient, Message: "the reply's reasoning is malformed: " + err.Error()}
 		}
 		message.Reasoning = append(message.Reasoning, &transcriptv1.Reasoning{Text: valid(block.text.String()), ProviderData: valid(string(data))})
 	}
@@ -170,19 +182,3 @@ func (d *draft) addCalls(reply *Reply, earlier []*transcriptv1.Message) {
 }
 
 func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
-
-// priced copies the counts, so that the reply does not keep its draft alive.
-func priced(counts *transcriptv1.Usage, prices *transcriptv1.Prices) *transcriptv1.Usage {
-	usage := &transcriptv1.Usage{
-		InputTokens: max(counts.GetInputTokens(), 0), OutputTokens: max(counts.GetOutputTokens(), 0), ReasoningTokens: max(counts.GetReasoningTokens(), 0),
-	}
-	usage.CachedTokens = min(max(counts.GetCachedTokens(), 0), usage.InputTokens)
-	usage.CacheWriteTokens = min(max(counts.GetCacheWriteTokens(), 0), usage.InputTokens-usage.CachedTokens)
-	if prices != nil && usage.InputTokens > 0 {
-		usage.CostUsd = new((float64(usage.InputTokens-usage.CachedTokens-usage.CacheWriteTokens)*prices.GetInput() +
-			float64(usage.CachedTokens)*prices.GetCachedInput() +
-			float64(usage.CacheWriteTokens)*prices.GetCacheWrite() +
-			float64(usage.OutputTokens)*prices.GetOutput()) / 1e6)
-	}
-	return usage
-}

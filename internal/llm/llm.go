@@ -12,6 +12,9 @@ import (
 type Client interface {
 	// Stream makes one request, and does not retry faults of the provider. Those
 	// come back as *Error; a cancelled ctx gives its own error. onDelta may be nil.
+	//
+	// Beside an error, Reply.Message is nil unless the provider may bill the request. Then
+	// it has only the usage. So a caller charges Reply.Message.GetUsage() whenever that is not nil.
 	Stream(ctx context.Context, request Request, onDelta func(Delta)) (Reply, error)
 }
 

@@ -21,10 +21,10 @@ func (c *client) describe(request Request) telemetry.ModelRequest {
 func resultOf(reply Reply, err error) telemetry.ModelResult {
 	if failure, ok := errors.AsType[*Error](err); ok {
 		kinds := [...]string{Fatal: "fatal", Transient: "transient", Overflow: "overflow"}
-		return telemetry.ModelResult{Failure: kinds[failure.Kind], Message: failure.Message}
+		return telemetry.ModelResult{Failure: kinds[failure.Kind], Message: failure.Message, Usage: reply.Message.GetUsage()}
 	}
 	if err != nil {
-		return telemetry.ModelResult{Failure: "cancelled"}
+		return telemetry.ModelResult{Failure: "cancelled", Usage: reply.Message.GetUsage()}
 	}
 	finish := [...]string{FinishDone: "stop", FinishLength: "length", FinishOther: "other"}[reply.Finish]
 	if reply.Finish == FinishDone && len(reply.Message.GetToolCalls()) > 0 {

@@ -200,8 +200,8 @@ func readResponses(d *draft, data []byte) (bool, error) {
 		return false, newRefusal(0, nil, event.Response.Error)
 	case "response.completed", "response.incomplete":
 		usage := event.Response.Usage
-		d.usage.InputTokens, d.usage.CachedTokens, d.usage.CacheWriteTokens = usage.Input, usage.InputDetails.Cached, usage.InputDetails.CacheWrite
-		d.usage.OutputTokens, d.usage.ReasoningTokens = usage.Output, usage.OutputDetails.Reasoning
+		d.counts.input, d.counts.cached, d.counts.written = usage.Input, usage.InputDetails.Cached, usage.InputDetails.CacheWrite
+		d.counts.output, d.counts.reasoning = usage.Output, usage.OutputDetails.Reasoning
 		switch reason := event.Response.IncompleteDetails.Reason; {
 		case reason == "max_output_tokens":
 			d.end(FinishLength, "")
