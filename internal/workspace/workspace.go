@@ -66,17 +66,20 @@ func Notices(what string, skipped []Skipped) []string {
 }
 
 // Open opens a folder. Its snapshots go under dataDir, which several workspaces may share.
+// With no dataDir, its files can only be listed.
 func Open(folder, dataDir string) (*Workspace, error) {
 	folder, err := resolve(folder)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the workspace: %w", err)
 	}
-	if err := os.MkdirAll(dataDir, 0o700); err != nil {
-		return nil, fmt.Errorf("cannot use the data folder: %w", err)
-	}
-	data, err := os.Stat(dataDir)
-	if err != nil {
-		return nil, fmt.Errorf("cannot use the data folder: %w", err)
+	var data fs.FileInfo
+	if dataDir != "" {
+		if err = os.MkdirAll(dataDir, 0o700); err == nil {
+			data, err = os.Stat(dataDir)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("cannot use the data folder: %w", err)
+		}
 	}
 	if info, err := os.Stat(folder); err == nil && os.SameFile(info, data) {
 		return nil, errors.New("the workspace is the data folder; name another --data-dir")
