@@ -221,7 +221,8 @@ func (x *GetBudgetResponse) GetBudget() *v1.Budget {
 type CompactRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its messages have rising numbers and their sizes, and each reply's calls are
-	// followed directly by their results.
+	// followed directly by their results. An image has no data where the request had no
+	// room for it. Such an image is sent to no model, and put in no message of the compaction.
 	Context *v1.Context `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
 	Trigger v1.Trigger  `protobuf:"varint,2,opt,name=trigger,proto3,enum=longhaul.transcript.v1.Trigger" json:"trigger,omitempty"`
 	// What the summary should dwell on.

@@ -37,11 +37,16 @@ type CompactorServiceClient interface {
 	// FAILED_PRECONDITION, with both sizes, when the prefix leaves no room to work in.
 	// INVALID_ARGUMENT for a policy that cannot be met.
 	GetBudget(ctx context.Context, in *GetBudgetRequest, opts ...grpc.CallOption) (*GetBudgetResponse, error)
-	// Compact goes down the ladder until a rung holds; a failing model is no
-	// error. The last message is the compaction, or `skipped`. It stores nothing,
+	// Compact tries strategies until one works; a failing model is no error. The
+	// last message is the compaction, or `skipped`. A context that is over the
+	// budget's limit, or that the provider refused, is never skipped. It stores nothing,
 	// so cancelling it changes nothing. ABORTED when a manual compaction of a
-	// context under the threshold gets no summary: nothing forces a lower rung yet.
+	// context under the threshold gets no summary: nothing forces a fallback yet.
 	// INVALID_ARGUMENT for a context that breaks the rules on CompactRequest.
+	//
+	// The caller refuses a compaction unless it keeps only messages that are in view, with
+	// each call beside its result; gives the size of every message that it writes; leaves
+	// the open request in view, or at least its start; and fits the budget's limit.
 	Compact(ctx context.Context, in *CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CompactResponse], error)
 }
 
@@ -105,11 +110,16 @@ type CompactorServiceServer interface {
 	// FAILED_PRECONDITION, with both sizes, when the prefix leaves no room to work in.
 	// INVALID_ARGUMENT for a policy that cannot be met.
 	GetBudget(context.Context, *GetBudgetRequest) (*GetBudgetResponse, error)
-	// Compact goes down the ladder until a rung holds; a failing model is no
-	// error. The last message is the compaction, or `skipped`. It stores nothing,
+	// Compact tries strategies until one works; a failing model is no error. The
+	// last message is the compaction, or `skipped`. A context that is over the
+	// budget's limit, or that the provider refused, is never skipped. It stores nothing,
 	// so cancelling it changes nothing. ABORTED when a manual compaction of a
-	// context under the threshold gets no summary: nothing forces a lower rung yet.
+	// context under the threshold gets no summary: nothing forces a fallback yet.
 	// INVALID_ARGUMENT for a context that breaks the rules on CompactRequest.
+	//
+	// The caller refuses a compaction unless it keeps only messages that are in view, with
+	// each call beside its result; gives the size of every message that it writes; leaves
+	// the open request in view, or at least its start; and fits the budget's limit.
 	Compact(*CompactRequest, grpc.ServerStreamingServer[CompactResponse]) error
 	mustEmbedUnimplementedCompactorServiceServer()
 }

@@ -468,12 +468,12 @@ func (Trigger) EnumDescriptor() ([]byte, []int) {
 	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
 }
 
-// FileAccess is the strongest use that was made of a file.
+// FileAccess is what became of a file. Reading it does not undo a change.
 type FileAccess int32
 
 const (
 	FileAccess_FILE_ACCESS_UNSPECIFIED FileAccess = 0
-	// Named in a command.
+	// Named in a command. Only older checkpoints have it.
 	FileAccess_FILE_ACCESS_MENTIONED FileAccess = 1
 	FileAccess_FILE_ACCESS_READ      FileAccess = 2
 	FileAccess_FILE_ACCESS_CHANGED   FileAccess = 3
@@ -1172,6 +1172,8 @@ type Message struct {
 	Images []*Image `protobuf:"bytes,7,rep,name=images,proto3" json:"images,omitempty"`
 	// For a prompt that was given while a turn was at work: that turn, as in Turn.prompt.
 	Steers int32 `protobuf:"varint,19,opt,name=steers,proto3" json:"steers,omitempty"`
+	// For a notice: it describes the environment, such as the date and the image, in place of any earlier one.
+	Environment bool `protobuf:"varint,20,opt,name=environment,proto3" json:"environment,omitempty"`
 	// Replies only.
 	ToolCalls []*ToolCall  `protobuf:"bytes,8,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	Reasoning []*Reasoning `protobuf:"bytes,9,rep,name=reasoning,proto3" json:"reasoning,omitempty"`
@@ -1277,6 +1279,13 @@ func (x *Message) GetSteers() int32 {
 		return x.Steers
 	}
 	return 0
+}
+
+func (x *Message) GetEnvironment() bool {
+	if x != nil {
+		return x.Environment
+	}
+	return false
 }
 
 func (x *Message) GetToolCalls() []*ToolCall {
@@ -2280,7 +2289,7 @@ type Policy struct {
 	CompactAt    isPolicy_CompactAt `protobuf_oneof:"compact_at"`
 	KeepMessages *int32             `protobuf:"varint,3,opt,name=keep_messages,json=keepMessages,proto3,oneof" json:"keep_messages,omitempty"`
 	KeepTokens   *int32             `protobuf:"varint,4,opt,name=keep_tokens,json=keepTokens,proto3,oneof" json:"keep_tokens,omitempty"`
-	// The first rung to try: summary, prune or delete.
+	// The first strategy to try: summary, prune or delete.
 	Strategy Strategy `protobuf:"varint,5,opt,name=strategy,proto3,enum=longhaul.transcript.v1.Strategy" json:"strategy,omitempty"`
 	// Added to every summary request.
 	SummaryInstructions string `protobuf:"bytes,6,opt,name=summary_instructions,json=summaryInstructions,proto3" json:"summary_instructions,omitempty"`
@@ -2414,7 +2423,7 @@ type Compaction struct {
 	// The number of its record; 0 until it is in the log.
 	Number  int32   `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	Trigger Trigger `protobuf:"varint,2,opt,name=trigger,proto3,enum=longhaul.transcript.v1.Trigger" json:"trigger,omitempty"`
-	// The rung that ran.
+	// The strategy that ran.
 	Strategy Strategy `protobuf:"varint,3,opt,name=strategy,proto3,enum=longhaul.transcript.v1.Strategy" json:"strategy,omitempty"`
 	// The compaction before this one; 0 for the first.
 	Follows int32 `protobuf:"varint,4,opt,name=follows,proto3" json:"follows,omitempty"`
@@ -2432,14 +2441,17 @@ type Compaction struct {
 	TokensAfter  int32 `protobuf:"varint,11,opt,name=tokens_after,json=tokensAfter,proto3" json:"tokens_after,omitempty"`
 	// What its model requests took.
 	Totals *Totals `protobuf:"bytes,12,opt,name=totals,proto3" json:"totals,omitempty"`
-	// Why each earlier rung was passed over.
+	// Why each earlier strategy was passed over.
 	Fallbacks []string `protobuf:"bytes,13,rep,name=fallbacks,proto3" json:"fallbacks,omitempty"`
 	// How many compactions in a row, this one included, wanted a summary and got none.
 	FailedSummaries int32 `protobuf:"varint,14,opt,name=failed_summaries,json=failedSummaries,proto3" json:"failed_summaries,omitempty"`
 	// What the user asked the summary to dwell on.
 	Focus string `protobuf:"bytes,15,opt,name=focus,proto3" json:"focus,omitempty"`
 	// The provider's tokens for each estimated one. It serves while no reply in view has a count.
-	Scale         float64 `protobuf:"fixed64,16,opt,name=scale,proto3" json:"scale,omitempty"`
+	Scale float64 `protobuf:"fixed64,16,opt,name=scale,proto3" json:"scale,omitempty"`
+	// What the user must be told, a line each: which of their messages, pins or open todo items
+	// the model no longer sees whole. They describe this checkpoint, so the next may repeat them.
+	Notices       []string `protobuf:"bytes,17,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2586,6 +2598,13 @@ func (x *Compaction) GetScale() float64 {
 	return 0
 }
 
+func (x *Compaction) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
 type Kept struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number int32                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -2640,6 +2659,8 @@ func (x *Kept) GetReplacement() *Message {
 }
 
 // Checkpoint is what outlives the messages that left the context. Every part is bounded.
+// The user's messages and the quotes are as the model sees them. Of the other parts it
+// is shown what the window has room for, and the rest is kept here for a larger one.
 type Checkpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Oldest first.
@@ -2657,7 +2678,15 @@ type Checkpoint struct {
 	// The number of the newest reply that ended a turn; 0 if none has.
 	LastAnswer int32 `protobuf:"varint,8,opt,name=last_answer,json=lastAnswer,proto3" json:"last_answer,omitempty"`
 	// The latest run of the user's check.
-	Check         *Check `protobuf:"bytes,9,opt,name=check,proto3" json:"check,omitempty"`
+	Check *Check `protobuf:"bytes,9,opt,name=check,proto3" json:"check,omitempty"`
+	// The newest message that `summary` tells of; 0 if that is not known.
+	SummaryThrough int32 `protobuf:"varint,10,opt,name=summary_through,json=summaryThrough,proto3" json:"summary_through,omitempty"`
+	// The numbers of the newest of the user's messages that have no room here, in order.
+	OmittedNumbers []int32 `protobuf:"varint,11,rep,packed,name=omitted_numbers,json=omittedNumbers,proto3" json:"omitted_numbers,omitempty"`
+	// What the user's short messages answered, oldest first.
+	Quotes []*Quote `protobuf:"bytes,12,rep,name=quotes,proto3" json:"quotes,omitempty"`
+	// The newest notice that describes the environment.
+	Environment   *Message `protobuf:"bytes,13,opt,name=environment,proto3" json:"environment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2755,6 +2784,96 @@ func (x *Checkpoint) GetCheck() *Check {
 	return nil
 }
 
+func (x *Checkpoint) GetSummaryThrough() int32 {
+	if x != nil {
+		return x.SummaryThrough
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetOmittedNumbers() []int32 {
+	if x != nil {
+		return x.OmittedNumbers
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetQuotes() []*Quote {
+	if x != nil {
+		return x.Quotes
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetEnvironment() *Message {
+	if x != nil {
+		return x.Environment
+	}
+	return nil
+}
+
+// Quote is a reply of the model's, or a part of it, that the user answered in a few words.
+type Quote struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number int32                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Text   string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// The number of the user's message.
+	AnsweredBy    int32 `protobuf:"varint,3,opt,name=answered_by,json=answeredBy,proto3" json:"answered_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Quote) Reset() {
+	*x = Quote{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Quote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Quote) ProtoMessage() {}
+
+func (x *Quote) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Quote.ProtoReflect.Descriptor instead.
+func (*Quote) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Quote) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Quote) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Quote) GetAnsweredBy() int32 {
+	if x != nil {
+		return x.AnsweredBy
+	}
+	return 0
+}
+
 type UserWords struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number int32                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -2763,14 +2882,18 @@ type UserWords struct {
 	// The model gave a final answer after this message.
 	Answered bool `protobuf:"varint,4,opt,name=answered,proto3" json:"answered,omitempty"`
 	// Set when the text is no request, but the user's reply to this question of the model's.
-	Question      string `protobuf:"bytes,5,opt,name=question,proto3" json:"question,omitempty"`
+	Question string `protobuf:"bytes,5,opt,name=question,proto3" json:"question,omitempty"`
+	// As in Message.
+	Steers int32 `protobuf:"varint,6,opt,name=steers,proto3" json:"steers,omitempty"`
+	// The text is only a part of the message.
+	Shortened     bool `protobuf:"varint,7,opt,name=shortened,proto3" json:"shortened,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UserWords) Reset() {
 	*x = UserWords{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2782,7 +2905,7 @@ func (x *UserWords) String() string {
 func (*UserWords) ProtoMessage() {}
 
 func (x *UserWords) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2795,7 +2918,7 @@ func (x *UserWords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserWords.ProtoReflect.Descriptor instead.
 func (*UserWords) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *UserWords) GetNumber() int32 {
@@ -2833,6 +2956,20 @@ func (x *UserWords) GetQuestion() string {
 	return ""
 }
 
+func (x *UserWords) GetSteers() int32 {
+	if x != nil {
+		return x.Steers
+	}
+	return 0
+}
+
+func (x *UserWords) GetShortened() bool {
+	if x != nil {
+		return x.Shortened
+	}
+	return false
+}
+
 type FileUse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -2843,7 +2980,7 @@ type FileUse struct {
 
 func (x *FileUse) Reset() {
 	*x = FileUse{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2855,7 +2992,7 @@ func (x *FileUse) String() string {
 func (*FileUse) ProtoMessage() {}
 
 func (x *FileUse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2868,7 +3005,7 @@ func (x *FileUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileUse.ProtoReflect.Descriptor instead.
 func (*FileUse) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *FileUse) GetPath() string {
@@ -2895,7 +3032,7 @@ type Todo struct {
 
 func (x *Todo) Reset() {
 	*x = Todo{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2907,7 +3044,7 @@ func (x *Todo) String() string {
 func (*Todo) ProtoMessage() {}
 
 func (x *Todo) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2920,7 +3057,7 @@ func (x *Todo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Todo.ProtoReflect.Descriptor instead.
 func (*Todo) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Todo) GetText() string {
@@ -2949,7 +3086,7 @@ type LoadedSkill struct {
 
 func (x *LoadedSkill) Reset() {
 	*x = LoadedSkill{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2961,7 +3098,7 @@ func (x *LoadedSkill) String() string {
 func (*LoadedSkill) ProtoMessage() {}
 
 func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2974,7 +3111,7 @@ func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadedSkill.ProtoReflect.Descriptor instead.
 func (*LoadedSkill) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *LoadedSkill) GetNumber() int32 {
@@ -3012,7 +3149,7 @@ type Context struct {
 
 func (x *Context) Reset() {
 	*x = Context{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3024,7 +3161,7 @@ func (x *Context) String() string {
 func (*Context) ProtoMessage() {}
 
 func (x *Context) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3037,7 +3174,7 @@ func (x *Context) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Context.ProtoReflect.Descriptor instead.
 func (*Context) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Context) GetSettings() *Settings {
@@ -3090,7 +3227,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3102,7 +3239,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3115,7 +3252,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Budget) GetWindow() int32 {
@@ -3219,7 +3356,7 @@ type SearchHit struct {
 
 func (x *SearchHit) Reset() {
 	*x = SearchHit{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3231,7 +3368,7 @@ func (x *SearchHit) String() string {
 func (*SearchHit) ProtoMessage() {}
 
 func (x *SearchHit) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3244,7 +3381,7 @@ func (x *SearchHit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHit.ProtoReflect.Descriptor instead.
 func (*SearchHit) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SearchHit) GetSessionId() string {
@@ -3347,7 +3484,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\bR\x06passed\x12\x16\n" +
 	"\x06output\x18\x03 \x01(\tR\x06output\x12!\n" +
-	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\"\x92\x06\n" +
+	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\"\xb4\x06\n" +
 	"\aMessage\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.longhaul.transcript.v1.RoleR\x04role\x12\x12\n" +
@@ -3356,7 +3493,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\tfull_text\x18\x05 \x01(\tR\bfullText\x126\n" +
 	"\x06origin\x18\x06 \x01(\x0e2\x1e.longhaul.transcript.v1.OriginR\x06origin\x125\n" +
 	"\x06images\x18\a \x03(\v2\x1d.longhaul.transcript.v1.ImageR\x06images\x12\x16\n" +
-	"\x06steers\x18\x13 \x01(\x05R\x06steers\x12?\n" +
+	"\x06steers\x18\x13 \x01(\x05R\x06steers\x12 \n" +
+	"\venvironment\x18\x14 \x01(\bR\venvironment\x12?\n" +
 	"\n" +
 	"tool_calls\x18\b \x03(\v2 .longhaul.transcript.v1.ToolCallR\ttoolCalls\x12?\n" +
 	"\treasoning\x18\t \x03(\v2!.longhaul.transcript.v1.ReasoningR\treasoning\x12\x14\n" +
@@ -3467,7 +3605,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"compact_atB\x10\n" +
 	"\x0e_keep_messagesB\x0e\n" +
 	"\f_keep_tokensB\x10\n" +
-	"\x0e_planner_turns\"\x9c\x05\n" +
+	"\x0e_planner_turns\"\xb6\x05\n" +
 	"\n" +
 	"Compaction\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x129\n" +
@@ -3488,10 +3626,11 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\tfallbacks\x18\r \x03(\tR\tfallbacks\x12)\n" +
 	"\x10failed_summaries\x18\x0e \x01(\x05R\x0ffailedSummaries\x12\x14\n" +
 	"\x05focus\x18\x0f \x01(\tR\x05focus\x12\x14\n" +
-	"\x05scale\x18\x10 \x01(\x01R\x05scale\"a\n" +
+	"\x05scale\x18\x10 \x01(\x01R\x05scale\x12\x18\n" +
+	"\anotices\x18\x11 \x03(\tR\anotices\"a\n" +
 	"\x04Kept\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12A\n" +
-	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xb2\x03\n" +
+	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xfe\x04\n" +
 	"\n" +
 	"Checkpoint\x12@\n" +
 	"\n" +
@@ -3504,13 +3643,25 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06skills\x18\a \x03(\v2#.longhaul.transcript.v1.LoadedSkillR\x06skills\x12\x1f\n" +
 	"\vlast_answer\x18\b \x01(\x05R\n" +
 	"lastAnswer\x123\n" +
-	"\x05check\x18\t \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\"\x87\x01\n" +
+	"\x05check\x18\t \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\x12'\n" +
+	"\x0fsummary_through\x18\n" +
+	" \x01(\x05R\x0esummaryThrough\x12'\n" +
+	"\x0fomitted_numbers\x18\v \x03(\x05R\x0eomittedNumbers\x125\n" +
+	"\x06quotes\x18\f \x03(\v2\x1d.longhaul.transcript.v1.QuoteR\x06quotes\x12A\n" +
+	"\venvironment\x18\r \x01(\v2\x1f.longhaul.transcript.v1.MessageR\venvironment\"T\n" +
+	"\x05Quote\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
+	"\vanswered_by\x18\x03 \x01(\x05R\n" +
+	"answeredBy\"\xbd\x01\n" +
 	"\tUserWords\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x1a\n" +
 	"\banswered\x18\x04 \x01(\bR\banswered\x12\x1a\n" +
-	"\bquestion\x18\x05 \x01(\tR\bquestion\"Y\n" +
+	"\bquestion\x18\x05 \x01(\tR\bquestion\x12\x16\n" +
+	"\x06steers\x18\x06 \x01(\x05R\x06steers\x12\x1c\n" +
+	"\tshortened\x18\a \x01(\bR\tshortened\"Y\n" +
 	"\aFileUse\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12:\n" +
 	"\x06access\x18\x02 \x01(\x0e2\".longhaul.transcript.v1.FileAccessR\x06access\"V\n" +
@@ -3624,7 +3775,7 @@ func file_longhaul_transcript_v1_transcript_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_transcript_v1_transcript_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_longhaul_transcript_v1_transcript_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: longhaul.transcript.v1.Outcome
 	(Role)(0),                     // 1: longhaul.transcript.v1.Role
@@ -3657,23 +3808,24 @@ var file_longhaul_transcript_v1_transcript_proto_goTypes = []any{
 	(*Compaction)(nil),            // 28: longhaul.transcript.v1.Compaction
 	(*Kept)(nil),                  // 29: longhaul.transcript.v1.Kept
 	(*Checkpoint)(nil),            // 30: longhaul.transcript.v1.Checkpoint
-	(*UserWords)(nil),             // 31: longhaul.transcript.v1.UserWords
-	(*FileUse)(nil),               // 32: longhaul.transcript.v1.FileUse
-	(*Todo)(nil),                  // 33: longhaul.transcript.v1.Todo
-	(*LoadedSkill)(nil),           // 34: longhaul.transcript.v1.LoadedSkill
-	(*Context)(nil),               // 35: longhaul.transcript.v1.Context
-	(*Budget)(nil),                // 36: longhaul.transcript.v1.Budget
-	(*SearchHit)(nil),             // 37: longhaul.transcript.v1.SearchHit
-	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
-	(*v1.Spec)(nil),               // 39: longhaul.sandbox.v1.Spec
+	(*Quote)(nil),                 // 31: longhaul.transcript.v1.Quote
+	(*UserWords)(nil),             // 32: longhaul.transcript.v1.UserWords
+	(*FileUse)(nil),               // 33: longhaul.transcript.v1.FileUse
+	(*Todo)(nil),                  // 34: longhaul.transcript.v1.Todo
+	(*LoadedSkill)(nil),           // 35: longhaul.transcript.v1.LoadedSkill
+	(*Context)(nil),               // 36: longhaul.transcript.v1.Context
+	(*Budget)(nil),                // 37: longhaul.transcript.v1.Budget
+	(*SearchHit)(nil),             // 38: longhaul.transcript.v1.SearchHit
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(*v1.Spec)(nil),               // 40: longhaul.sandbox.v1.Spec
 }
 var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
-	38, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
-	38, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
+	39, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
+	39, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
 	0,  // 2: longhaul.transcript.v1.Session.outcome:type_name -> longhaul.transcript.v1.Outcome
 	21, // 3: longhaul.transcript.v1.Session.totals:type_name -> longhaul.transcript.v1.Totals
 	12, // 4: longhaul.transcript.v1.Session.last_turn:type_name -> longhaul.transcript.v1.Turn
-	38, // 5: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
+	39, // 5: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
 	15, // 6: longhaul.transcript.v1.Record.message:type_name -> longhaul.transcript.v1.Message
 	23, // 7: longhaul.transcript.v1.Record.settings:type_name -> longhaul.transcript.v1.Settings
 	28, // 8: longhaul.transcript.v1.Record.compaction:type_name -> longhaul.transcript.v1.Compaction
@@ -3696,7 +3848,7 @@ var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
 	24, // 25: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
 	25, // 26: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
 	27, // 27: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
-	39, // 28: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	40, // 28: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
 	4,  // 29: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
 	5,  // 30: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
 	26, // 31: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
@@ -3710,22 +3862,24 @@ var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
 	15, // 39: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
 	21, // 40: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
 	15, // 41: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
-	31, // 42: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
-	32, // 43: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
-	33, // 44: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
-	34, // 45: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
+	32, // 42: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
+	33, // 43: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
+	34, // 44: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
+	35, // 45: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
 	14, // 46: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
-	8,  // 47: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
-	9,  // 48: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
-	23, // 49: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
-	28, // 50: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
-	15, // 51: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
-	1,  // 52: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	31, // 47: longhaul.transcript.v1.Checkpoint.quotes:type_name -> longhaul.transcript.v1.Quote
+	15, // 48: longhaul.transcript.v1.Checkpoint.environment:type_name -> longhaul.transcript.v1.Message
+	8,  // 49: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
+	9,  // 50: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
+	23, // 51: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
+	28, // 52: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
+	15, // 53: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
+	1,  // 54: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
+	55, // [55:55] is the sub-list for method output_type
+	55, // [55:55] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_transcript_v1_transcript_proto_init() }
@@ -3751,7 +3905,7 @@ func file_longhaul_transcript_v1_transcript_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_transcript_v1_transcript_proto_rawDesc), len(file_longhaul_transcript_v1_transcript_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
