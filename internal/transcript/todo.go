@@ -1,15 +1,17 @@
 package transcript
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 
+	"github.com/longhaul/longhaul/internal/toolargs"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 // The list is in every checkpoint, so it is bounded.
 const maxTodos, maxTodoBytes = 50, 300
+
+// TodoSchema describes the arguments of a todo call.
+const TodoSchema = `{"type":"object","properties":{"items":{"type":"array","items":{"type":"object","properties":{"text":{"type":"string"},"status":{"type":"string","enum":["pending","active","done"]}},"required":["text","status"]}}},"required":["items"]}`
 
 // Todos is the list as the model last wrote it.
 func Todos(context *transcriptv1.Context) []*transcriptv1.Todo {
@@ -28,11 +30,11 @@ func Todos(context *transcriptv1.Context) []*transcriptv1.Todo {
 
 // ParseTodos reads the arguments of a todo call. Its errors are for the model.
 func ParseTodos(arguments string) ([]*transcriptv1.Todo, error) {
-	var list struct {
+	list, err := toolargs.Decode[struct {
 		Items []struct{ Text, Status string }
-	}
-	if err := json.Unmarshal([]byte(arguments), &list); err != nil || list.Items == nil {
-		return nil, errors.New(`send the whole list, as {"items":[{"text":"…","status":"pending"}]}`)
+	}](TodoSchema, arguments)
+	if err != nil {
+		return nil, fmt.Errorf(`%w; send the whole list, as {"items":[{"text":"…","status":"pending"}]}`, err)
 	}
 	if len(list.Items) > maxTodos {
 		return nil, fmt.Errorf("the list has %d items; merge or drop some, to at most %d", len(list.Items), maxTodos)

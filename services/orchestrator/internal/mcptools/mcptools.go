@@ -29,12 +29,18 @@ const (
 	// maxName is what every provider takes.
 	maxName        = 64
 	maxResultBytes = 1 << 20
+	// maxInstructionBytes bounds what one server adds to every request.
+	maxInstructionBytes = 4 << 10
 )
 
 // Set is a session's servers. Its zero value has none.
 type Set struct {
-	servers []*server
+	servers      []*server
+	instructions []*orchestratorv1.Instructions
 }
+
+// Instructions are what the servers whose tools Connect offered say about their use.
+func (s *Set) Instructions() []*orchestratorv1.Instructions { return s.instructions }
 
 // Connect lists the servers' tools in a fixed order, which keeps the prompt cache. A server that fails costs a warning.
 func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestratorv1.McpServer, warn func(string)) []tools.Tool {
@@ -57,6 +63,9 @@ func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestr
 		default:
 			for _, tool := range listed[i] {
 				offered = append(offered, server.offer(tool))
+			}
+			if text := strings.TrimSpace(server.session.InitializeResult().Instructions); text != "" {
+				s.instructions = append(s.instructions, &orchestratorv1.Instructions{Name: "MCP server " + name, Text: transcript.Clean(transcript.Head(text, maxInstructionBytes))})
 			}
 		}
 	}

@@ -16,7 +16,7 @@ func todo() Tool {
 		Definition: &transcriptv1.Tool{
 			Name:        transcript.ToolTodo,
 			Description: "Replace your todo list. It stays in view however long the task runs.",
-			Parameters:  `{"type":"object","properties":{"items":{"type":"array","items":{"type":"object","properties":{"text":{"type":"string"},"status":{"type":"string","enum":["pending","active","done"]}},"required":["text","status"]}}},"required":["items"]}`,
+			Parameters:  transcript.TodoSchema,
 		},
 		Run: func(_ context.Context, call Call) (Result, error) {
 			items, err := transcript.ParseTodos(call.GetArguments())
