@@ -1185,6 +1185,10 @@ type Message struct {
 	EstimatedInputTokens int32  `protobuf:"varint,13,opt,name=estimated_input_tokens,json=estimatedInputTokens,proto3" json:"estimated_input_tokens,omitempty"`
 	// What that API wants back with the message. Opaque.
 	ProviderData string `protobuf:"bytes,14,opt,name=provider_data,json=providerData,proto3" json:"provider_data,omitempty"`
+	// The output limit cut off its text, and the model was asked to go on from there.
+	CutOff bool `protobuf:"varint,21,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// The text of the cut-off replies that this one goes on from. The model is not sent it.
+	EarlierParts string `protobuf:"bytes,22,opt,name=earlier_parts,json=earlierParts,proto3" json:"earlier_parts,omitempty"`
 	// Results only.
 	ToolCallId string     `protobuf:"bytes,15,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	ToolName   string     `protobuf:"bytes,16,opt,name=tool_name,json=toolName,proto3" json:"tool_name,omitempty"`
@@ -1333,6 +1337,20 @@ func (x *Message) GetEstimatedInputTokens() int32 {
 func (x *Message) GetProviderData() string {
 	if x != nil {
 		return x.ProviderData
+	}
+	return ""
+}
+
+func (x *Message) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
+	}
+	return false
+}
+
+func (x *Message) GetEarlierParts() string {
+	if x != nil {
+		return x.EarlierParts
 	}
 	return ""
 }
@@ -2451,7 +2469,10 @@ type Compaction struct {
 	Scale float64 `protobuf:"fixed64,16,opt,name=scale,proto3" json:"scale,omitempty"`
 	// What the user must be told, a line each: which of their messages, pins or open todo items
 	// the model no longer sees whole. They describe this checkpoint, so the next may repeat them.
-	Notices       []string `protobuf:"bytes,17,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []string `protobuf:"bytes,17,rep,name=notices,proto3" json:"notices,omitempty"`
+	// The orchestrator has checked it against the context that it was made from. One that is
+	// not marked so is checked when the log is loaded, and ignored if it fails.
+	Checked       bool `protobuf:"varint,18,opt,name=checked,proto3" json:"checked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2603,6 +2624,13 @@ func (x *Compaction) GetNotices() []string {
 		return x.Notices
 	}
 	return nil
+}
+
+func (x *Compaction) GetChecked() bool {
+	if x != nil {
+		return x.Checked
+	}
+	return false
 }
 
 type Kept struct {
@@ -3484,7 +3512,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\bR\x06passed\x12\x16\n" +
 	"\x06output\x18\x03 \x01(\tR\x06output\x12!\n" +
-	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\"\xb4\x06\n" +
+	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\"\xf2\x06\n" +
 	"\aMessage\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.longhaul.transcript.v1.RoleR\x04role\x12\x12\n" +
@@ -3503,7 +3531,9 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x03api\x18\v \x01(\x0e2\x1b.longhaul.transcript.v1.ApiR\x03api\x123\n" +
 	"\x05usage\x18\f \x01(\v2\x1d.longhaul.transcript.v1.UsageR\x05usage\x124\n" +
 	"\x16estimated_input_tokens\x18\r \x01(\x05R\x14estimatedInputTokens\x12#\n" +
-	"\rprovider_data\x18\x0e \x01(\tR\fproviderData\x12 \n" +
+	"\rprovider_data\x18\x0e \x01(\tR\fproviderData\x12\x17\n" +
+	"\acut_off\x18\x15 \x01(\bR\x06cutOff\x12#\n" +
+	"\rearlier_parts\x18\x16 \x01(\tR\fearlierParts\x12 \n" +
 	"\ftool_call_id\x18\x0f \x01(\tR\n" +
 	"toolCallId\x12\x1b\n" +
 	"\ttool_name\x18\x10 \x01(\tR\btoolName\x12C\n" +
@@ -3605,7 +3635,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"compact_atB\x10\n" +
 	"\x0e_keep_messagesB\x0e\n" +
 	"\f_keep_tokensB\x10\n" +
-	"\x0e_planner_turns\"\xb6\x05\n" +
+	"\x0e_planner_turns\"\xd0\x05\n" +
 	"\n" +
 	"Compaction\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x129\n" +
@@ -3627,7 +3657,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x10failed_summaries\x18\x0e \x01(\x05R\x0ffailedSummaries\x12\x14\n" +
 	"\x05focus\x18\x0f \x01(\tR\x05focus\x12\x14\n" +
 	"\x05scale\x18\x10 \x01(\x01R\x05scale\x12\x18\n" +
-	"\anotices\x18\x11 \x03(\tR\anotices\"a\n" +
+	"\anotices\x18\x11 \x03(\tR\anotices\x12\x18\n" +
+	"\achecked\x18\x12 \x01(\bR\achecked\"a\n" +
 	"\x04Kept\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12A\n" +
 	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xfe\x04\n" +
