@@ -102,7 +102,15 @@ type Spec struct {
 	// The ID of an uploaded copy of the workspace, to mount in its place.
 	Upload string `protobuf:"bytes,10,opt,name=upload,proto3" json:"upload,omitempty"`
 	// The address of the sandboxd that holds the session. The orchestrator sets it; sandboxd ignores it.
-	Host          string `protobuf:"bytes,11,opt,name=host,proto3" json:"host,omitempty"`
+	Host string `protobuf:"bytes,11,opt,name=host,proto3" json:"host,omitempty"`
+	// Work in a private clone of the repository that `workspace` lies in. The clone is then at
+	// /workspace, and `workspace` or `upload` serves only for the image, the mounts and HOME.
+	Branch *Branch `protobuf:"bytes,12,opt,name=branch,proto3" json:"branch,omitempty"`
+	// Whom commits made in the sandbox are by, unless their repository says otherwise.
+	GitUser *GitUser `protobuf:"bytes,13,opt,name=git_user,json=gitUser,proto3" json:"git_user,omitempty"`
+	// Absolute paths of files or folders that commands must not see or change, such as the client's
+	// settings. One that lies outside every mount is ignored. One that is missing is made, as a folder.
+	Hidden        []string `protobuf:"bytes,14,rep,name=hidden,proto3" json:"hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,6 +222,154 @@ func (x *Spec) GetHost() string {
 	return ""
 }
 
+func (x *Spec) GetBranch() *Branch {
+	if x != nil {
+		return x.Branch
+	}
+	return nil
+}
+
+func (x *Spec) GetGitUser() *GitUser {
+	if x != nil {
+		return x.GitUser
+	}
+	return nil
+}
+
+func (x *Spec) GetHidden() []string {
+	if x != nil {
+		return x.Hidden
+	}
+	return nil
+}
+
+// Branch describes a task's private clone. See CloneService.
+type Branch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The branch that the work comes back as, without refs/heads/.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The clone's ID. The orchestrator sets it.
+	Clone string `protobuf:"bytes,2,opt,name=clone,proto3" json:"clone,omitempty"`
+	// Where `workspace` lies in the repository: relative, with slashes, and empty at its top.
+	// Commands and relative paths start there.
+	Subfolder string `protobuf:"bytes,3,opt,name=subfolder,proto3" json:"subfolder,omitempty"`
+	// The absolute paths of the object folders that the clone may borrow from. Those that
+	// the service can reach are mounted read-only at /borrowed/N, where N is the position here.
+	ObjectFolders []string `protobuf:"bytes,4,rep,name=object_folders,json=objectFolders,proto3" json:"object_folders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Branch) Reset() {
+	*x = Branch{}
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Branch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Branch) ProtoMessage() {}
+
+func (x *Branch) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Branch.ProtoReflect.Descriptor instead.
+func (*Branch) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Branch) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Branch) GetClone() string {
+	if x != nil {
+		return x.Clone
+	}
+	return ""
+}
+
+func (x *Branch) GetSubfolder() string {
+	if x != nil {
+		return x.Subfolder
+	}
+	return ""
+}
+
+func (x *Branch) GetObjectFolders() []string {
+	if x != nil {
+		return x.ObjectFolders
+	}
+	return nil
+}
+
+type GitUser struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Email         string                 `protobuf:"bytes,2,opt,name=email,proto3" json:"email,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GitUser) Reset() {
+	*x = GitUser{}
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GitUser) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GitUser) ProtoMessage() {}
+
+func (x *GitUser) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GitUser.ProtoReflect.Descriptor instead.
+func (*GitUser) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GitUser) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GitUser) GetEmail() string {
+	if x != nil {
+		return x.Email
+	}
+	return ""
+}
+
 type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Both paths are absolute.
@@ -226,7 +382,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[1]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -238,7 +394,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[1]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -251,7 +407,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{1}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Mount) GetSource() string {
@@ -284,7 +440,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[2]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -296,7 +452,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[2]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -309,7 +465,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{2}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CheckRequest) GetSpec() *Spec {
@@ -337,7 +493,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -349,7 +505,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -362,7 +518,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{3}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CheckResponse) GetEngineHost() string {
@@ -416,7 +572,7 @@ type PrepareRequest struct {
 
 func (x *PrepareRequest) Reset() {
 	*x = PrepareRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +584,7 @@ func (x *PrepareRequest) String() string {
 func (*PrepareRequest) ProtoMessage() {}
 
 func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +597,7 @@ func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
 func (*PrepareRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PrepareRequest) GetSpec() *Spec {
@@ -457,14 +613,16 @@ type PrepareResponse struct {
 	//
 	//	*PrepareResponse_Progress
 	//	*PrepareResponse_Image
-	Event         isPrepareResponse_Event `protobuf_oneof:"event"`
+	Event isPrepareResponse_Event `protobuf_oneof:"event"`
+	// With `image`: the git branch that is checked out in the workspace, if there is one.
+	GitBranch     string `protobuf:"bytes,3,opt,name=git_branch,json=gitBranch,proto3" json:"git_branch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +634,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +647,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PrepareResponse) GetEvent() isPrepareResponse_Event {
@@ -513,6 +671,13 @@ func (x *PrepareResponse) GetImage() string {
 		if x, ok := x.Event.(*PrepareResponse_Image); ok {
 			return x.Image
 		}
+	}
+	return ""
+}
+
+func (x *PrepareResponse) GetGitBranch() string {
+	if x != nil {
+		return x.GitBranch
 	}
 	return ""
 }
@@ -547,7 +712,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +724,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +737,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Progress) GetActivity() string {
@@ -608,7 +773,7 @@ type StartRequest struct {
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +785,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,7 +798,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StartRequest) GetSessionId() string {
@@ -659,7 +824,7 @@ type StartResponse struct {
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +836,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +849,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StartResponse) GetSandboxId() string {
@@ -703,7 +868,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +880,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +893,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StopRequest) GetSandboxId() string {
@@ -746,7 +911,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +923,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +936,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
 }
 
 type ExecRequest struct {
@@ -787,7 +952,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +964,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +977,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ExecRequest) GetSandboxId() string {
@@ -852,7 +1017,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1029,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1042,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExecResponse) GetEvent() isExecResponse_Event {
@@ -947,7 +1112,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1124,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1137,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Exit) GetCode() int32 {
@@ -1002,7 +1167,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1179,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1192,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AttachRequest) GetEvent() isAttachRequest_Event {
@@ -1083,7 +1248,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1260,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1273,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Program) GetSandboxId() string {
@@ -1146,7 +1311,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1323,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1336,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AttachResponse) GetEvent() isAttachResponse_Event {
@@ -1244,7 +1409,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1256,7 +1421,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1269,7 +1434,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReadFileRequest) GetSandboxId() string {
@@ -1313,7 +1478,7 @@ type ReadFileResponse struct {
 
 func (x *ReadFileResponse) Reset() {
 	*x = ReadFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1490,7 @@ func (x *ReadFileResponse) String() string {
 func (*ReadFileResponse) ProtoMessage() {}
 
 func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1503,7 @@ func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileResponse.ProtoReflect.Descriptor instead.
 func (*ReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReadFileResponse) GetContent() []byte {
@@ -1374,7 +1539,7 @@ type WriteFileRequest struct {
 
 func (x *WriteFileRequest) Reset() {
 	*x = WriteFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1386,7 +1551,7 @@ func (x *WriteFileRequest) String() string {
 func (*WriteFileRequest) ProtoMessage() {}
 
 func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1399,7 +1564,7 @@ func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileRequest.ProtoReflect.Descriptor instead.
 func (*WriteFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WriteFileRequest) GetSandboxId() string {
@@ -1431,7 +1596,7 @@ type WriteFileResponse struct {
 
 func (x *WriteFileResponse) Reset() {
 	*x = WriteFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1443,7 +1608,7 @@ func (x *WriteFileResponse) String() string {
 func (*WriteFileResponse) ProtoMessage() {}
 
 func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1456,7 +1621,7 @@ func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileResponse.ProtoReflect.Descriptor instead.
 func (*WriteFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
 }
 
 type ListDirRequest struct {
@@ -1469,7 +1634,7 @@ type ListDirRequest struct {
 
 func (x *ListDirRequest) Reset() {
 	*x = ListDirRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1646,7 @@ func (x *ListDirRequest) String() string {
 func (*ListDirRequest) ProtoMessage() {}
 
 func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1659,7 @@ func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirRequest.ProtoReflect.Descriptor instead.
 func (*ListDirRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListDirRequest) GetSandboxId() string {
@@ -1523,7 +1688,7 @@ type ListDirResponse struct {
 
 func (x *ListDirResponse) Reset() {
 	*x = ListDirResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1700,7 @@ func (x *ListDirResponse) String() string {
 func (*ListDirResponse) ProtoMessage() {}
 
 func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1713,7 @@ func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirResponse.ProtoReflect.Descriptor instead.
 func (*ListDirResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListDirResponse) GetEntries() []*Entry {
@@ -1576,7 +1741,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1753,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1766,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Entry) GetName() []byte {
@@ -1622,7 +1787,7 @@ var File_longhaul_sandbox_v1_sandbox_proto protoreflect.FileDescriptor
 
 const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
-	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xe0\x02\n" +
+	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xe6\x03\n" +
 	"\x04Spec\x12\x1c\n" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x1e\n" +
@@ -1637,11 +1802,22 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\tgit_write\x18\t \x01(\bH\x01R\bgitWrite\x88\x01\x01\x12\x16\n" +
 	"\x06upload\x18\n" +
 	" \x01(\tR\x06upload\x12\x12\n" +
-	"\x04host\x18\v \x01(\tR\x04hostB\f\n" +
+	"\x04host\x18\v \x01(\tR\x04host\x123\n" +
+	"\x06branch\x18\f \x01(\v2\x1b.longhaul.sandbox.v1.BranchR\x06branch\x127\n" +
+	"\bgit_user\x18\r \x01(\v2\x1c.longhaul.sandbox.v1.GitUserR\agitUser\x12\x16\n" +
+	"\x06hidden\x18\x0e \x03(\tR\x06hiddenB\f\n" +
 	"\n" +
 	"_read_onlyB\f\n" +
 	"\n" +
-	"_git_write\"T\n" +
+	"_git_write\"w\n" +
+	"\x06Branch\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05clone\x18\x02 \x01(\tR\x05clone\x12\x1c\n" +
+	"\tsubfolder\x18\x03 \x01(\tR\tsubfolder\x12%\n" +
+	"\x0eobject_folders\x18\x04 \x03(\tR\robjectFolders\"3\n" +
+	"\aGitUser\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05email\x18\x02 \x01(\tR\x05email\"T\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1b\n" +
@@ -1657,10 +1833,12 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\rimage_present\x18\x05 \x01(\bR\fimagePresent\x12#\n" +
 	"\rimage_problem\x18\x06 \x01(\tR\fimageProblem\"?\n" +
 	"\x0ePrepareRequest\x12-\n" +
-	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"o\n" +
+	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\x8e\x01\n" +
 	"\x0fPrepareResponse\x12;\n" +
 	"\bprogress\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.ProgressH\x00R\bprogress\x12\x16\n" +
-	"\x05image\x18\x02 \x01(\tH\x00R\x05imageB\a\n" +
+	"\x05image\x18\x02 \x01(\tH\x00R\x05image\x12\x1d\n" +
+	"\n" +
+	"git_branch\x18\x03 \x01(\tR\tgitBranchB\a\n" +
 	"\x05event\"f\n" +
 	"\bProgress\x12\x1a\n" +
 	"\bactivity\x18\x01 \x01(\tR\bactivity\x12\x1d\n" +
@@ -1763,70 +1941,74 @@ func file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_longhaul_sandbox_v1_sandbox_proto_goTypes = []any{
 	(EntryKind)(0),              // 0: longhaul.sandbox.v1.EntryKind
 	(*Spec)(nil),                // 1: longhaul.sandbox.v1.Spec
-	(*Mount)(nil),               // 2: longhaul.sandbox.v1.Mount
-	(*CheckRequest)(nil),        // 3: longhaul.sandbox.v1.CheckRequest
-	(*CheckResponse)(nil),       // 4: longhaul.sandbox.v1.CheckResponse
-	(*PrepareRequest)(nil),      // 5: longhaul.sandbox.v1.PrepareRequest
-	(*PrepareResponse)(nil),     // 6: longhaul.sandbox.v1.PrepareResponse
-	(*Progress)(nil),            // 7: longhaul.sandbox.v1.Progress
-	(*StartRequest)(nil),        // 8: longhaul.sandbox.v1.StartRequest
-	(*StartResponse)(nil),       // 9: longhaul.sandbox.v1.StartResponse
-	(*StopRequest)(nil),         // 10: longhaul.sandbox.v1.StopRequest
-	(*StopResponse)(nil),        // 11: longhaul.sandbox.v1.StopResponse
-	(*ExecRequest)(nil),         // 12: longhaul.sandbox.v1.ExecRequest
-	(*ExecResponse)(nil),        // 13: longhaul.sandbox.v1.ExecResponse
-	(*Exit)(nil),                // 14: longhaul.sandbox.v1.Exit
-	(*AttachRequest)(nil),       // 15: longhaul.sandbox.v1.AttachRequest
-	(*Program)(nil),             // 16: longhaul.sandbox.v1.Program
-	(*AttachResponse)(nil),      // 17: longhaul.sandbox.v1.AttachResponse
-	(*ReadFileRequest)(nil),     // 18: longhaul.sandbox.v1.ReadFileRequest
-	(*ReadFileResponse)(nil),    // 19: longhaul.sandbox.v1.ReadFileResponse
-	(*WriteFileRequest)(nil),    // 20: longhaul.sandbox.v1.WriteFileRequest
-	(*WriteFileResponse)(nil),   // 21: longhaul.sandbox.v1.WriteFileResponse
-	(*ListDirRequest)(nil),      // 22: longhaul.sandbox.v1.ListDirRequest
-	(*ListDirResponse)(nil),     // 23: longhaul.sandbox.v1.ListDirResponse
-	(*Entry)(nil),               // 24: longhaul.sandbox.v1.Entry
-	(*durationpb.Duration)(nil), // 25: google.protobuf.Duration
+	(*Branch)(nil),              // 2: longhaul.sandbox.v1.Branch
+	(*GitUser)(nil),             // 3: longhaul.sandbox.v1.GitUser
+	(*Mount)(nil),               // 4: longhaul.sandbox.v1.Mount
+	(*CheckRequest)(nil),        // 5: longhaul.sandbox.v1.CheckRequest
+	(*CheckResponse)(nil),       // 6: longhaul.sandbox.v1.CheckResponse
+	(*PrepareRequest)(nil),      // 7: longhaul.sandbox.v1.PrepareRequest
+	(*PrepareResponse)(nil),     // 8: longhaul.sandbox.v1.PrepareResponse
+	(*Progress)(nil),            // 9: longhaul.sandbox.v1.Progress
+	(*StartRequest)(nil),        // 10: longhaul.sandbox.v1.StartRequest
+	(*StartResponse)(nil),       // 11: longhaul.sandbox.v1.StartResponse
+	(*StopRequest)(nil),         // 12: longhaul.sandbox.v1.StopRequest
+	(*StopResponse)(nil),        // 13: longhaul.sandbox.v1.StopResponse
+	(*ExecRequest)(nil),         // 14: longhaul.sandbox.v1.ExecRequest
+	(*ExecResponse)(nil),        // 15: longhaul.sandbox.v1.ExecResponse
+	(*Exit)(nil),                // 16: longhaul.sandbox.v1.Exit
+	(*AttachRequest)(nil),       // 17: longhaul.sandbox.v1.AttachRequest
+	(*Program)(nil),             // 18: longhaul.sandbox.v1.Program
+	(*AttachResponse)(nil),      // 19: longhaul.sandbox.v1.AttachResponse
+	(*ReadFileRequest)(nil),     // 20: longhaul.sandbox.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),    // 21: longhaul.sandbox.v1.ReadFileResponse
+	(*WriteFileRequest)(nil),    // 22: longhaul.sandbox.v1.WriteFileRequest
+	(*WriteFileResponse)(nil),   // 23: longhaul.sandbox.v1.WriteFileResponse
+	(*ListDirRequest)(nil),      // 24: longhaul.sandbox.v1.ListDirRequest
+	(*ListDirResponse)(nil),     // 25: longhaul.sandbox.v1.ListDirResponse
+	(*Entry)(nil),               // 26: longhaul.sandbox.v1.Entry
+	(*durationpb.Duration)(nil), // 27: google.protobuf.Duration
 }
 var file_longhaul_sandbox_v1_sandbox_proto_depIdxs = []int32{
-	2,  // 0: longhaul.sandbox.v1.Spec.mounts:type_name -> longhaul.sandbox.v1.Mount
-	1,  // 1: longhaul.sandbox.v1.CheckRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	1,  // 2: longhaul.sandbox.v1.PrepareRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	7,  // 3: longhaul.sandbox.v1.PrepareResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	1,  // 4: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	25, // 5: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
-	14, // 6: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	16, // 7: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
-	14, // 8: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	24, // 9: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
-	0,  // 10: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
-	3,  // 11: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
-	5,  // 12: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
-	8,  // 13: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
-	10, // 14: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
-	12, // 15: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
-	15, // 16: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
-	18, // 17: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
-	20, // 18: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
-	22, // 19: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
-	4,  // 20: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
-	6,  // 21: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
-	9,  // 22: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
-	11, // 23: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
-	13, // 24: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
-	17, // 25: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
-	19, // 26: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
-	21, // 27: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
-	23, // 28: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
-	20, // [20:29] is the sub-list for method output_type
-	11, // [11:20] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	4,  // 0: longhaul.sandbox.v1.Spec.mounts:type_name -> longhaul.sandbox.v1.Mount
+	2,  // 1: longhaul.sandbox.v1.Spec.branch:type_name -> longhaul.sandbox.v1.Branch
+	3,  // 2: longhaul.sandbox.v1.Spec.git_user:type_name -> longhaul.sandbox.v1.GitUser
+	1,  // 3: longhaul.sandbox.v1.CheckRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	1,  // 4: longhaul.sandbox.v1.PrepareRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	9,  // 5: longhaul.sandbox.v1.PrepareResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	1,  // 6: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	27, // 7: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
+	16, // 8: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	18, // 9: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
+	16, // 10: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	26, // 11: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
+	0,  // 12: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
+	5,  // 13: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
+	7,  // 14: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
+	10, // 15: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
+	12, // 16: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
+	14, // 17: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
+	17, // 18: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
+	20, // 19: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
+	22, // 20: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
+	24, // 21: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
+	6,  // 22: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
+	8,  // 23: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
+	11, // 24: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
+	13, // 25: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
+	15, // 26: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
+	19, // 27: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
+	21, // 28: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
+	23, // 29: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
+	25, // 30: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
+	22, // [22:31] is the sub-list for method output_type
+	13, // [13:22] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_sandbox_proto_init() }
@@ -1835,20 +2017,20 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 		return
 	}
 	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[0].OneofWrappers = []any{}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[5].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7].OneofWrappers = []any{
 		(*PrepareResponse_Progress)(nil),
 		(*PrepareResponse_Image)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14].OneofWrappers = []any{
 		(*ExecResponse_Output)(nil),
 		(*ExecResponse_SkippedBytes)(nil),
 		(*ExecResponse_Exit)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16].OneofWrappers = []any{
 		(*AttachRequest_Start)(nil),
 		(*AttachRequest_Stdin)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18].OneofWrappers = []any{
 		(*AttachResponse_Stdout)(nil),
 		(*AttachResponse_Stderr)(nil),
 		(*AttachResponse_Exit)(nil),
@@ -1859,7 +2041,7 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_sandbox_proto_rawDesc), len(file_longhaul_sandbox_v1_sandbox_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -45,7 +45,8 @@ const (
 //	INVALID_ARGUMENT: a bad request, a path of the wrong kind, or any other fault of a file.
 //	RESOURCE_EXHAUSTED: past a stated limit, or the disk is full.
 //
-// A relative path starts at /workspace. HOME is /home/longhaul, and outlasts the container.
+// A relative path starts at /workspace, or at Branch.subfolder in it.
+// HOME is /home/longhaul, and outlasts the container.
 type SandboxServiceClient interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.
@@ -76,7 +77,8 @@ type SandboxServiceClient interface {
 	// ReadFile reads part of a regular file.
 	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (*ReadFileResponse, error)
 	// WriteFile replaces a file atomically, and makes its folders. An existing
-	// file keeps its mode, and a symbolic link is written through. Safe to retry.
+	// file keeps its mode, and a symbolic link is written through. A file with hard links is
+	// overwritten in place, once the new content is known to fit on the disk. Safe to retry.
 	WriteFile(ctx context.Context, in *WriteFileRequest, opts ...grpc.CallOption) (*WriteFileResponse, error)
 	// ListDir lists a folder, sorted by name.
 	ListDir(ctx context.Context, in *ListDirRequest, opts ...grpc.CallOption) (*ListDirResponse, error)
@@ -225,7 +227,8 @@ func (c *sandboxServiceClient) ListDir(ctx context.Context, in *ListDirRequest, 
 //	INVALID_ARGUMENT: a bad request, a path of the wrong kind, or any other fault of a file.
 //	RESOURCE_EXHAUSTED: past a stated limit, or the disk is full.
 //
-// A relative path starts at /workspace. HOME is /home/longhaul, and outlasts the container.
+// A relative path starts at /workspace, or at Branch.subfolder in it.
+// HOME is /home/longhaul, and outlasts the container.
 type SandboxServiceServer interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.
@@ -256,7 +259,8 @@ type SandboxServiceServer interface {
 	// ReadFile reads part of a regular file.
 	ReadFile(context.Context, *ReadFileRequest) (*ReadFileResponse, error)
 	// WriteFile replaces a file atomically, and makes its folders. An existing
-	// file keeps its mode, and a symbolic link is written through. Safe to retry.
+	// file keeps its mode, and a symbolic link is written through. A file with hard links is
+	// overwritten in place, once the new content is known to fit on the disk. Safe to retry.
 	WriteFile(context.Context, *WriteFileRequest) (*WriteFileResponse, error)
 	// ListDir lists a folder, sorted by name.
 	ListDir(context.Context, *ListDirRequest) (*ListDirResponse, error)

@@ -15,6 +15,8 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/filemode"
 	"github.com/go-git/go-git/v5/plumbing/format/config"
 	"github.com/go-git/go-git/v5/plumbing/format/index"
+
+	"github.com/longhaul/longhaul/internal/gitfiles"
 )
 
 // gitMounts makes git work in the sandbox, and keeps commands away from what the host's git would run.
@@ -188,4 +190,16 @@ func locate(folder, name string) string {
 	}
 	resolved, _ := filepath.EvalSymlinks(name)
 	return resolved
+}
+
+// GitBranch names the branch that is checked out in the sandbox, if any.
+func (p *Plan) GitBranch() string {
+	if name := p.spec.GetBranch().GetName(); name != "" {
+		return name
+	}
+	repository, found := gitfiles.Enclosing(p.Folder)
+	if !found || p.spec.GetUpload() != "" || !p.policy.allows(repository.GitDir) {
+		return ""
+	}
+	return strings.ToValidUTF8(repository.Branch(), "\uFFFD")
 }
