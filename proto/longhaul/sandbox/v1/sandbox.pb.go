@@ -1589,7 +1589,11 @@ func (x *WriteFileRequest) GetContent() []byte {
 }
 
 type WriteFileResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many other hard links the file had. They keep the old content.
+	SplitLinks int32 `protobuf:"varint,1,opt,name=split_links,json=splitLinks,proto3" json:"split_links,omitempty"`
+	// The absolute paths of the first of those in /workspace. They need not be UTF-8.
+	SplitPaths    [][]byte `protobuf:"bytes,2,rep,name=split_paths,json=splitPaths,proto3" json:"split_paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1622,6 +1626,20 @@ func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use WriteFileResponse.ProtoReflect.Descriptor instead.
 func (*WriteFileResponse) Descriptor() ([]byte, []int) {
 	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *WriteFileResponse) GetSplitLinks() int32 {
+	if x != nil {
+		return x.SplitLinks
+	}
+	return 0
+}
+
+func (x *WriteFileResponse) GetSplitPaths() [][]byte {
+	if x != nil {
+		return x.SplitPaths
+	}
+	return nil
 }
 
 type ListDirRequest struct {
@@ -1899,8 +1917,12 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x18\n" +
-	"\acontent\x18\x03 \x01(\fR\acontent\"\x13\n" +
-	"\x11WriteFileResponse\"C\n" +
+	"\acontent\x18\x03 \x01(\fR\acontent\"U\n" +
+	"\x11WriteFileResponse\x12\x1f\n" +
+	"\vsplit_links\x18\x01 \x01(\x05R\n" +
+	"splitLinks\x12\x1f\n" +
+	"\vsplit_paths\x18\x02 \x03(\fR\n" +
+	"splitPaths\"C\n" +
 	"\x0eListDirRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +

@@ -1194,7 +1194,9 @@ type Message struct {
 	ToolName   string     `protobuf:"bytes,16,opt,name=tool_name,json=toolName,proto3" json:"tool_name,omitempty"`
 	ToolStatus ToolStatus `protobuf:"varint,17,opt,name=tool_status,json=toolStatus,proto3,enum=longhaul.transcript.v1.ToolStatus" json:"tool_status,omitempty"`
 	// A unified diff of what the call changed, for display. The model is not sent it.
-	Diff          string `protobuf:"bytes,18,opt,name=diff,proto3" json:"diff,omitempty"`
+	Diff string `protobuf:"bytes,18,opt,name=diff,proto3" json:"diff,omitempty"`
+	// The files whose content the model knows after the call. The model is not sent them.
+	Seen          []*FileVersion `protobuf:"bytes,23,rep,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1383,6 +1385,76 @@ func (x *Message) GetDiff() string {
 	return ""
 }
 
+func (x *Message) GetSeen() []*FileVersion {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
+}
+
+// FileVersion identifies a file's content, so that a later write can tell whether it has changed.
+type FileVersion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absolute, in the sandbox.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Size int64  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// Of at most the first 16 MiB. Empty if there was no such file.
+	Sha256        []byte `protobuf:"bytes,3,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileVersion) Reset() {
+	*x = FileVersion{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileVersion) ProtoMessage() {}
+
+func (x *FileVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileVersion.ProtoReflect.Descriptor instead.
+func (*FileVersion) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *FileVersion) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *FileVersion) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *FileVersion) GetSha256() []byte {
+	if x != nil {
+		return x.Sha256
+	}
+	return nil
+}
+
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Not empty, and unique among the calls in a context.
@@ -1398,7 +1470,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +1482,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +1495,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ToolCall) GetId() string {
@@ -1467,7 +1539,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1551,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1564,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Reasoning) GetText() string {
@@ -1520,7 +1592,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1604,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1617,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Image) GetName() string {
@@ -1589,7 +1661,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1673,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +1686,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Usage) GetInputTokens() int32 {
@@ -1683,7 +1755,7 @@ type Charge struct {
 
 func (x *Charge) Reset() {
 	*x = Charge{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1767,7 @@ func (x *Charge) String() string {
 func (*Charge) ProtoMessage() {}
 
 func (x *Charge) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1780,7 @@ func (x *Charge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Charge.ProtoReflect.Descriptor instead.
 func (*Charge) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Charge) GetId() string {
@@ -1765,7 +1837,7 @@ type Totals struct {
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +1849,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1790,7 +1862,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Totals) GetRequests() int32 {
@@ -1863,7 +1935,7 @@ type TurnTotals struct {
 
 func (x *TurnTotals) Reset() {
 	*x = TurnTotals{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1875,7 +1947,7 @@ func (x *TurnTotals) String() string {
 func (*TurnTotals) ProtoMessage() {}
 
 func (x *TurnTotals) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1888,7 +1960,7 @@ func (x *TurnTotals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnTotals.ProtoReflect.Descriptor instead.
 func (*TurnTotals) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TurnTotals) GetTurn() int32 {
@@ -1931,7 +2003,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +2015,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +2028,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Settings) GetSystemPrompt() string {
@@ -2020,7 +2092,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2032,7 +2104,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2045,7 +2117,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Tool) GetName() string {
@@ -2099,7 +2171,7 @@ type Model struct {
 
 func (x *Model) Reset() {
 	*x = Model{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2111,7 +2183,7 @@ func (x *Model) String() string {
 func (*Model) ProtoMessage() {}
 
 func (x *Model) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2124,7 +2196,7 @@ func (x *Model) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Model.ProtoReflect.Descriptor instead.
 func (*Model) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Model) GetName() string {
@@ -2227,7 +2299,7 @@ type Prices struct {
 
 func (x *Prices) Reset() {
 	*x = Prices{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2239,7 +2311,7 @@ func (x *Prices) String() string {
 func (*Prices) ProtoMessage() {}
 
 func (x *Prices) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2252,7 +2324,7 @@ func (x *Prices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prices.ProtoReflect.Descriptor instead.
 func (*Prices) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Prices) GetInput() float64 {
@@ -2321,7 +2393,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2405,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2418,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Policy) GetCompactAt() isPolicy_CompactAt {
@@ -2479,7 +2551,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2491,7 +2563,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2504,7 +2576,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Compaction) GetNumber() int32 {
@@ -2644,7 +2716,7 @@ type Kept struct {
 
 func (x *Kept) Reset() {
 	*x = Kept{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2656,7 +2728,7 @@ func (x *Kept) String() string {
 func (*Kept) ProtoMessage() {}
 
 func (x *Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2669,7 +2741,7 @@ func (x *Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kept.ProtoReflect.Descriptor instead.
 func (*Kept) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Kept) GetNumber() int32 {
@@ -2721,7 +2793,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2733,7 +2805,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2746,7 +2818,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Checkpoint) GetUserWords() []*UserWords {
@@ -2853,7 +2925,7 @@ type Quote struct {
 
 func (x *Quote) Reset() {
 	*x = Quote{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2865,7 +2937,7 @@ func (x *Quote) String() string {
 func (*Quote) ProtoMessage() {}
 
 func (x *Quote) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2878,7 +2950,7 @@ func (x *Quote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quote.ProtoReflect.Descriptor instead.
 func (*Quote) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Quote) GetNumber() int32 {
@@ -2921,7 +2993,7 @@ type UserWords struct {
 
 func (x *UserWords) Reset() {
 	*x = UserWords{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2933,7 +3005,7 @@ func (x *UserWords) String() string {
 func (*UserWords) ProtoMessage() {}
 
 func (x *UserWords) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2946,7 +3018,7 @@ func (x *UserWords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserWords.ProtoReflect.Descriptor instead.
 func (*UserWords) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *UserWords) GetNumber() int32 {
@@ -3008,7 +3080,7 @@ type FileUse struct {
 
 func (x *FileUse) Reset() {
 	*x = FileUse{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3020,7 +3092,7 @@ func (x *FileUse) String() string {
 func (*FileUse) ProtoMessage() {}
 
 func (x *FileUse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3033,7 +3105,7 @@ func (x *FileUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileUse.ProtoReflect.Descriptor instead.
 func (*FileUse) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FileUse) GetPath() string {
@@ -3060,7 +3132,7 @@ type Todo struct {
 
 func (x *Todo) Reset() {
 	*x = Todo{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3072,7 +3144,7 @@ func (x *Todo) String() string {
 func (*Todo) ProtoMessage() {}
 
 func (x *Todo) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3085,7 +3157,7 @@ func (x *Todo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Todo.ProtoReflect.Descriptor instead.
 func (*Todo) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Todo) GetText() string {
@@ -3114,7 +3186,7 @@ type LoadedSkill struct {
 
 func (x *LoadedSkill) Reset() {
 	*x = LoadedSkill{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3126,7 +3198,7 @@ func (x *LoadedSkill) String() string {
 func (*LoadedSkill) ProtoMessage() {}
 
 func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3139,7 +3211,7 @@ func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadedSkill.ProtoReflect.Descriptor instead.
 func (*LoadedSkill) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *LoadedSkill) GetNumber() int32 {
@@ -3177,7 +3249,7 @@ type Context struct {
 
 func (x *Context) Reset() {
 	*x = Context{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3189,7 +3261,7 @@ func (x *Context) String() string {
 func (*Context) ProtoMessage() {}
 
 func (x *Context) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3202,7 +3274,7 @@ func (x *Context) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Context.ProtoReflect.Descriptor instead.
 func (*Context) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Context) GetSettings() *Settings {
@@ -3255,7 +3327,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3267,7 +3339,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3280,7 +3352,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Budget) GetWindow() int32 {
@@ -3384,7 +3456,7 @@ type SearchHit struct {
 
 func (x *SearchHit) Reset() {
 	*x = SearchHit{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3396,7 +3468,7 @@ func (x *SearchHit) String() string {
 func (*SearchHit) ProtoMessage() {}
 
 func (x *SearchHit) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3409,7 +3481,7 @@ func (x *SearchHit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHit.ProtoReflect.Descriptor instead.
 func (*SearchHit) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SearchHit) GetSessionId() string {
@@ -3512,7 +3584,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\bR\x06passed\x12\x16\n" +
 	"\x06output\x18\x03 \x01(\tR\x06output\x12!\n" +
-	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\"\xf2\x06\n" +
+	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\"\xab\a\n" +
 	"\aMessage\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.longhaul.transcript.v1.RoleR\x04role\x12\x12\n" +
@@ -3539,7 +3611,12 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\ttool_name\x18\x10 \x01(\tR\btoolName\x12C\n" +
 	"\vtool_status\x18\x11 \x01(\x0e2\".longhaul.transcript.v1.ToolStatusR\n" +
 	"toolStatus\x12\x12\n" +
-	"\x04diff\x18\x12 \x01(\tR\x04diff\"q\n" +
+	"\x04diff\x18\x12 \x01(\tR\x04diff\x127\n" +
+	"\x04seen\x18\x17 \x03(\v2#.longhaul.transcript.v1.FileVersionR\x04seen\"M\n" +
+	"\vFileVersion\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
+	"\x06sha256\x18\x03 \x01(\fR\x06sha256\"q\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -3806,7 +3883,7 @@ func file_longhaul_transcript_v1_transcript_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_transcript_v1_transcript_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_longhaul_transcript_v1_transcript_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: longhaul.transcript.v1.Outcome
 	(Role)(0),                     // 1: longhaul.transcript.v1.Role
@@ -3824,42 +3901,43 @@ var file_longhaul_transcript_v1_transcript_proto_goTypes = []any{
 	(*Limits)(nil),                // 13: longhaul.transcript.v1.Limits
 	(*Check)(nil),                 // 14: longhaul.transcript.v1.Check
 	(*Message)(nil),               // 15: longhaul.transcript.v1.Message
-	(*ToolCall)(nil),              // 16: longhaul.transcript.v1.ToolCall
-	(*Reasoning)(nil),             // 17: longhaul.transcript.v1.Reasoning
-	(*Image)(nil),                 // 18: longhaul.transcript.v1.Image
-	(*Usage)(nil),                 // 19: longhaul.transcript.v1.Usage
-	(*Charge)(nil),                // 20: longhaul.transcript.v1.Charge
-	(*Totals)(nil),                // 21: longhaul.transcript.v1.Totals
-	(*TurnTotals)(nil),            // 22: longhaul.transcript.v1.TurnTotals
-	(*Settings)(nil),              // 23: longhaul.transcript.v1.Settings
-	(*Tool)(nil),                  // 24: longhaul.transcript.v1.Tool
-	(*Model)(nil),                 // 25: longhaul.transcript.v1.Model
-	(*Prices)(nil),                // 26: longhaul.transcript.v1.Prices
-	(*Policy)(nil),                // 27: longhaul.transcript.v1.Policy
-	(*Compaction)(nil),            // 28: longhaul.transcript.v1.Compaction
-	(*Kept)(nil),                  // 29: longhaul.transcript.v1.Kept
-	(*Checkpoint)(nil),            // 30: longhaul.transcript.v1.Checkpoint
-	(*Quote)(nil),                 // 31: longhaul.transcript.v1.Quote
-	(*UserWords)(nil),             // 32: longhaul.transcript.v1.UserWords
-	(*FileUse)(nil),               // 33: longhaul.transcript.v1.FileUse
-	(*Todo)(nil),                  // 34: longhaul.transcript.v1.Todo
-	(*LoadedSkill)(nil),           // 35: longhaul.transcript.v1.LoadedSkill
-	(*Context)(nil),               // 36: longhaul.transcript.v1.Context
-	(*Budget)(nil),                // 37: longhaul.transcript.v1.Budget
-	(*SearchHit)(nil),             // 38: longhaul.transcript.v1.SearchHit
-	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
-	(*v1.Spec)(nil),               // 40: longhaul.sandbox.v1.Spec
+	(*FileVersion)(nil),           // 16: longhaul.transcript.v1.FileVersion
+	(*ToolCall)(nil),              // 17: longhaul.transcript.v1.ToolCall
+	(*Reasoning)(nil),             // 18: longhaul.transcript.v1.Reasoning
+	(*Image)(nil),                 // 19: longhaul.transcript.v1.Image
+	(*Usage)(nil),                 // 20: longhaul.transcript.v1.Usage
+	(*Charge)(nil),                // 21: longhaul.transcript.v1.Charge
+	(*Totals)(nil),                // 22: longhaul.transcript.v1.Totals
+	(*TurnTotals)(nil),            // 23: longhaul.transcript.v1.TurnTotals
+	(*Settings)(nil),              // 24: longhaul.transcript.v1.Settings
+	(*Tool)(nil),                  // 25: longhaul.transcript.v1.Tool
+	(*Model)(nil),                 // 26: longhaul.transcript.v1.Model
+	(*Prices)(nil),                // 27: longhaul.transcript.v1.Prices
+	(*Policy)(nil),                // 28: longhaul.transcript.v1.Policy
+	(*Compaction)(nil),            // 29: longhaul.transcript.v1.Compaction
+	(*Kept)(nil),                  // 30: longhaul.transcript.v1.Kept
+	(*Checkpoint)(nil),            // 31: longhaul.transcript.v1.Checkpoint
+	(*Quote)(nil),                 // 32: longhaul.transcript.v1.Quote
+	(*UserWords)(nil),             // 33: longhaul.transcript.v1.UserWords
+	(*FileUse)(nil),               // 34: longhaul.transcript.v1.FileUse
+	(*Todo)(nil),                  // 35: longhaul.transcript.v1.Todo
+	(*LoadedSkill)(nil),           // 36: longhaul.transcript.v1.LoadedSkill
+	(*Context)(nil),               // 37: longhaul.transcript.v1.Context
+	(*Budget)(nil),                // 38: longhaul.transcript.v1.Budget
+	(*SearchHit)(nil),             // 39: longhaul.transcript.v1.SearchHit
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(*v1.Spec)(nil),               // 41: longhaul.sandbox.v1.Spec
 }
 var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
-	39, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
-	39, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
+	40, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
+	40, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
 	0,  // 2: longhaul.transcript.v1.Session.outcome:type_name -> longhaul.transcript.v1.Outcome
-	21, // 3: longhaul.transcript.v1.Session.totals:type_name -> longhaul.transcript.v1.Totals
+	22, // 3: longhaul.transcript.v1.Session.totals:type_name -> longhaul.transcript.v1.Totals
 	12, // 4: longhaul.transcript.v1.Session.last_turn:type_name -> longhaul.transcript.v1.Turn
-	39, // 5: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
+	40, // 5: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
 	15, // 6: longhaul.transcript.v1.Record.message:type_name -> longhaul.transcript.v1.Message
-	23, // 7: longhaul.transcript.v1.Record.settings:type_name -> longhaul.transcript.v1.Settings
-	28, // 8: longhaul.transcript.v1.Record.compaction:type_name -> longhaul.transcript.v1.Compaction
+	24, // 7: longhaul.transcript.v1.Record.settings:type_name -> longhaul.transcript.v1.Settings
+	29, // 8: longhaul.transcript.v1.Record.compaction:type_name -> longhaul.transcript.v1.Compaction
 	12, // 9: longhaul.transcript.v1.Record.turn_start:type_name -> longhaul.transcript.v1.Turn
 	12, // 10: longhaul.transcript.v1.Record.turn_end:type_name -> longhaul.transcript.v1.Turn
 	13, // 11: longhaul.transcript.v1.Turn.limits:type_name -> longhaul.transcript.v1.Limits
@@ -3867,50 +3945,51 @@ var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
 	14, // 13: longhaul.transcript.v1.Turn.check:type_name -> longhaul.transcript.v1.Check
 	1,  // 14: longhaul.transcript.v1.Message.role:type_name -> longhaul.transcript.v1.Role
 	2,  // 15: longhaul.transcript.v1.Message.origin:type_name -> longhaul.transcript.v1.Origin
-	18, // 16: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
-	16, // 17: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
-	17, // 18: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
+	19, // 16: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
+	17, // 17: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
+	18, // 18: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
 	4,  // 19: longhaul.transcript.v1.Message.api:type_name -> longhaul.transcript.v1.Api
-	19, // 20: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
+	20, // 20: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
 	3,  // 21: longhaul.transcript.v1.Message.tool_status:type_name -> longhaul.transcript.v1.ToolStatus
-	19, // 22: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
-	21, // 23: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
-	12, // 24: longhaul.transcript.v1.TurnTotals.details:type_name -> longhaul.transcript.v1.Turn
-	24, // 25: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
-	25, // 26: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
-	27, // 27: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
-	40, // 28: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
-	4,  // 29: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
-	5,  // 30: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
-	26, // 31: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
-	26, // 32: longhaul.transcript.v1.Prices.long:type_name -> longhaul.transcript.v1.Prices
-	6,  // 33: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
-	25, // 34: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
-	7,  // 35: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
-	6,  // 36: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
-	29, // 37: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
-	30, // 38: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
-	15, // 39: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
-	21, // 40: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
-	15, // 41: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
-	32, // 42: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
-	33, // 43: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
-	34, // 44: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
-	35, // 45: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
-	14, // 46: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
-	31, // 47: longhaul.transcript.v1.Checkpoint.quotes:type_name -> longhaul.transcript.v1.Quote
-	15, // 48: longhaul.transcript.v1.Checkpoint.environment:type_name -> longhaul.transcript.v1.Message
-	8,  // 49: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
-	9,  // 50: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
-	23, // 51: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
-	28, // 52: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
-	15, // 53: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
-	1,  // 54: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
-	55, // [55:55] is the sub-list for method output_type
-	55, // [55:55] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	16, // 22: longhaul.transcript.v1.Message.seen:type_name -> longhaul.transcript.v1.FileVersion
+	20, // 23: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
+	22, // 24: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
+	12, // 25: longhaul.transcript.v1.TurnTotals.details:type_name -> longhaul.transcript.v1.Turn
+	25, // 26: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
+	26, // 27: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
+	28, // 28: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
+	41, // 29: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	4,  // 30: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
+	5,  // 31: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
+	27, // 32: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
+	27, // 33: longhaul.transcript.v1.Prices.long:type_name -> longhaul.transcript.v1.Prices
+	6,  // 34: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
+	26, // 35: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
+	7,  // 36: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
+	6,  // 37: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
+	30, // 38: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
+	31, // 39: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
+	15, // 40: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
+	22, // 41: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
+	15, // 42: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
+	33, // 43: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
+	34, // 44: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
+	35, // 45: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
+	36, // 46: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
+	14, // 47: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
+	32, // 48: longhaul.transcript.v1.Checkpoint.quotes:type_name -> longhaul.transcript.v1.Quote
+	15, // 49: longhaul.transcript.v1.Checkpoint.environment:type_name -> longhaul.transcript.v1.Message
+	8,  // 50: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
+	9,  // 51: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
+	24, // 52: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
+	29, // 53: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
+	15, // 54: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
+	1,  // 55: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_transcript_v1_transcript_proto_init() }
@@ -3925,8 +4004,8 @@ func file_longhaul_transcript_v1_transcript_proto_init() {
 		(*Record_TurnStart)(nil),
 		(*Record_TurnEnd)(nil),
 	}
-	file_longhaul_transcript_v1_transcript_proto_msgTypes[9].OneofWrappers = []any{}
-	file_longhaul_transcript_v1_transcript_proto_msgTypes[17].OneofWrappers = []any{
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[10].OneofWrappers = []any{}
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[18].OneofWrappers = []any{
 		(*Policy_CompactAtShare)(nil),
 		(*Policy_CompactAtTokens)(nil),
 	}
@@ -3936,7 +4015,7 @@ func file_longhaul_transcript_v1_transcript_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_transcript_v1_transcript_proto_rawDesc), len(file_longhaul_transcript_v1_transcript_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -47,15 +47,14 @@ type Call struct {
 	CostLeft float64
 }
 
-// Files remembers files as the model last saw them. Its zero value is ready to use.
-type Files struct{}
-
 // Result is what a call gave. Its text need not be valid UTF-8.
 type Result struct {
 	Text   string
 	Failed bool
 	Diff   string
 	Images []*transcriptv1.Image
+	// Seen is stored with the result, for Files.Restore.
+	Seen []*transcriptv1.FileVersion
 }
 
 // Failure is a result that tells the model what went wrong.
