@@ -2900,7 +2900,7 @@ type GetDiffResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It need not be UTF-8.
 	Diff []byte `protobuf:"bytes,1,opt,name=diff,proto3" json:"diff,omitempty"`
-	// In the last message: what could not be compared.
+	// In the last message: what could not be compared, and changes that the user should look at.
 	Notices       []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2956,7 +2956,9 @@ type UndoRequest struct {
 	// Take back the latest undo instead.
 	Redo bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
 	// Change nothing, and only tell what would be done.
-	Preview       bool `protobuf:"varint,3,opt,name=preview,proto3" json:"preview,omitempty"`
+	Preview bool `protobuf:"varint,3,opt,name=preview,proto3" json:"preview,omitempty"`
+	// As in RestoreRequest.
+	Recover       int32 `protobuf:"varint,4,opt,name=recover,proto3" json:"recover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3010,6 +3012,13 @@ func (x *UndoRequest) GetPreview() bool {
 		return x.Preview
 	}
 	return false
+}
+
+func (x *UndoRequest) GetRecover() int32 {
+	if x != nil {
+		return x.Recover
+	}
+	return 0
 }
 
 type UndoResponse struct {
@@ -3960,12 +3969,13 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\"?\n" +
 	"\x0fGetDiffResponse\x12\x12\n" +
 	"\x04diff\x18\x01 \x01(\fR\x04diff\x12\x18\n" +
-	"\anotices\x18\x02 \x03(\tR\anotices\"Z\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\"t\n" +
 	"\vUndoRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
 	"\x04redo\x18\x02 \x01(\bR\x04redo\x12\x18\n" +
-	"\apreview\x18\x03 \x01(\bR\apreview\"I\n" +
+	"\apreview\x18\x03 \x01(\bR\apreview\x12\x18\n" +
+	"\arecover\x18\x04 \x01(\x05R\arecover\"I\n" +
 	"\fUndoResponse\x129\n" +
 	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\".\n" +
 	"\x16UploadWorkspaceRequest\x12\x14\n" +

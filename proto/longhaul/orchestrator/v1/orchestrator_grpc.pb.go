@@ -85,8 +85,8 @@ type OrchestratorServiceClient interface {
 	// GetDiff sends what has changed in the workspace since a checkpoint, as a unified diff in pieces.
 	// FAILED_PRECONDITION when the session has no checkpoint.
 	GetDiff(ctx context.Context, in *GetDiffRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetDiffResponse], error)
-	// Undo puts the workspace back as it was before the latest turn that changed
-	// it, and tells the model. Each call goes one turn further back.
+	// Undo takes back the changes of the latest turn that made any, as WorkspaceService.Restore
+	// does, and tells the model. Each call goes one turn further back.
 	// FAILED_PRECONDITION while a turn runs, or when there is nothing to undo.
 	Undo(ctx context.Context, in *UndoRequest, opts ...grpc.CallOption) (*UndoResponse, error)
 	// UploadWorkspace copies a folder, sent as a tar archive, to a sandbox service that cannot reach it.
@@ -394,8 +394,8 @@ type OrchestratorServiceServer interface {
 	// GetDiff sends what has changed in the workspace since a checkpoint, as a unified diff in pieces.
 	// FAILED_PRECONDITION when the session has no checkpoint.
 	GetDiff(*GetDiffRequest, grpc.ServerStreamingServer[GetDiffResponse]) error
-	// Undo puts the workspace back as it was before the latest turn that changed
-	// it, and tells the model. Each call goes one turn further back.
+	// Undo takes back the changes of the latest turn that made any, as WorkspaceService.Restore
+	// does, and tells the model. Each call goes one turn further back.
 	// FAILED_PRECONDITION while a turn runs, or when there is nothing to undo.
 	Undo(context.Context, *UndoRequest) (*UndoResponse, error)
 	// UploadWorkspace copies a folder, sent as a tar archive, to a sandbox service that cannot reach it.
