@@ -22,14 +22,14 @@ const (
 type TurnState struct {
 	// Turn is nil before the first prompt.
 	Turn *transcriptv1.Turn
-	// CutOff is the start of an answer that the output limit cut off.
+	// CutOff is the start of an answer that the output limit cut off, in a log without Message.earlier_parts.
 	CutOff string
 	// Tentative is an answer that a notice has followed. It counts if no more work does.
 	Tentative string
 }
 
 // Apply advances by the log's next record. If that begins a turn, it returns the turn before, if any.
-// A prompt begins one unless it steers, which it may say itself or the caller may know.
+// A prompt begins one unless Message.steers is set, or steers is and the turn has not ended.
 func (s *TurnState) Apply(record *transcriptv1.Record, steers bool) (previous *transcriptv1.Turn) {
 	message := record.GetMessage()
 	switch recorded := cmp.Or(record.GetTurnStart(), record.GetTurnEnd()); {
@@ -39,14 +39,14 @@ func (s *TurnState) Apply(record *transcriptv1.Record, steers bool) (previous *t
 		// A resume may come between the parts of an answer.
 		s.Turn, s.Tentative = proto.CloneOf(recorded), ""
 	case asksForWork(message):
-		if s.Turn == nil || message.GetSteers() == 0 && (!steers || !s.atWork()) {
+		if s.Turn == nil || message.GetSteers() == 0 && (!steers || s.ended()) {
 			return s.begin(&transcriptv1.Turn{Prompt: record.GetNumber(), Derived: true})
 		}
 		s.Turn.Answer, s.Tentative = "", ""
 	case s.Turn == nil:
 	case message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT:
 		s.applyReply(message)
-	case message.GetOrigin() == transcriptv1.Origin_ORIGIN_NOTICE && s.Turn.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED:
+	case message.GetOrigin() == transcriptv1.Origin_ORIGIN_NOTICE && !message.GetEnvironment() && !s.ended():
 		s.applyNotice(message.GetText())
 	}
 	return nil
@@ -63,13 +63,13 @@ func (s *TurnState) SetOutcome(outcome transcriptv1.Outcome, reason string) {
 	}
 }
 
-func (s *TurnState) atWork() bool {
-	return s.Turn.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED && s.Turn.GetAnswer() == ""
+func (s *TurnState) ended() bool {
+	return s.Turn.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED
 }
 
 func (s *TurnState) begin(next *transcriptv1.Turn) (previous *transcriptv1.Turn) {
-	// Such a log keeps only its last outcome. An earlier turn that was answered is taken as done.
-	if s.Turn.GetDerived() && s.Turn.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED && cmp.Or(s.Turn.GetAnswer(), s.Tentative) != "" {
+	// A log without turn records keeps only its last outcome, so an earlier turn that was answered is taken as done.
+	if s.Turn.GetDerived() && !s.ended() && cmp.Or(s.Turn.GetAnswer(), s.Tentative) != "" {
 		s.SetOutcome(transcriptv1.Outcome_OUTCOME_DONE, "")
 	}
 	previous, *s = s.Turn, TurnState{Turn: next}
@@ -80,8 +80,8 @@ func (s *TurnState) applyReply(reply *transcriptv1.Message) {
 	s.SetOutcome(transcriptv1.Outcome_OUTCOME_UNSPECIFIED, "")
 	s.Turn.Steps++
 	s.Turn.Answer = ""
-	if IsAnswer(reply) {
-		s.Turn.Answer = s.CutOff + reply.GetText()
+	if IsAnswer(reply) && !reply.GetCutOff() {
+		s.Turn.Answer = cmp.Or(reply.GetEarlierParts(), s.CutOff) + reply.GetText()
 	}
 	s.CutOff, s.Tentative = "", ""
 }

@@ -24,6 +24,11 @@ func TestLastTurnIsDerivedFromAContext(t *testing.T) {
 	pin := func() *transcriptv1.Message {
 		return &transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Origin: transcriptv1.Origin_ORIGIN_PIN, Text: "no tabs"}
 	}
+	part := func(earlier, text string, cutOff bool) *transcriptv1.Message {
+		return &transcriptv1.Message{Role: transcriptv1.Role_ROLE_ASSISTANT, Text: text, EarlierParts: earlier, CutOff: cutOff}
+	}
+	environment := transcript.Notice("It is Monday.")
+	environment.Environment = true
 	const goOn = "The output limit cut off your reply. Go on from there, in smaller pieces."
 	call, notice := &transcriptv1.ToolCall{Id: "c"}, transcript.Notice
 
@@ -39,7 +44,13 @@ func TestLastTurnIsDerivedFromAContext(t *testing.T) {
 			messages: messages{ask(0), say("a"), notice(goOn), say("b"), notice(goOn), say("c")}, outcome: done,
 			want: &turn{Prompt: 11, Steps: 3, Answer: "abc"},
 		},
-		"a part is no answer": {messages: messages{ask(0), say("a"), notice(goOn)}, outcome: stopped, want: &turn{Prompt: 11, Steps: 1}},
+		"parts that say so themselves": {
+			messages: messages{ask(0), part("", "a", true), notice(goOn), part("a", "b", true), notice("go on"), part("ab", "c", false)},
+			want:     &turn{Prompt: 11, Steps: 3, Answer: "abc"},
+		},
+		"stopped after such a part": {messages: messages{ask(0), part("", "a", true)}, want: &turn{Prompt: 11, Steps: 1}},
+		"a new date":                {messages: messages{ask(0), say("a"), environment}, want: &turn{Prompt: 11, Steps: 1, Answer: "a"}},
+		"a part is no answer":       {messages: messages{ask(0), say("a"), notice(goOn)}, outcome: stopped, want: &turn{Prompt: 11, Steps: 1}},
 		"a call drops the part before it": {
 			messages: messages{ask(0), say("a"), notice(goOn), say("", call), say("b")}, want: &turn{Prompt: 11, Steps: 3, Answer: "b"},
 		},

@@ -42,6 +42,12 @@ func decode[M proto.Message](encoded []byte, into M) M {
 	return into
 }
 
+func copyFixture(t *testing.T, fixture string) (dir string) {
+	dir = t.TempDir()
+	check(os.WriteFile(filepath.Join(dir, "agent.db"), must(os.ReadFile(fixture)), 0o600))
+	return dir
+}
+
 func TestTheDatabaseOfEveryReleaseOpens(t *testing.T) {
 	if *newFixture != "" {
 		writeFixture(t, filepath.Join("testdata", *newFixture))
@@ -52,8 +58,7 @@ func TestTheDatabaseOfEveryReleaseOpens(t *testing.T) {
 	}
 	for _, fixture := range fixtures {
 		t.Run(filepath.Base(fixture), func(t *testing.T) {
-			dir := t.TempDir()
-			check(os.WriteFile(filepath.Join(dir, "agent.db"), must(os.ReadFile(fixture)), 0o600))
+			dir := copyFixture(t, fixture)
 			var sessions []fixtureSession
 			check(json.Unmarshal(must(os.ReadFile(strings.TrimSuffix(fixture, "sqlite")+"json")), &sessions))
 			c := start(t, dir)
@@ -74,7 +79,15 @@ func checkFixtureSession(t *testing.T, c *client, want fixtureSession) {
 	for _, record := range want.Log {
 		log = append(log, decode(record, &transcriptv1.Record{}))
 	}
-	same(t, c.describe(id), described)
+	got := c.describe(id)
+	if described.GetSession().GetLastTurn() == nil {
+		// Format 1 had no turns. TestTheTurnsOfFormat1AreDerived checks the ones that it is given.
+		got.Session.LastTurn = nil
+		for _, turn := range got.GetTurns() {
+			turn.Details = nil
+		}
+	}
+	same(t, got, described)
 	same(t, c.log(id), log)
 	same(t, recordNumbers(c.context(id)), want.Context)
 	same(t, c.search(id, "it broke")[0].GetNumber(), int32(4))
@@ -133,7 +146,7 @@ func label(m protoreflect.Message) {
 		if field := fields.Get(i); field.IsList() {
 			list := m.Mutable(field).List()
 			list.Append(labelled(field, list.NewElement()))
-		} else {
+		} else if field.Message() != m.Descriptor() {
 			m.Set(field, labelled(field, m.NewField(field)))
 		}
 	}

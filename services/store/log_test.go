@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"cmp"
 	"flag"
 	"math"
 	"strings"
@@ -28,6 +29,7 @@ func fill(t *rapid.T, m protoreflect.Message, everyField bool) {
 	fields := m.Descriptor().Fields()
 	for i := range fields.Len() {
 		switch field := fields.Get(i); {
+		case field.Message() == m.Descriptor(): // It would nest without end.
 		case !everyField && rapid.Bool().Draw(t, "unset"):
 		case field.IsMap():
 			t.Fatalf("teach fill about the map %s", field.FullName())
@@ -81,6 +83,9 @@ func TestEveryRecordComesBackExactly(t *testing.T) {
 			fill(t, record.ProtoReflect().Mutable(kinds.Get(i)).Message(), everyField)
 			if compaction := record.GetCompaction(); compaction != nil {
 				compaction.Covered = []int32{2, 1, 2}
+			}
+			if turn := cmp.Or(record.GetTurnStart(), record.GetTurnEnd()); turn != nil {
+				turn.Prompt = 1
 			}
 			sent = append(sent, record)
 		}

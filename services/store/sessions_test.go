@@ -44,6 +44,7 @@ func TestASessionDescribesItsLog(t *testing.T) {
 	same(t, created, &transcriptv1.Session{
 		Id: created.GetId(), CreatedAt: created.GetCreatedAt(), UpdatedAt: created.GetUpdatedAt(), Totals: &transcriptv1.Totals{},
 		Workspace: "/project", Title: "Fix the parser", Model: "large", LastRecord: 7, Messages: 4, Compactions: 1,
+		LastTurn: &transcriptv1.Turn{Prompt: 7, Derived: true},
 	})
 	must(c.SetTitle(t.Context(), &storev1.SetTitleRequest{SessionId: created.GetId(), Title: "Parser'; --"}))
 	check(must(c.lease(created.GetId())).append(prompt("More")))
@@ -145,6 +146,7 @@ func TestAForkStandsAlone(t *testing.T) {
 	same(t, c.get(early.GetId()), &transcriptv1.Session{
 		Id: early.GetId(), CreatedAt: early.GetCreatedAt(), UpdatedAt: early.GetUpdatedAt(), Totals: &transcriptv1.Totals{},
 		Workspace: "/project", Title: "Fix the parser", Model: "small", LastRecord: 4, Messages: 3, ForkedFrom: source, ForkedAt: 4,
+		LastTurn: &transcriptv1.Turn{Prompt: 2, Steps: 1, Derived: true},
 	})
 	same(t, len(c.search(early.GetId(), "broke")), 1)
 }
@@ -159,7 +161,7 @@ func TestDeletingLeavesNothingAndGivesTheSpaceBack(t *testing.T) {
 	wantCode(t, c.delete(id), codes.FailedPrecondition)
 	w.release()
 	check(c.delete(id))
-	for _, table := range strings.Fields("sessions records settings messages tool_calls compactions compacted_messages charges search search_queue") {
+	for _, table := range strings.Fields("sessions records settings messages tool_calls compactions compacted_messages charges turns search search_queue") {
 		same(t, query(c.dir, "SELECT '"+table+"' || count(*) FROM "+table), []string{table + "0"})
 	}
 	same(t, len(must(os.ReadDir(filepath.Join(c.dir, "leases")))), 0)
@@ -188,15 +190,15 @@ func TestTheBillCountsEachChargeOnce(t *testing.T) {
 	c := start(t, t.TempDir())
 	w := must(c.lease(c.create()))
 	usage := &transcriptv1.Usage{InputTokens: 2e9, CachedTokens: 3, CacheWriteTokens: 2, OutputTokens: 1, CostUsd: proto.Float64(0.25)}
-	charges := []*transcriptv1.Charge{{Id: "a", Turn: 9, Usage: usage}, {Id: "b", Turn: 9, Usage: usage}, {Id: "c", Turn: 2}}
+	charges := []*transcriptv1.Charge{{Id: "a", Turn: 9, Usage: usage}, {Id: "b", Turn: 9, Usage: usage}, {Id: "c", Turn: 2, Usage: &transcriptv1.Usage{Estimated: true}}}
 	for range 2 {
 		check(w.send(&storev1.AppendRequest{Charges: charges}))
 	}
 	wantCode(t, w.send(&storev1.AppendRequest{Charges: []*transcriptv1.Charge{{}}}), codes.InvalidArgument)
 	got := must(c.GetSession(t.Context(), &storev1.GetSessionRequest{SessionId: w.id}))
 	want := &transcriptv1.Totals{Requests: 2, InputTokens: 4e9, CachedTokens: 6, CacheWriteTokens: 4, OutputTokens: 2, CostUsd: 0.5}
-	same(t, got.GetTurns(), []*transcriptv1.TurnTotals{{Turn: 2, Totals: &transcriptv1.Totals{Requests: 1, UnpricedRequests: 1}}, {Turn: 9, Totals: want}})
-	want.Requests, want.UnpricedRequests = 3, 1
+	same(t, got.GetTurns(), []*transcriptv1.TurnTotals{{Turn: 2, Totals: &transcriptv1.Totals{Requests: 1, UnpricedRequests: 1, EstimatedRequests: 1}}, {Turn: 9, Totals: want}})
+	want.Requests, want.UnpricedRequests, want.EstimatedRequests = 3, 1, 1
 	same(t, got.GetSession().GetTotals(), want)
 }
 
@@ -208,7 +210,7 @@ func TestEveryFieldOfABillOrSessionHasAColumn(t *testing.T) {
 		"charges":  {&transcriptv1.Charge{}, &transcriptv1.Usage{}},
 		"sessions": {&transcriptv1.Session{}, &transcriptv1.Totals{}},
 	} {
-		columns := append(query(c.dir, "SELECT name FROM pragma_table_info('"+table+"')"), "usage", "totals", "in_use")
+		columns := append(query(c.dir, "SELECT name FROM pragma_table_info('"+table+"')"), "usage", "totals", "in_use", "last_turn")
 		for _, m := range messages {
 			fields := m.ProtoReflect().Descriptor().Fields()
 			for i := range fields.Len() {

@@ -27,8 +27,18 @@ func (db *DB) Append(entry *storev1.AppendRequest) error {
 		if err := checkFence(session.GetId(), entry.GetFence(), fence); err != nil {
 			return err
 		}
+		turns, err := db.loadTurn(tx, session.GetId())
+		if err != nil {
+			return err
+		}
 		for _, record := range entry.GetRecords() {
-			if err := db.appendRecord(tx, session, record); err != nil {
+			if record.GetNumber() != session.GetLastRecord()+1 {
+				err = db.checkRepeated(tx, session, record)
+			} else if err = db.insertRecord(tx, session, record); err == nil {
+				// A writer ends its turn before it begins another, so a prompt from the writer at work steers.
+				err = turns.apply(record, fence, turns.fence == fence)
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -39,16 +49,15 @@ func (db *DB) Append(entry *storev1.AppendRequest) error {
 		}
 		if entry.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED || entry.GetReopen() {
 			session.Outcome, session.OutcomeReason = entry.GetOutcome(), entry.GetOutcomeReason()
+			turns.setOutcome(entry.GetOutcome(), entry.GetOutcomeReason(), fence, session.GetLastRecord())
 		}
-		return saveSession(tx, session)
+		return saveSession(tx, session, turns)
 	})
 }
 
-func (db *DB) appendRecord(tx *statements, session *transcriptv1.Session, record *transcriptv1.Record) error {
+// checkRepeated accepts a record that is not the next one only if the log has it already.
+func (db *DB) checkRepeated(tx *statements, session *transcriptv1.Session, record *transcriptv1.Record) error {
 	number, last := record.GetNumber(), session.GetLastRecord()
-	if number == last+1 {
-		return db.insertRecord(tx, session, record)
-	}
 	if number >= 1 && number <= last {
 		stored, err := db.readRecord(tx, session.GetId(), number, true)
 		if err != nil || proto.Equal(stored, record) {
@@ -67,7 +76,10 @@ func (db *DB) insertRecord(tx *statements, session *transcriptv1.Session, record
 	reflected := record.ProtoReflect()
 	kind := reflected.WhichOneof(reflected.Descriptor().Oneofs().ByName("kind"))
 	if kind == nil {
-		return fmt.Errorf("%w: record %d is no message, settings or compaction", ErrInvalid, number)
+		return fmt.Errorf("%w: record %d is of no kind that this store knows", ErrInvalid, number)
+	}
+	if prompt := cmp.Or(record.GetTurnStart(), record.GetTurnEnd()).GetPrompt(); prompt < 0 || prompt >= number {
+		return fmt.Errorf("%w: record %d names %d as its turn's prompt, which is no earlier record", ErrInvalid, number, prompt)
 	}
 	body, err := encodeBody(record)
 	if err != nil {
@@ -88,6 +100,8 @@ func (db *DB) insertRecord(tx *statements, session *transcriptv1.Session, record
 		return insertSettings(tx, session, kind.Settings)
 	case *transcriptv1.Record_Compaction:
 		return insertCompaction(tx, session, kind.Compaction)
+	case *transcriptv1.Record_TurnStart, *transcriptv1.Record_TurnEnd:
+		session.Outcome, session.OutcomeReason = record.GetTurnEnd().GetOutcome(), record.GetTurnEnd().GetReason()
 	}
 	return nil
 }

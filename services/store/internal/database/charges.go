@@ -10,18 +10,19 @@ import (
 )
 
 type totalsRow struct {
-	Requests         int32   `db:"requests"`
-	UnpricedRequests int32   `db:"unpriced_requests"`
-	InputTokens      int64   `db:"input_tokens"`
-	CachedTokens     int64   `db:"cached_tokens"`
-	CacheWriteTokens int64   `db:"cache_write_tokens"`
-	OutputTokens     int64   `db:"output_tokens"`
-	CostUSD          float64 `db:"cost_usd"`
+	Requests          int32   `db:"requests"`
+	UnpricedRequests  int32   `db:"unpriced_requests"`
+	InputTokens       int64   `db:"input_tokens"`
+	CachedTokens      int64   `db:"cached_tokens"`
+	CacheWriteTokens  int64   `db:"cache_write_tokens"`
+	OutputTokens      int64   `db:"output_tokens"`
+	CostUSD           float64 `db:"cost_usd"`
+	EstimatedRequests int32   `db:"estimated_requests"`
 }
 
 func (row totalsRow) totals() *transcriptv1.Totals {
 	return &transcriptv1.Totals{
-		Requests: row.Requests, UnpricedRequests: row.UnpricedRequests,
+		Requests: row.Requests, UnpricedRequests: row.UnpricedRequests, EstimatedRequests: row.EstimatedRequests,
 		InputTokens: row.InputTokens, CachedTokens: row.CachedTokens, CacheWriteTokens: row.CacheWriteTokens,
 		OutputTokens: row.OutputTokens, CostUsd: row.CostUSD,
 	}
@@ -38,10 +39,11 @@ func insertCharge(tx *statements, session *transcriptv1.Session, charge *transcr
 		cost = usage.CostUsd
 	}
 	inserted, err := all[string](tx, `INSERT INTO charges (session_id, id, time, turn, purpose, model,
-		input_tokens, cached_tokens, cache_write_tokens, output_tokens, reasoning_tokens, cost_usd)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING id`,
+		input_tokens, cached_tokens, cache_write_tokens, output_tokens, reasoning_tokens, cost_usd, estimated)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING id`,
 		session.GetId(), charge.GetId(), timeColumn(time.Now()), charge.GetTurn(), charge.GetPurpose(), charge.GetModel(),
-		usage.GetInputTokens(), usage.GetCachedTokens(), usage.GetCacheWriteTokens(), usage.GetOutputTokens(), usage.GetReasoningTokens(), cost)
+		usage.GetInputTokens(), usage.GetCachedTokens(), usage.GetCacheWriteTokens(), usage.GetOutputTokens(), usage.GetReasoningTokens(),
+		cost, usage.GetEstimated())
 	if len(inserted) > 0 {
 		transcript.Add(session.GetTotals(), charge)
 	}
@@ -51,16 +53,25 @@ func insertCharge(tx *statements, session *transcriptv1.Session, charge *transcr
 // Turns gives a session's bill, turn by turn.
 func (db *DB) Turns(id string) ([]*transcriptv1.TurnTotals, error) {
 	type turnRow struct {
-		Turn int32 `db:"turn"`
+		Turn int32  `db:"turn"`
+		Body []byte `db:"body"`
 		totalsRow
 	}
 	rows, err := all[turnRow](db.read, `SELECT turn, count(*) AS requests, count(*) - count(cost_usd) AS unpriced_requests,
 		sum(input_tokens) AS input_tokens, sum(cached_tokens) AS cached_tokens, sum(cache_write_tokens) AS cache_write_tokens,
-		sum(output_tokens) AS output_tokens, total(cost_usd) AS cost_usd
-		FROM charges WHERE session_id = ? GROUP BY turn ORDER BY turn`, id)
+		sum(output_tokens) AS output_tokens, total(cost_usd) AS cost_usd, sum(estimated) AS estimated_requests,
+		(SELECT body FROM turns WHERE session_id = ?1 AND prompt = turn AND turn > 0) AS body
+		FROM charges WHERE session_id = ?1 GROUP BY turn ORDER BY turn`, id)
+	if err != nil {
+		return nil, db.explain(err)
+	}
 	turns := make([]*transcriptv1.TurnTotals, len(rows))
 	for i, row := range rows {
-		turns[i] = &transcriptv1.TurnTotals{Turn: row.Turn, Totals: row.totals()}
+		details, err := db.decodeTurn(id, row.Body)
+		if err != nil {
+			return nil, err
+		}
+		turns[i] = &transcriptv1.TurnTotals{Turn: row.Turn, Totals: row.totals(), Details: details}
 	}
-	return turns, db.explain(err)
+	return turns, nil
 }

@@ -28,7 +28,7 @@ func TestAFullDiskLosesNothingAndTheWriteCanBeRepeated(t *testing.T) {
 	_, fence, err := db.Fence(session.GetId(), 0)
 	check(err)
 	stored := func() (bytes int) {
-		check(db.ReadLog(session.GetId(), 0, 0, true, func(record *transcriptv1.Record) error {
+		check(db.ReadLog(&storev1.ReadLogRequest{SessionId: session.GetId()}, func(record *transcriptv1.Record) error {
 			bytes += len(record.GetMessage().GetText())
 			return nil
 		}))

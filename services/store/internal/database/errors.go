@@ -51,7 +51,7 @@ func (db *DB) damage(finding string) error {
 // orNotFound reads a missing row as a missing session.
 func orNotFound(err error, id string) error {
 	if errors.Is(err, sql.ErrNoRows) {
-		return fmt.Errorf("%w: %q; `agentctl sessions list` shows the ones there are", ErrNotFound, transcript.Head(id, 64))
+		return fmt.Errorf("%w: %q; OrchestratorService.ListSessions shows the ones there are", ErrNotFound, transcript.Head(id, 64))
 	}
 	return err
 }

@@ -83,7 +83,10 @@ func (db *DB) open() error {
 			_ = os.Chmod(db.path+suffix, 0o600)
 		}
 	}
-	return db.openWriter(outdated)
+	if err := db.openWriter(outdated); err != nil {
+		return err
+	}
+	return db.deriveAllTurns()
 }
 
 func (db *DB) openWriter(outdated bool) (err error) {

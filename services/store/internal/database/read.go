@@ -8,32 +8,61 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// ReadLog hands over the records from first to last; 0 leaves an end open. Records
-// never change, so each is read alone, and a slow receiver holds no transaction open.
-func (db *DB) ReadLog(id string, first, last int32, withFullText bool, send func(*transcriptv1.Record) error) error {
-	if first < 0 || last < 0 {
-		return fmt.Errorf("%w: records are numbered from 1", ErrInvalid)
-	}
-	session, err := db.Session(id)
+// ReadLog hands over a range of records. Records never change, so each is read alone,
+// and a slow receiver holds no transaction open.
+func (db *DB) ReadLog(request *storev1.ReadLogRequest, send func(*transcriptv1.Record) error) error {
+	numbers, err := db.logNumbers(request)
 	if err != nil {
-		return err
+		return db.explain(err)
 	}
-	if last == 0 || last > session.GetLastRecord() {
-		last = session.GetLastRecord()
-	}
-	for number := max(first, 1); number <= last; number++ {
-		record, err := db.readRecord(db.read, id, number, withFullText)
+	for _, number := range numbers {
+		record, err := db.readRecord(db.read, request.GetSessionId(), number, request.GetWithFullText())
 		if err != nil {
 			return db.explain(err)
+		}
+		if request.GetDialogueOnly() {
+			record.GetMessage().Images = nil
 		}
 		if err := send(record); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// selectDialogue names its indexes, so that it fails if it could no longer skip the rest of the log.
+const selectDialogue = `WITH said AS (
+		SELECT number FROM messages INDEXED BY messages_from_user
+		WHERE session_id = ?1 AND number BETWEEN ?2 AND ?3 AND (role = 'user' AND origin != 'notice' OR tool_name = 'ask_user')
+	), replies AS (
+		SELECT (SELECT max(number) FROM messages INDEXED BY messages_from_model
+			WHERE session_id = ?1 AND number < said.number AND role = 'assistant') AS number FROM said
+	)
+	SELECT number FROM said UNION SELECT number FROM replies WHERE number >= ?2 ORDER BY number`
+
+func (db *DB) logNumbers(request *storev1.ReadLogRequest) (numbers []int32, err error) {
+	first, last := request.GetFirst(), request.GetLast()
+	if first < 0 || last < 0 {
+		return nil, fmt.Errorf("%w: records are numbered from 1", ErrInvalid)
+	}
+	session, _, err := loadSession(db.read, request.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	if last == 0 || last > session.GetLastRecord() {
+		last = session.GetLastRecord()
+	}
+	if request.GetDialogueOnly() {
+		return all[int32](db.read, selectDialogue, session.GetId(), first, last)
+	}
+	for number := max(first, 1); number <= last; number++ {
+		numbers = append(numbers, number)
+	}
+	return numbers, nil
 }
 
 // LoadContext hands over, in order, the records that a session's context is made of.

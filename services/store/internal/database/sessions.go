@@ -14,7 +14,7 @@ import (
 
 const selectSessions = `SELECT id, workspace, title, created_at, updated_at, forked_from, forked_at, fence,
 	outcome, outcome_reason, model, last_record, messages, compactions, requests, unpriced_requests,
-	input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd FROM sessions `
+	input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, estimated_requests FROM sessions `
 
 type sessionRow struct {
 	ID            string `db:"id"`
@@ -68,16 +68,20 @@ func insertSession(tx *statements, workspace, forkedFrom string, forkedAt int32)
 }
 
 // saveSession stores what appending changes, and marks the session as updated.
-func saveSession(tx *statements, session *transcriptv1.Session) error {
+func saveSession(tx *statements, session *transcriptv1.Session, turns *turnTracker) error {
+	if err := turns.save(); err != nil {
+		return err
+	}
+	session.LastTurn = turns.state.Turn
 	now, totals := timeColumn(time.Now()), session.GetTotals()
 	session.UpdatedAt = timeField(now)
-	return tx.exec(`UPDATE sessions SET workspace = ?, title = ?, updated_at = ?, outcome = ?, outcome_reason = ?, model = ?,
+	return tx.exec(`UPDATE sessions SET workspace = ?, title = ?, updated_at = ?, turns_updated_at = ?, outcome = ?, outcome_reason = ?, model = ?,
 		last_record = ?, messages = ?, compactions = ?, requests = ?, unpriced_requests = ?,
-		input_tokens = ?, cached_tokens = ?, cache_write_tokens = ?, output_tokens = ?, cost_usd = ? WHERE id = ?`,
-		session.GetWorkspace(), session.GetTitle(), now, enumColumn(session.GetOutcome()), session.GetOutcomeReason(), session.GetModel(),
+		input_tokens = ?, cached_tokens = ?, cache_write_tokens = ?, output_tokens = ?, cost_usd = ?, estimated_requests = ? WHERE id = ?`,
+		session.GetWorkspace(), session.GetTitle(), now, now, enumColumn(session.GetOutcome()), session.GetOutcomeReason(), session.GetModel(),
 		session.GetLastRecord(), session.GetMessages(), session.GetCompactions(), totals.GetRequests(), totals.GetUnpricedRequests(),
 		totals.GetInputTokens(), totals.GetCachedTokens(), totals.GetCacheWriteTokens(), totals.GetOutputTokens(), totals.GetCostUsd(),
-		session.GetId())
+		totals.GetEstimatedRequests(), session.GetId())
 }
 
 // Create makes a session whose log starts with records.
@@ -86,12 +90,16 @@ func (db *DB) Create(workspace string, records []*transcriptv1.Record) (session 
 		if session, err = insertSession(tx, workspace, "", 0); err != nil {
 			return err
 		}
+		turns := &turnTracker{tx: tx, sessionID: session.GetId()}
 		for _, record := range records {
 			if err := db.insertRecord(tx, session, record); err != nil {
 				return err
 			}
+			if err := turns.apply(record, 0, false); err != nil {
+				return err
+			}
 		}
-		return saveSession(tx, session)
+		return saveSession(tx, session, turns)
 	})
 	return session, err
 }
@@ -123,12 +131,16 @@ func (db *DB) Fork(id string, through int32) (fork *transcriptv1.Session, err er
 		if through == source.GetLastRecord() {
 			fork.Outcome, fork.OutcomeReason = source.GetOutcome(), source.GetOutcomeReason()
 		}
-		return saveSession(tx, fork)
+		turns, err := db.forkTurns(tx, fork)
+		if err != nil {
+			return err
+		}
+		return saveSession(tx, fork, turns)
 	})
 	return fork, err
 }
 
-// Session gives the session with exactly this ID.
+// Session gives the session with exactly this ID, without its last turn.
 func (db *DB) Session(id string) (*transcriptv1.Session, error) {
 	session, _, err := loadSession(db.read, id)
 	return session, db.explain(err)
@@ -149,7 +161,8 @@ func (db *DB) Find(prefix string) (*transcriptv1.Session, error) {
 	case len(rows) > 1:
 		return nil, fmt.Errorf("%w: several sessions start with %q, such as %s and %s; give more of the ID", ErrInvalid, prefix, rows[0].ID, rows[1].ID)
 	}
-	return rows[0].session(), nil
+	session := rows[0].session()
+	return session, db.explain(db.fillLastTurn(db.read, session))
 }
 
 // List gives the latest sessions of a workspace, or of all for "". A limit of 0 is none.
@@ -158,11 +171,23 @@ func (db *DB) List(workspace string, limit int32) ([]*transcriptv1.Session, erro
 		return nil, fmt.Errorf("%w: the limit is %d; give a number above 0, or 0 for all", ErrInvalid, limit)
 	}
 	rows, err := all[sessionRow](db.read, selectSessions+"WHERE ? IN ('', workspace) ORDER BY updated_at DESC, rowid DESC LIMIT ?", workspace, cmp.Or(limit, -1))
+	if err != nil {
+		return nil, db.explain(err)
+	}
 	sessions := make([]*transcriptv1.Session, len(rows))
 	for i, row := range rows {
 		sessions[i] = row.session()
+		if err := db.fillLastTurn(db.read, sessions[i]); err != nil {
+			return nil, db.explain(err)
+		}
+		if turn := sessions[i].GetLastTurn(); turn != nil {
+			turn.Answer = ""
+		}
+		if check := sessions[i].GetLastTurn().GetCheck(); check != nil {
+			check.Output = ""
+		}
 	}
-	return sessions, db.explain(err)
+	return sessions, nil
 }
 
 // SetTitle does not count as an update, so it leaves the order of the list alone.
@@ -178,6 +203,9 @@ func (db *DB) SetTitle(id, title string) error {
 func (db *DB) Fence(id string, renew int64) (session *transcriptv1.Session, fence int64, err error) {
 	err = db.transact(func(tx *statements) error {
 		if session, fence, err = loadSession(tx, id); err != nil {
+			return err
+		}
+		if err := db.fillLastTurn(tx, session); err != nil {
 			return err
 		}
 		if renew != 0 {

@@ -19,10 +19,9 @@ func (s *Server) LoadContext(request *storev1.LoadContextRequest, stream storev1
 }
 
 func (s *Server) ReadLog(request *storev1.ReadLogRequest, stream storev1.StoreService_ReadLogServer) error {
-	return toStatus(s.DB.ReadLog(request.GetSessionId(), request.GetFirst(), request.GetLast(), request.GetWithFullText(),
-		func(record *transcriptv1.Record) error {
-			return stream.Send(&storev1.ReadLogResponse{Record: record})
-		}))
+	return toStatus(s.DB.ReadLog(request, func(record *transcriptv1.Record) error {
+		return stream.Send(&storev1.ReadLogResponse{Record: record})
+	}))
 }
 
 func (s *Server) Search(ctx context.Context, request *storev1.SearchRequest) (*storev1.SearchResponse, error) {

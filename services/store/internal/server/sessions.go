@@ -120,7 +120,7 @@ func (s *Server) Lease(request *storev1.LeaseRequest, stream storev1.StoreServic
 		return toStatus(err)
 	}
 	session.InUse = true
-	if err := stream.Send(&storev1.LeaseResponse{Fence: fence, Session: session}); err != nil {
+	if err := stream.Send(&storev1.LeaseResponse{Fence: fence, Session: session, KeepsTurns: true}); err != nil {
 		return err
 	}
 	select {
