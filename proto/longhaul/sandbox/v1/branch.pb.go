@@ -90,14 +90,30 @@ type CloneWork struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The branch's commit, as last seen. Empty until the first checkout has finished.
 	Tip string `protobuf:"bytes,1,opt,name=tip,proto3" json:"tip,omitempty"`
-	// Why the clone may hold work that `tip` lacks. Empty if it holds none.
+	// What else the clone holds that `tip` lacks, such as a stash. Empty if nothing.
 	Unsaved string `protobuf:"bytes,2,opt,name=unsaved,proto3" json:"unsaved,omitempty"`
 	// Oldest first. A turn that was resumed after a merge has several.
 	Turns []*CloneTurn `protobuf:"bytes,3,rep,name=turns,proto3" json:"turns,omitempty"`
 	// The turns that can be redone, the latest undo last.
 	Undone []*CloneTurn `protobuf:"bytes,4,rep,name=undone,proto3" json:"undone,omitempty"`
 	// The commit that the session's changes are counted from.
-	Base          string `protobuf:"bytes,5,opt,name=base,proto3" json:"base,omitempty"`
+	Base string `protobuf:"bytes,5,opt,name=base,proto3" json:"base,omitempty"`
+	// The turn that has begun and whose changes are not saved yet; 0 for none.
+	Running int32 `protobuf:"varint,6,opt,name=running,proto3" json:"running,omitempty"`
+	// Why the files could not be committed, such as a rebase in progress. Empty if they were.
+	Unfinished string `protobuf:"bytes,7,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	// The files may be missing or half-written, and are to be checked out from `tip`.
+	NeedsCheckout bool `protobuf:"varint,8,opt,name=needs_checkout,json=needsCheckout,proto3" json:"needs_checkout,omitempty"`
+	// The paths of the submodules that are checked out, parents first.
+	Submodules []string `protobuf:"bytes,9,rep,name=submodules,proto3" json:"submodules,omitempty"`
+	// The session's latest check.
+	Check string `protobuf:"bytes,10,opt,name=check,proto3" json:"check,omitempty"`
+	// The subject of a commit of what the latest turn leaves uncommitted.
+	Subject string `protobuf:"bytes,11,opt,name=subject,proto3" json:"subject,omitempty"`
+	// What the model is to be told when the next turn begins.
+	News string `protobuf:"bytes,12,opt,name=news,proto3" json:"news,omitempty"`
+	// A commit of the client's branch that is being merged. It becomes `agreed` once `tip` contains it.
+	Merging       string `protobuf:"bytes,13,opt,name=merging,proto3" json:"merging,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +183,62 @@ func (x *CloneWork) GetBase() string {
 	return ""
 }
 
+func (x *CloneWork) GetRunning() int32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *CloneWork) GetUnfinished() string {
+	if x != nil {
+		return x.Unfinished
+	}
+	return ""
+}
+
+func (x *CloneWork) GetNeedsCheckout() bool {
+	if x != nil {
+		return x.NeedsCheckout
+	}
+	return false
+}
+
+func (x *CloneWork) GetSubmodules() []string {
+	if x != nil {
+		return x.Submodules
+	}
+	return nil
+}
+
+func (x *CloneWork) GetCheck() string {
+	if x != nil {
+		return x.Check
+	}
+	return ""
+}
+
+func (x *CloneWork) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *CloneWork) GetNews() string {
+	if x != nil {
+		return x.News
+	}
+	return ""
+}
+
+func (x *CloneWork) GetMerging() string {
+	if x != nil {
+		return x.Merging
+	}
+	return ""
+}
+
 type CloneTurn struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in CheckpointRequest.
@@ -229,6 +301,150 @@ func (x *CloneTurn) GetEnd() string {
 	return ""
 }
 
+// Checkout is a commit of the client's repository, with what a clone needs to have it.
+type Checkout struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The repository itself, and then its submodules, parents first.
+	Repositories []*Repository `protobuf:"bytes,1,rep,name=repositories,proto3" json:"repositories,omitempty"`
+	// Other refs for the clone to have, such as tags: full names, and the hashes of their objects.
+	Refs map[string]string `protobuf:"bytes,2,rep,name=refs,proto3" json:"refs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The user's ignore rules that no .gitignore holds.
+	Excludes      []byte `protobuf:"bytes,3,opt,name=excludes,proto3" json:"excludes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkout) Reset() {
+	*x = Checkout{}
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkout) ProtoMessage() {}
+
+func (x *Checkout) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkout.ProtoReflect.Descriptor instead.
+func (*Checkout) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Checkout) GetRepositories() []*Repository {
+	if x != nil {
+		return x.Repositories
+	}
+	return nil
+}
+
+func (x *Checkout) GetRefs() map[string]string {
+	if x != nil {
+		return x.Refs
+	}
+	return nil
+}
+
+func (x *Checkout) GetExcludes() []byte {
+	if x != nil {
+		return x.Excludes
+	}
+	return nil
+}
+
+type Repository struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative, with slashes; "." for the repository itself.
+	Path   string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Commit string `protobuf:"bytes,2,opt,name=commit,proto3" json:"commit,omitempty"`
+	// Positions in Branch.object_folders.
+	ObjectFolders []int32 `protobuf:"varint,3,rep,packed,name=object_folders,json=objectFolders,proto3" json:"object_folders,omitempty"`
+	// With Spec.upload, where nothing is borrowed: the stored pack with the objects that the clone lacks.
+	Pack string `protobuf:"bytes,4,opt,name=pack,proto3" json:"pack,omitempty"`
+	// The commits at which a shallow repository's history is cut off.
+	Shallow       []string `protobuf:"bytes,5,rep,name=shallow,proto3" json:"shallow,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Repository) Reset() {
+	*x = Repository{}
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Repository) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Repository) ProtoMessage() {}
+
+func (x *Repository) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Repository.ProtoReflect.Descriptor instead.
+func (*Repository) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Repository) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Repository) GetCommit() string {
+	if x != nil {
+		return x.Commit
+	}
+	return ""
+}
+
+func (x *Repository) GetObjectFolders() []int32 {
+	if x != nil {
+		return x.ObjectFolders
+	}
+	return nil
+}
+
+func (x *Repository) GetPack() string {
+	if x != nil {
+		return x.Pack
+	}
+	return ""
+}
+
+func (x *Repository) GetShallow() []string {
+	if x != nil {
+		return x.Shallow
+	}
+	return nil
+}
+
 type CreateCloneRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 64 letters, digits, - and _.
@@ -243,7 +459,7 @@ type CreateCloneRequest struct {
 
 func (x *CreateCloneRequest) Reset() {
 	*x = CreateCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -255,7 +471,7 @@ func (x *CreateCloneRequest) String() string {
 func (*CreateCloneRequest) ProtoMessage() {}
 
 func (x *CreateCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -268,7 +484,7 @@ func (x *CreateCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCloneRequest.ProtoReflect.Descriptor instead.
 func (*CreateCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{3}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CreateCloneRequest) GetId() string {
@@ -300,7 +516,7 @@ type CreateCloneResponse struct {
 
 func (x *CreateCloneResponse) Reset() {
 	*x = CreateCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -312,7 +528,7 @@ func (x *CreateCloneResponse) String() string {
 func (*CreateCloneResponse) ProtoMessage() {}
 
 func (x *CreateCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -325,7 +541,7 @@ func (x *CreateCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCloneResponse.ProtoReflect.Descriptor instead.
 func (*CreateCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{6}
 }
 
 type GetCloneRequest struct {
@@ -337,7 +553,7 @@ type GetCloneRequest struct {
 
 func (x *GetCloneRequest) Reset() {
 	*x = GetCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -349,7 +565,7 @@ func (x *GetCloneRequest) String() string {
 func (*GetCloneRequest) ProtoMessage() {}
 
 func (x *GetCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -362,7 +578,7 @@ func (x *GetCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCloneRequest.ProtoReflect.Descriptor instead.
 func (*GetCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetCloneRequest) GetId() string {
@@ -381,7 +597,7 @@ type GetCloneResponse struct {
 
 func (x *GetCloneResponse) Reset() {
 	*x = GetCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -393,7 +609,7 @@ func (x *GetCloneResponse) String() string {
 func (*GetCloneResponse) ProtoMessage() {}
 
 func (x *GetCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -406,7 +622,7 @@ func (x *GetCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCloneResponse.ProtoReflect.Descriptor instead.
 func (*GetCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetCloneResponse) GetClone() *Clone {
@@ -426,7 +642,7 @@ type UpdateCloneRequest struct {
 
 func (x *UpdateCloneRequest) Reset() {
 	*x = UpdateCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +654,7 @@ func (x *UpdateCloneRequest) String() string {
 func (*UpdateCloneRequest) ProtoMessage() {}
 
 func (x *UpdateCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +667,7 @@ func (x *UpdateCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCloneRequest.ProtoReflect.Descriptor instead.
 func (*UpdateCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *UpdateCloneRequest) GetId() string {
@@ -476,7 +692,7 @@ type UpdateCloneResponse struct {
 
 func (x *UpdateCloneResponse) Reset() {
 	*x = UpdateCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +704,7 @@ func (x *UpdateCloneResponse) String() string {
 func (*UpdateCloneResponse) ProtoMessage() {}
 
 func (x *UpdateCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +717,7 @@ func (x *UpdateCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCloneResponse.ProtoReflect.Descriptor instead.
 func (*UpdateCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{10}
 }
 
 type DeleteCloneRequest struct {
@@ -513,7 +729,7 @@ type DeleteCloneRequest struct {
 
 func (x *DeleteCloneRequest) Reset() {
 	*x = DeleteCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +741,7 @@ func (x *DeleteCloneRequest) String() string {
 func (*DeleteCloneRequest) ProtoMessage() {}
 
 func (x *DeleteCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +754,7 @@ func (x *DeleteCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCloneRequest.ProtoReflect.Descriptor instead.
 func (*DeleteCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DeleteCloneRequest) GetId() string {
@@ -556,7 +772,7 @@ type DeleteCloneResponse struct {
 
 func (x *DeleteCloneResponse) Reset() {
 	*x = DeleteCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +784,7 @@ func (x *DeleteCloneResponse) String() string {
 func (*DeleteCloneResponse) ProtoMessage() {}
 
 func (x *DeleteCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +797,184 @@ func (x *DeleteCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCloneResponse.ProtoReflect.Descriptor instead.
 func (*DeleteCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{12}
+}
+
+type StorePackRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next part of the pack.
+	Chunk         []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StorePackRequest) Reset() {
+	*x = StorePackRequest{}
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StorePackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StorePackRequest) ProtoMessage() {}
+
+func (x *StorePackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StorePackRequest.ProtoReflect.Descriptor instead.
+func (*StorePackRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *StorePackRequest) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+type StorePackResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pack          string                 `protobuf:"bytes,1,opt,name=pack,proto3" json:"pack,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StorePackResponse) Reset() {
+	*x = StorePackResponse{}
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StorePackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StorePackResponse) ProtoMessage() {}
+
+func (x *StorePackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StorePackResponse.ProtoReflect.Descriptor instead.
+func (*StorePackResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *StorePackResponse) GetPack() string {
+	if x != nil {
+		return x.Pack
+	}
+	return ""
+}
+
+type TakePackRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pack          string                 `protobuf:"bytes,1,opt,name=pack,proto3" json:"pack,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakePackRequest) Reset() {
+	*x = TakePackRequest{}
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakePackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakePackRequest) ProtoMessage() {}
+
+func (x *TakePackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakePackRequest.ProtoReflect.Descriptor instead.
+func (*TakePackRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *TakePackRequest) GetPack() string {
+	if x != nil {
+		return x.Pack
+	}
+	return ""
+}
+
+type TakePackResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Chunk         []byte                 `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakePackResponse) Reset() {
+	*x = TakePackResponse{}
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakePackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakePackResponse) ProtoMessage() {}
+
+func (x *TakePackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakePackResponse.ProtoReflect.Descriptor instead.
+func (*TakePackResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *TakePackResponse) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
 }
 
 var File_longhaul_sandbox_v1_branch_proto protoreflect.FileDescriptor
@@ -595,17 +988,44 @@ const file_longhaul_sandbox_v1_branch_proto_rawDesc = "" +
 	"\tdelivered\x18\x03 \x01(\tH\x01R\tdelivered\x88\x01\x01B\t\n" +
 	"\a_agreedB\f\n" +
 	"\n" +
-	"_delivered\"\xb9\x01\n" +
+	"_delivered\"\x98\x03\n" +
 	"\tCloneWork\x12\x10\n" +
 	"\x03tip\x18\x01 \x01(\tR\x03tip\x12\x18\n" +
 	"\aunsaved\x18\x02 \x01(\tR\aunsaved\x124\n" +
 	"\x05turns\x18\x03 \x03(\v2\x1e.longhaul.sandbox.v1.CloneTurnR\x05turns\x126\n" +
 	"\x06undone\x18\x04 \x03(\v2\x1e.longhaul.sandbox.v1.CloneTurnR\x06undone\x12\x12\n" +
-	"\x04base\x18\x05 \x01(\tR\x04base\"G\n" +
+	"\x04base\x18\x05 \x01(\tR\x04base\x12\x18\n" +
+	"\arunning\x18\x06 \x01(\x05R\arunning\x12\x1e\n" +
+	"\n" +
+	"unfinished\x18\a \x01(\tR\n" +
+	"unfinished\x12%\n" +
+	"\x0eneeds_checkout\x18\b \x01(\bR\rneedsCheckout\x12\x1e\n" +
+	"\n" +
+	"submodules\x18\t \x03(\tR\n" +
+	"submodules\x12\x14\n" +
+	"\x05check\x18\n" +
+	" \x01(\tR\x05check\x12\x18\n" +
+	"\asubject\x18\v \x01(\tR\asubject\x12\x12\n" +
+	"\x04news\x18\f \x01(\tR\x04news\x12\x18\n" +
+	"\amerging\x18\r \x01(\tR\amerging\"G\n" +
 	"\tCloneTurn\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x05R\x04turn\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\tR\x05start\x12\x10\n" +
-	"\x03end\x18\x03 \x01(\tR\x03end\"j\n" +
+	"\x03end\x18\x03 \x01(\tR\x03end\"\xe1\x01\n" +
+	"\bCheckout\x12C\n" +
+	"\frepositories\x18\x01 \x03(\v2\x1f.longhaul.sandbox.v1.RepositoryR\frepositories\x12;\n" +
+	"\x04refs\x18\x02 \x03(\v2'.longhaul.sandbox.v1.Checkout.RefsEntryR\x04refs\x12\x1a\n" +
+	"\bexcludes\x18\x03 \x01(\fR\bexcludes\x1a7\n" +
+	"\tRefsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x01\n" +
+	"\n" +
+	"Repository\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
+	"\x06commit\x18\x02 \x01(\tR\x06commit\x12%\n" +
+	"\x0eobject_folders\x18\x03 \x03(\x05R\robjectFolders\x12\x12\n" +
+	"\x04pack\x18\x04 \x01(\tR\x04pack\x12\x18\n" +
+	"\ashallow\x18\x05 \x03(\tR\ashallow\"j\n" +
 	"\x12CreateCloneRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\tR\x04from\x120\n" +
@@ -621,12 +1041,22 @@ const file_longhaul_sandbox_v1_branch_proto_rawDesc = "" +
 	"\x13UpdateCloneResponse\"$\n" +
 	"\x12DeleteCloneRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x15\n" +
-	"\x13DeleteCloneResponse2\x8d\x03\n" +
+	"\x13DeleteCloneResponse\"(\n" +
+	"\x10StorePackRequest\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk\"'\n" +
+	"\x11StorePackResponse\x12\x12\n" +
+	"\x04pack\x18\x01 \x01(\tR\x04pack\"%\n" +
+	"\x0fTakePackRequest\x12\x12\n" +
+	"\x04pack\x18\x01 \x01(\tR\x04pack\"(\n" +
+	"\x10TakePackResponse\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\xc6\x04\n" +
 	"\fCloneService\x12`\n" +
 	"\vCreateClone\x12'.longhaul.sandbox.v1.CreateCloneRequest\x1a(.longhaul.sandbox.v1.CreateCloneResponse\x12W\n" +
 	"\bGetClone\x12$.longhaul.sandbox.v1.GetCloneRequest\x1a%.longhaul.sandbox.v1.GetCloneResponse\x12`\n" +
 	"\vUpdateClone\x12'.longhaul.sandbox.v1.UpdateCloneRequest\x1a(.longhaul.sandbox.v1.UpdateCloneResponse\x12`\n" +
-	"\vDeleteClone\x12'.longhaul.sandbox.v1.DeleteCloneRequest\x1a(.longhaul.sandbox.v1.DeleteCloneResponseBGZEgithub.com/longhaul/longhaul/proto/longhaul/sandbox/v1;sandboxv1b\x06proto3"
+	"\vDeleteClone\x12'.longhaul.sandbox.v1.DeleteCloneRequest\x1a(.longhaul.sandbox.v1.DeleteCloneResponse\x12\\\n" +
+	"\tStorePack\x12%.longhaul.sandbox.v1.StorePackRequest\x1a&.longhaul.sandbox.v1.StorePackResponse(\x01\x12Y\n" +
+	"\bTakePack\x12$.longhaul.sandbox.v1.TakePackRequest\x1a%.longhaul.sandbox.v1.TakePackResponse0\x01BGZEgithub.com/longhaul/longhaul/proto/longhaul/sandbox/v1;sandboxv1b\x06proto3"
 
 var (
 	file_longhaul_sandbox_v1_branch_proto_rawDescOnce sync.Once
@@ -640,40 +1070,53 @@ func file_longhaul_sandbox_v1_branch_proto_rawDescGZIP() []byte {
 	return file_longhaul_sandbox_v1_branch_proto_rawDescData
 }
 
-var file_longhaul_sandbox_v1_branch_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_longhaul_sandbox_v1_branch_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_longhaul_sandbox_v1_branch_proto_goTypes = []any{
 	(*Clone)(nil),               // 0: longhaul.sandbox.v1.Clone
 	(*CloneWork)(nil),           // 1: longhaul.sandbox.v1.CloneWork
 	(*CloneTurn)(nil),           // 2: longhaul.sandbox.v1.CloneTurn
-	(*CreateCloneRequest)(nil),  // 3: longhaul.sandbox.v1.CreateCloneRequest
-	(*CreateCloneResponse)(nil), // 4: longhaul.sandbox.v1.CreateCloneResponse
-	(*GetCloneRequest)(nil),     // 5: longhaul.sandbox.v1.GetCloneRequest
-	(*GetCloneResponse)(nil),    // 6: longhaul.sandbox.v1.GetCloneResponse
-	(*UpdateCloneRequest)(nil),  // 7: longhaul.sandbox.v1.UpdateCloneRequest
-	(*UpdateCloneResponse)(nil), // 8: longhaul.sandbox.v1.UpdateCloneResponse
-	(*DeleteCloneRequest)(nil),  // 9: longhaul.sandbox.v1.DeleteCloneRequest
-	(*DeleteCloneResponse)(nil), // 10: longhaul.sandbox.v1.DeleteCloneResponse
+	(*Checkout)(nil),            // 3: longhaul.sandbox.v1.Checkout
+	(*Repository)(nil),          // 4: longhaul.sandbox.v1.Repository
+	(*CreateCloneRequest)(nil),  // 5: longhaul.sandbox.v1.CreateCloneRequest
+	(*CreateCloneResponse)(nil), // 6: longhaul.sandbox.v1.CreateCloneResponse
+	(*GetCloneRequest)(nil),     // 7: longhaul.sandbox.v1.GetCloneRequest
+	(*GetCloneResponse)(nil),    // 8: longhaul.sandbox.v1.GetCloneResponse
+	(*UpdateCloneRequest)(nil),  // 9: longhaul.sandbox.v1.UpdateCloneRequest
+	(*UpdateCloneResponse)(nil), // 10: longhaul.sandbox.v1.UpdateCloneResponse
+	(*DeleteCloneRequest)(nil),  // 11: longhaul.sandbox.v1.DeleteCloneRequest
+	(*DeleteCloneResponse)(nil), // 12: longhaul.sandbox.v1.DeleteCloneResponse
+	(*StorePackRequest)(nil),    // 13: longhaul.sandbox.v1.StorePackRequest
+	(*StorePackResponse)(nil),   // 14: longhaul.sandbox.v1.StorePackResponse
+	(*TakePackRequest)(nil),     // 15: longhaul.sandbox.v1.TakePackRequest
+	(*TakePackResponse)(nil),    // 16: longhaul.sandbox.v1.TakePackResponse
+	nil,                         // 17: longhaul.sandbox.v1.Checkout.RefsEntry
 }
 var file_longhaul_sandbox_v1_branch_proto_depIdxs = []int32{
 	1,  // 0: longhaul.sandbox.v1.Clone.work:type_name -> longhaul.sandbox.v1.CloneWork
 	2,  // 1: longhaul.sandbox.v1.CloneWork.turns:type_name -> longhaul.sandbox.v1.CloneTurn
 	2,  // 2: longhaul.sandbox.v1.CloneWork.undone:type_name -> longhaul.sandbox.v1.CloneTurn
-	0,  // 3: longhaul.sandbox.v1.CreateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
-	0,  // 4: longhaul.sandbox.v1.GetCloneResponse.clone:type_name -> longhaul.sandbox.v1.Clone
-	0,  // 5: longhaul.sandbox.v1.UpdateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
-	3,  // 6: longhaul.sandbox.v1.CloneService.CreateClone:input_type -> longhaul.sandbox.v1.CreateCloneRequest
-	5,  // 7: longhaul.sandbox.v1.CloneService.GetClone:input_type -> longhaul.sandbox.v1.GetCloneRequest
-	7,  // 8: longhaul.sandbox.v1.CloneService.UpdateClone:input_type -> longhaul.sandbox.v1.UpdateCloneRequest
-	9,  // 9: longhaul.sandbox.v1.CloneService.DeleteClone:input_type -> longhaul.sandbox.v1.DeleteCloneRequest
-	4,  // 10: longhaul.sandbox.v1.CloneService.CreateClone:output_type -> longhaul.sandbox.v1.CreateCloneResponse
-	6,  // 11: longhaul.sandbox.v1.CloneService.GetClone:output_type -> longhaul.sandbox.v1.GetCloneResponse
-	8,  // 12: longhaul.sandbox.v1.CloneService.UpdateClone:output_type -> longhaul.sandbox.v1.UpdateCloneResponse
-	10, // 13: longhaul.sandbox.v1.CloneService.DeleteClone:output_type -> longhaul.sandbox.v1.DeleteCloneResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	4,  // 3: longhaul.sandbox.v1.Checkout.repositories:type_name -> longhaul.sandbox.v1.Repository
+	17, // 4: longhaul.sandbox.v1.Checkout.refs:type_name -> longhaul.sandbox.v1.Checkout.RefsEntry
+	0,  // 5: longhaul.sandbox.v1.CreateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
+	0,  // 6: longhaul.sandbox.v1.GetCloneResponse.clone:type_name -> longhaul.sandbox.v1.Clone
+	0,  // 7: longhaul.sandbox.v1.UpdateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
+	5,  // 8: longhaul.sandbox.v1.CloneService.CreateClone:input_type -> longhaul.sandbox.v1.CreateCloneRequest
+	7,  // 9: longhaul.sandbox.v1.CloneService.GetClone:input_type -> longhaul.sandbox.v1.GetCloneRequest
+	9,  // 10: longhaul.sandbox.v1.CloneService.UpdateClone:input_type -> longhaul.sandbox.v1.UpdateCloneRequest
+	11, // 11: longhaul.sandbox.v1.CloneService.DeleteClone:input_type -> longhaul.sandbox.v1.DeleteCloneRequest
+	13, // 12: longhaul.sandbox.v1.CloneService.StorePack:input_type -> longhaul.sandbox.v1.StorePackRequest
+	15, // 13: longhaul.sandbox.v1.CloneService.TakePack:input_type -> longhaul.sandbox.v1.TakePackRequest
+	6,  // 14: longhaul.sandbox.v1.CloneService.CreateClone:output_type -> longhaul.sandbox.v1.CreateCloneResponse
+	8,  // 15: longhaul.sandbox.v1.CloneService.GetClone:output_type -> longhaul.sandbox.v1.GetCloneResponse
+	10, // 16: longhaul.sandbox.v1.CloneService.UpdateClone:output_type -> longhaul.sandbox.v1.UpdateCloneResponse
+	12, // 17: longhaul.sandbox.v1.CloneService.DeleteClone:output_type -> longhaul.sandbox.v1.DeleteCloneResponse
+	14, // 18: longhaul.sandbox.v1.CloneService.StorePack:output_type -> longhaul.sandbox.v1.StorePackResponse
+	16, // 19: longhaul.sandbox.v1.CloneService.TakePack:output_type -> longhaul.sandbox.v1.TakePackResponse
+	14, // [14:20] is the sub-list for method output_type
+	8,  // [8:14] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_branch_proto_init() }
@@ -688,7 +1131,7 @@ func file_longhaul_sandbox_v1_branch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_branch_proto_rawDesc), len(file_longhaul_sandbox_v1_branch_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

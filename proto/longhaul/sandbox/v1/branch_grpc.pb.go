@@ -23,6 +23,8 @@ const (
 	CloneService_GetClone_FullMethodName    = "/longhaul.sandbox.v1.CloneService/GetClone"
 	CloneService_UpdateClone_FullMethodName = "/longhaul.sandbox.v1.CloneService/UpdateClone"
 	CloneService_DeleteClone_FullMethodName = "/longhaul.sandbox.v1.CloneService/DeleteClone"
+	CloneService_StorePack_FullMethodName   = "/longhaul.sandbox.v1.CloneService/StorePack"
+	CloneService_TakePack_FullMethodName    = "/longhaul.sandbox.v1.CloneService/TakePack"
 )
 
 // CloneServiceClient is the client API for CloneService service.
@@ -46,6 +48,11 @@ type CloneServiceClient interface {
 	UpdateClone(ctx context.Context, in *UpdateCloneRequest, opts ...grpc.CallOption) (*UpdateCloneResponse, error)
 	// DeleteClone removes the folder and the record. Safe to retry.
 	DeleteClone(ctx context.Context, in *DeleteCloneRequest, opts ...grpc.CallOption) (*DeleteCloneResponse, error)
+	// StorePack keeps a git pack for a clone that cannot borrow its objects, for at most a day.
+	// RESOURCE_EXHAUSTED past 4 GiB.
+	StorePack(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[StorePackRequest, StorePackResponse], error)
+	// TakePack sends a stored pack, and then deletes it.
+	TakePack(ctx context.Context, in *TakePackRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TakePackResponse], error)
 }
 
 type cloneServiceClient struct {
@@ -96,6 +103,38 @@ func (c *cloneServiceClient) DeleteClone(ctx context.Context, in *DeleteCloneReq
 	return out, nil
 }
 
+func (c *cloneServiceClient) StorePack(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[StorePackRequest, StorePackResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &CloneService_ServiceDesc.Streams[0], CloneService_StorePack_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[StorePackRequest, StorePackResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CloneService_StorePackClient = grpc.ClientStreamingClient[StorePackRequest, StorePackResponse]
+
+func (c *cloneServiceClient) TakePack(ctx context.Context, in *TakePackRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TakePackResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &CloneService_ServiceDesc.Streams[1], CloneService_TakePack_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TakePackRequest, TakePackResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CloneService_TakePackClient = grpc.ServerStreamingClient[TakePackResponse]
+
 // CloneServiceServer is the server API for CloneService service.
 // All implementations must embed UnimplementedCloneServiceServer
 // for forward compatibility.
@@ -117,6 +156,11 @@ type CloneServiceServer interface {
 	UpdateClone(context.Context, *UpdateCloneRequest) (*UpdateCloneResponse, error)
 	// DeleteClone removes the folder and the record. Safe to retry.
 	DeleteClone(context.Context, *DeleteCloneRequest) (*DeleteCloneResponse, error)
+	// StorePack keeps a git pack for a clone that cannot borrow its objects, for at most a day.
+	// RESOURCE_EXHAUSTED past 4 GiB.
+	StorePack(grpc.ClientStreamingServer[StorePackRequest, StorePackResponse]) error
+	// TakePack sends a stored pack, and then deletes it.
+	TakePack(*TakePackRequest, grpc.ServerStreamingServer[TakePackResponse]) error
 	mustEmbedUnimplementedCloneServiceServer()
 }
 
@@ -138,6 +182,12 @@ func (UnimplementedCloneServiceServer) UpdateClone(context.Context, *UpdateClone
 }
 func (UnimplementedCloneServiceServer) DeleteClone(context.Context, *DeleteCloneRequest) (*DeleteCloneResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteClone not implemented")
+}
+func (UnimplementedCloneServiceServer) StorePack(grpc.ClientStreamingServer[StorePackRequest, StorePackResponse]) error {
+	return status.Error(codes.Unimplemented, "method StorePack not implemented")
+}
+func (UnimplementedCloneServiceServer) TakePack(*TakePackRequest, grpc.ServerStreamingServer[TakePackResponse]) error {
+	return status.Error(codes.Unimplemented, "method TakePack not implemented")
 }
 func (UnimplementedCloneServiceServer) mustEmbedUnimplementedCloneServiceServer() {}
 func (UnimplementedCloneServiceServer) testEmbeddedByValue()                      {}
@@ -232,6 +282,24 @@ func _CloneService_DeleteClone_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CloneService_StorePack_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(CloneServiceServer).StorePack(&grpc.GenericServerStream[StorePackRequest, StorePackResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CloneService_StorePackServer = grpc.ClientStreamingServer[StorePackRequest, StorePackResponse]
+
+func _CloneService_TakePack_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(TakePackRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(CloneServiceServer).TakePack(m, &grpc.GenericServerStream[TakePackRequest, TakePackResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CloneService_TakePackServer = grpc.ServerStreamingServer[TakePackResponse]
+
 // CloneService_ServiceDesc is the grpc.ServiceDesc for CloneService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -256,6 +324,17 @@ var CloneService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _CloneService_DeleteClone_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "StorePack",
+			Handler:       _CloneService_StorePack_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "TakePack",
+			Handler:       _CloneService_TakePack_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "longhaul/sandbox/v1/branch.proto",
 }

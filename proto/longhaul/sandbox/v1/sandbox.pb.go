@@ -22,6 +22,61 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type GitAccess int32
+
+const (
+	// The service does not say.
+	GitAccess_GIT_ACCESS_UNSPECIFIED GitAccess = 0
+	// There is no repository, or the sandbox does not get it.
+	GitAccess_GIT_ACCESS_NONE GitAccess = 1
+	// Status, diff and log work; commit does not.
+	GitAccess_GIT_ACCESS_READ_ONLY GitAccess = 2
+	GitAccess_GIT_ACCESS_WRITABLE  GitAccess = 3
+)
+
+// Enum value maps for GitAccess.
+var (
+	GitAccess_name = map[int32]string{
+		0: "GIT_ACCESS_UNSPECIFIED",
+		1: "GIT_ACCESS_NONE",
+		2: "GIT_ACCESS_READ_ONLY",
+		3: "GIT_ACCESS_WRITABLE",
+	}
+	GitAccess_value = map[string]int32{
+		"GIT_ACCESS_UNSPECIFIED": 0,
+		"GIT_ACCESS_NONE":        1,
+		"GIT_ACCESS_READ_ONLY":   2,
+		"GIT_ACCESS_WRITABLE":    3,
+	}
+)
+
+func (x GitAccess) Enum() *GitAccess {
+	p := new(GitAccess)
+	*p = x
+	return p
+}
+
+func (x GitAccess) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (GitAccess) Descriptor() protoreflect.EnumDescriptor {
+	return file_longhaul_sandbox_v1_sandbox_proto_enumTypes[0].Descriptor()
+}
+
+func (GitAccess) Type() protoreflect.EnumType {
+	return &file_longhaul_sandbox_v1_sandbox_proto_enumTypes[0]
+}
+
+func (x GitAccess) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use GitAccess.Descriptor instead.
+func (GitAccess) EnumDescriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{0}
+}
+
 type EntryKind int32
 
 const (
@@ -61,11 +116,11 @@ func (x EntryKind) String() string {
 }
 
 func (EntryKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_sandbox_v1_sandbox_proto_enumTypes[0].Descriptor()
+	return file_longhaul_sandbox_v1_sandbox_proto_enumTypes[1].Descriptor()
 }
 
 func (EntryKind) Type() protoreflect.EnumType {
-	return &file_longhaul_sandbox_v1_sandbox_proto_enumTypes[0]
+	return &file_longhaul_sandbox_v1_sandbox_proto_enumTypes[1]
 }
 
 func (x EntryKind) Number() protoreflect.EnumNumber {
@@ -74,7 +129,7 @@ func (x EntryKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use EntryKind.Descriptor instead.
 func (EntryKind) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{0}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{1}
 }
 
 // Spec describes a sandbox. No field loosens its hardening.
@@ -253,8 +308,9 @@ type Branch struct {
 	// Where `workspace` lies in the repository: relative, with slashes, and empty at its top.
 	// Commands and relative paths start there.
 	Subfolder string `protobuf:"bytes,3,opt,name=subfolder,proto3" json:"subfolder,omitempty"`
-	// The absolute paths of the object folders that the clone may borrow from. Those that
-	// the service can reach are mounted read-only at /borrowed/N, where N is the position here.
+	// The absolute paths of the object folders that the clone borrows from. They are mounted read-only at
+	// /borrowed/N, where N is the position here. With `upload` none is; without, one that is not under
+	// the service's roots is refused as the workspace would be.
 	ObjectFolders []string `protobuf:"bytes,4,rep,name=object_folders,json=objectFolders,proto3" json:"object_folders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -615,7 +671,9 @@ type PrepareResponse struct {
 	//	*PrepareResponse_Image
 	Event isPrepareResponse_Event `protobuf_oneof:"event"`
 	// With `image`: the git branch that is checked out in the workspace, if there is one.
-	GitBranch     string `protobuf:"bytes,3,opt,name=git_branch,json=gitBranch,proto3" json:"git_branch,omitempty"`
+	GitBranch string `protobuf:"bytes,3,opt,name=git_branch,json=gitBranch,proto3" json:"git_branch,omitempty"`
+	// With `image`: what commands can do with the workspace's repository.
+	GitAccess     GitAccess `protobuf:"varint,4,opt,name=git_access,json=gitAccess,proto3,enum=longhaul.sandbox.v1.GitAccess" json:"git_access,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -680,6 +738,13 @@ func (x *PrepareResponse) GetGitBranch() string {
 		return x.GitBranch
 	}
 	return ""
+}
+
+func (x *PrepareResponse) GetGitAccess() GitAccess {
+	if x != nil {
+		return x.GitAccess
+	}
+	return GitAccess_GIT_ACCESS_UNSPECIFIED
 }
 
 type isPrepareResponse_Event interface {
@@ -1851,12 +1916,14 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\rimage_present\x18\x05 \x01(\bR\fimagePresent\x12#\n" +
 	"\rimage_problem\x18\x06 \x01(\tR\fimageProblem\"?\n" +
 	"\x0ePrepareRequest\x12-\n" +
-	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\x8e\x01\n" +
+	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\xcd\x01\n" +
 	"\x0fPrepareResponse\x12;\n" +
 	"\bprogress\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.ProgressH\x00R\bprogress\x12\x16\n" +
 	"\x05image\x18\x02 \x01(\tH\x00R\x05image\x12\x1d\n" +
 	"\n" +
-	"git_branch\x18\x03 \x01(\tR\tgitBranchB\a\n" +
+	"git_branch\x18\x03 \x01(\tR\tgitBranch\x12=\n" +
+	"\n" +
+	"git_access\x18\x04 \x01(\x0e2\x1e.longhaul.sandbox.v1.GitAccessR\tgitAccessB\a\n" +
 	"\x05event\"f\n" +
 	"\bProgress\x12\x1a\n" +
 	"\bactivity\x18\x01 \x01(\tR\bactivity\x12\x1d\n" +
@@ -1932,7 +1999,12 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x04more\x18\x02 \x01(\bR\x04more\"O\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x122\n" +
-	"\x04kind\x18\x02 \x01(\x0e2\x1e.longhaul.sandbox.v1.EntryKindR\x04kind*~\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x1e.longhaul.sandbox.v1.EntryKindR\x04kind*o\n" +
+	"\tGitAccess\x12\x1a\n" +
+	"\x16GIT_ACCESS_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fGIT_ACCESS_NONE\x10\x01\x12\x18\n" +
+	"\x14GIT_ACCESS_READ_ONLY\x10\x02\x12\x17\n" +
+	"\x13GIT_ACCESS_WRITABLE\x10\x03*~\n" +
 	"\tEntryKind\x12\x1a\n" +
 	"\x16ENTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fENTRY_KIND_FILE\x10\x01\x12\x15\n" +
@@ -1962,75 +2034,77 @@ func file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP() []byte {
 	return file_longhaul_sandbox_v1_sandbox_proto_rawDescData
 }
 
-var file_longhaul_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_longhaul_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_longhaul_sandbox_v1_sandbox_proto_goTypes = []any{
-	(EntryKind)(0),              // 0: longhaul.sandbox.v1.EntryKind
-	(*Spec)(nil),                // 1: longhaul.sandbox.v1.Spec
-	(*Branch)(nil),              // 2: longhaul.sandbox.v1.Branch
-	(*GitUser)(nil),             // 3: longhaul.sandbox.v1.GitUser
-	(*Mount)(nil),               // 4: longhaul.sandbox.v1.Mount
-	(*CheckRequest)(nil),        // 5: longhaul.sandbox.v1.CheckRequest
-	(*CheckResponse)(nil),       // 6: longhaul.sandbox.v1.CheckResponse
-	(*PrepareRequest)(nil),      // 7: longhaul.sandbox.v1.PrepareRequest
-	(*PrepareResponse)(nil),     // 8: longhaul.sandbox.v1.PrepareResponse
-	(*Progress)(nil),            // 9: longhaul.sandbox.v1.Progress
-	(*StartRequest)(nil),        // 10: longhaul.sandbox.v1.StartRequest
-	(*StartResponse)(nil),       // 11: longhaul.sandbox.v1.StartResponse
-	(*StopRequest)(nil),         // 12: longhaul.sandbox.v1.StopRequest
-	(*StopResponse)(nil),        // 13: longhaul.sandbox.v1.StopResponse
-	(*ExecRequest)(nil),         // 14: longhaul.sandbox.v1.ExecRequest
-	(*ExecResponse)(nil),        // 15: longhaul.sandbox.v1.ExecResponse
-	(*Exit)(nil),                // 16: longhaul.sandbox.v1.Exit
-	(*AttachRequest)(nil),       // 17: longhaul.sandbox.v1.AttachRequest
-	(*Program)(nil),             // 18: longhaul.sandbox.v1.Program
-	(*AttachResponse)(nil),      // 19: longhaul.sandbox.v1.AttachResponse
-	(*ReadFileRequest)(nil),     // 20: longhaul.sandbox.v1.ReadFileRequest
-	(*ReadFileResponse)(nil),    // 21: longhaul.sandbox.v1.ReadFileResponse
-	(*WriteFileRequest)(nil),    // 22: longhaul.sandbox.v1.WriteFileRequest
-	(*WriteFileResponse)(nil),   // 23: longhaul.sandbox.v1.WriteFileResponse
-	(*ListDirRequest)(nil),      // 24: longhaul.sandbox.v1.ListDirRequest
-	(*ListDirResponse)(nil),     // 25: longhaul.sandbox.v1.ListDirResponse
-	(*Entry)(nil),               // 26: longhaul.sandbox.v1.Entry
-	(*durationpb.Duration)(nil), // 27: google.protobuf.Duration
+	(GitAccess)(0),              // 0: longhaul.sandbox.v1.GitAccess
+	(EntryKind)(0),              // 1: longhaul.sandbox.v1.EntryKind
+	(*Spec)(nil),                // 2: longhaul.sandbox.v1.Spec
+	(*Branch)(nil),              // 3: longhaul.sandbox.v1.Branch
+	(*GitUser)(nil),             // 4: longhaul.sandbox.v1.GitUser
+	(*Mount)(nil),               // 5: longhaul.sandbox.v1.Mount
+	(*CheckRequest)(nil),        // 6: longhaul.sandbox.v1.CheckRequest
+	(*CheckResponse)(nil),       // 7: longhaul.sandbox.v1.CheckResponse
+	(*PrepareRequest)(nil),      // 8: longhaul.sandbox.v1.PrepareRequest
+	(*PrepareResponse)(nil),     // 9: longhaul.sandbox.v1.PrepareResponse
+	(*Progress)(nil),            // 10: longhaul.sandbox.v1.Progress
+	(*StartRequest)(nil),        // 11: longhaul.sandbox.v1.StartRequest
+	(*StartResponse)(nil),       // 12: longhaul.sandbox.v1.StartResponse
+	(*StopRequest)(nil),         // 13: longhaul.sandbox.v1.StopRequest
+	(*StopResponse)(nil),        // 14: longhaul.sandbox.v1.StopResponse
+	(*ExecRequest)(nil),         // 15: longhaul.sandbox.v1.ExecRequest
+	(*ExecResponse)(nil),        // 16: longhaul.sandbox.v1.ExecResponse
+	(*Exit)(nil),                // 17: longhaul.sandbox.v1.Exit
+	(*AttachRequest)(nil),       // 18: longhaul.sandbox.v1.AttachRequest
+	(*Program)(nil),             // 19: longhaul.sandbox.v1.Program
+	(*AttachResponse)(nil),      // 20: longhaul.sandbox.v1.AttachResponse
+	(*ReadFileRequest)(nil),     // 21: longhaul.sandbox.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),    // 22: longhaul.sandbox.v1.ReadFileResponse
+	(*WriteFileRequest)(nil),    // 23: longhaul.sandbox.v1.WriteFileRequest
+	(*WriteFileResponse)(nil),   // 24: longhaul.sandbox.v1.WriteFileResponse
+	(*ListDirRequest)(nil),      // 25: longhaul.sandbox.v1.ListDirRequest
+	(*ListDirResponse)(nil),     // 26: longhaul.sandbox.v1.ListDirResponse
+	(*Entry)(nil),               // 27: longhaul.sandbox.v1.Entry
+	(*durationpb.Duration)(nil), // 28: google.protobuf.Duration
 }
 var file_longhaul_sandbox_v1_sandbox_proto_depIdxs = []int32{
-	4,  // 0: longhaul.sandbox.v1.Spec.mounts:type_name -> longhaul.sandbox.v1.Mount
-	2,  // 1: longhaul.sandbox.v1.Spec.branch:type_name -> longhaul.sandbox.v1.Branch
-	3,  // 2: longhaul.sandbox.v1.Spec.git_user:type_name -> longhaul.sandbox.v1.GitUser
-	1,  // 3: longhaul.sandbox.v1.CheckRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	1,  // 4: longhaul.sandbox.v1.PrepareRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	9,  // 5: longhaul.sandbox.v1.PrepareResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	1,  // 6: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	27, // 7: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
-	16, // 8: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	18, // 9: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
-	16, // 10: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	26, // 11: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
-	0,  // 12: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
-	5,  // 13: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
-	7,  // 14: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
-	10, // 15: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
-	12, // 16: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
-	14, // 17: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
-	17, // 18: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
-	20, // 19: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
-	22, // 20: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
-	24, // 21: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
-	6,  // 22: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
-	8,  // 23: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
-	11, // 24: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
-	13, // 25: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
-	15, // 26: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
-	19, // 27: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
-	21, // 28: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
-	23, // 29: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
-	25, // 30: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
-	22, // [22:31] is the sub-list for method output_type
-	13, // [13:22] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	5,  // 0: longhaul.sandbox.v1.Spec.mounts:type_name -> longhaul.sandbox.v1.Mount
+	3,  // 1: longhaul.sandbox.v1.Spec.branch:type_name -> longhaul.sandbox.v1.Branch
+	4,  // 2: longhaul.sandbox.v1.Spec.git_user:type_name -> longhaul.sandbox.v1.GitUser
+	2,  // 3: longhaul.sandbox.v1.CheckRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	2,  // 4: longhaul.sandbox.v1.PrepareRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	10, // 5: longhaul.sandbox.v1.PrepareResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	0,  // 6: longhaul.sandbox.v1.PrepareResponse.git_access:type_name -> longhaul.sandbox.v1.GitAccess
+	2,  // 7: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	28, // 8: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
+	17, // 9: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	19, // 10: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
+	17, // 11: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	27, // 12: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
+	1,  // 13: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
+	6,  // 14: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
+	8,  // 15: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
+	11, // 16: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
+	13, // 17: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
+	15, // 18: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
+	18, // 19: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
+	21, // 20: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
+	23, // 21: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
+	25, // 22: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
+	7,  // 23: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
+	9,  // 24: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
+	12, // 25: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
+	14, // 26: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
+	16, // 27: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
+	20, // 28: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
+	22, // 29: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
+	24, // 30: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
+	26, // 31: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
+	23, // [23:32] is the sub-list for method output_type
+	14, // [14:23] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_sandbox_proto_init() }
@@ -2062,7 +2136,7 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_sandbox_proto_rawDesc), len(file_longhaul_sandbox_v1_sandbox_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
