@@ -40,7 +40,7 @@ func (a *app) diffCommand() *cobra.Command {
 			case len(diff) == 0 && len(whole.GetNotices()) == 0:
 				a.stderr.say("Nothing has changed.")
 			case a.stdout.isDevice():
-				a.stdout.say(string(diff))
+				a.stdout.say(plain.Visible(string(diff)))
 			default:
 				_, err = a.stdout.Write(diff)
 			}
