@@ -6,17 +6,18 @@ package chat
 import (
 	"context"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
 type (
-	event   = orchestratorv1.SessionResponse
-	request = orchestratorv1.SessionRequest
+	event   = sessionclient.Event
+	request = sessionclient.Request
 )
 
 // Config is what a chat needs from the command line.
 type Config struct {
-	Client orchestratorv1.OrchestratorServiceClient
+	Client sessionclient.Client
 	// Open is the session to begin with, and Warnings what the user should know of its options.
 	Open     *orchestratorv1.Open
 	Warnings []string
@@ -27,7 +28,7 @@ type Config struct {
 	// Prompt is sent first, unless it is empty. Attachments are files that go with the first prompt.
 	Prompt      string
 	Attachments []string
-	// Breakdown tells what fills a window.
+	// Breakdown formats what fills a window.
 	Breakdown func(response *orchestratorv1.GetContextResponse, width int) string
 	// HistoryFile keeps what was typed on a terminal.
 	HistoryFile string
@@ -37,6 +38,6 @@ type Config struct {
 type Result struct {
 	// SessionID is empty if there is nothing to resume.
 	SessionID string
-	// Stopped is why a script was not read to its end: the turn that was not done, or a failed one for a refused line.
+	// Stopped is why piped input was not read to its end: a turn that was not done. A refused line counts as a failed turn.
 	Stopped *orchestratorv1.TurnEnd
 }

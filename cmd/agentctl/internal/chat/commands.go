@@ -14,6 +14,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -102,17 +103,15 @@ func (c *conversation) help(string) {
 }
 
 func (c *conversation) compact(focus string) {
-	c.ask(compactRequest, "/compact "+focus, &request{Request: &orchestratorv1.SessionRequest_Compact{Compact: &orchestratorv1.Compact{Focus: focus}}})
+	c.send("/compact "+focus, sessionclient.Compact(focus))
 }
 
 func (c *conversation) pin(text string) {
-	c.ask(pinRequest, "/pin "+text, &request{Request: &orchestratorv1.SessionRequest_Pin{Pin: &orchestratorv1.Pin{Text: text}}})
+	c.send("/pin "+text, sessionclient.Pin(text))
 }
 
 func (c *conversation) continueTurn(string) {
-	if c.link.send(&request{Request: &orchestratorv1.SessionRequest_Resume{Resume: &orchestratorv1.Resume{}}}) {
-		c.began = time.Now()
-	}
+	c.resumeID, c.began = c.conn.Send(sessionclient.Resume()), time.Now()
 }
 
 func (c *conversation) attachFile(path string) {
@@ -132,7 +131,7 @@ func (c *conversation) attachFile(path string) {
 
 func (c *conversation) showContext(string) {
 	query := &orchestratorv1.GetContextRequest{SessionId: c.session.GetId()}
-	c.errand(func() (func(), error) {
+	c.callAsync(func() (func(), error) {
 		response, err := c.config.Client.GetContext(c.ctx, query)
 		return func() {
 			c.add(textBlock, strings.Split(strings.TrimRight(plain.Text(c.config.Breakdown(response, c.width)), "\n"), "\n")...)
@@ -142,7 +141,7 @@ func (c *conversation) showContext(string) {
 
 func (c *conversation) showCost(string) {
 	query := &orchestratorv1.GetSessionRequest{SessionId: c.session.GetId()}
-	c.errand(func() (func(), error) {
+	c.callAsync(func() (func(), error) {
 		response, err := c.config.Client.GetSession(c.ctx, query)
 		return func() {
 			c.add(textBlock, c.paragraph("session    ", normal, display.Bill(response.GetSession().GetTotals()))...)
@@ -159,7 +158,7 @@ func (c *conversation) showDiff(argument string) {
 		return
 	}
 	query := &orchestratorv1.GetDiffRequest{SessionId: c.session.GetId(), LastTurn: argument != ""}
-	c.errand(func() (func(), error) {
+	c.callAsync(func() (func(), error) {
 		stream, err := c.config.Client.GetDiff(c.ctx, query)
 		if err != nil {
 			return nil, err
@@ -176,7 +175,7 @@ func (c *conversation) showDiff(argument string) {
 			diff, size = append(diff, piece[:min(len(piece), maxDiffBytes-len(diff))]...), size+len(piece)
 		}
 		return func() {
-			defer c.warnOfEach(notices)
+			defer c.warnAll(notices)
 			if size == 0 {
 				c.note("nothing has changed")
 				return
@@ -191,16 +190,16 @@ func (c *conversation) showDiff(argument string) {
 
 func (c *conversation) undo(redo bool) {
 	query := &orchestratorv1.UndoRequest{SessionId: c.session.GetId(), Redo: redo}
-	c.errand(func() (func(), error) {
+	c.callAsync(func() (func(), error) {
 		response, err := c.config.Client.Undo(c.ctx, query)
 		return func() {
 			c.add(textBlock, c.paragraph("◆ ", marked, display.Restored(response.GetRestored(), redo))...)
-			c.warnOfEach(response.GetRestored().GetNotices())
+			c.warnAll(response.GetRestored().GetNotices())
 		}, err
 	})
 }
 
-func (c *conversation) warnOfEach(notices []string) {
+func (c *conversation) warnAll(notices []string) {
 	for _, notice := range notices {
 		c.warn(notice)
 	}
@@ -209,11 +208,11 @@ func (c *conversation) warnOfEach(notices []string) {
 func (c *conversation) chooseModel(name string) {
 	if name != "" {
 		options := &orchestratorv1.Options{Model: &transcriptv1.Model{Name: name}}
-		c.ask(configureRequest, "/model "+name, &request{Request: &orchestratorv1.SessionRequest_Configure{Configure: options}})
+		c.send("/model "+name, sessionclient.Configure(options))
 		return
 	}
 	query := &orchestratorv1.ListModelsRequest{Model: c.model}
-	c.errand(func() (func(), error) {
+	c.callAsync(func() (func(), error) {
 		response, err := c.config.Client.ListModels(c.ctx, query)
 		var offers []choice
 		for _, model := range response.GetModels() {
@@ -233,7 +232,7 @@ func (c *conversation) chooseSession(id string) {
 		return
 	}
 	current := c.session
-	c.errand(func() (func(), error) {
+	c.callAsync(func() (func(), error) {
 		response, err := c.config.Client.ListSessions(c.ctx, &orchestratorv1.ListSessionsRequest{Workspace: current.GetWorkspace(), Limit: offeredSessions})
 		var offers []choice
 		for _, session := range response.GetSessions() {
@@ -257,19 +256,19 @@ func (c *conversation) offer(offers []choice, ifNone string) {
 // changeSession comes back to the present session if the other cannot be opened.
 func (c *conversation) changeSession(id string) {
 	ids := []string{id, c.resumable()}
-	c.errand(func() (func(), error) {
-		var next []opening
+	c.callAsync(func() (func(), error) {
+		var next []candidate
 		for _, id := range ids {
 			open, warnings, err := c.config.Reopen(c.ctx, id)
 			if err != nil {
 				return nil, err
 			}
-			next = append(next, opening{open, warnings})
+			next = append(next, candidate{open, warnings})
 		}
 		return func() {
 			if !c.leaving {
-				c.next = next
-				c.link.close()
+				c.candidates = next
+				c.conn.close()
 			}
 		}, nil
 	})

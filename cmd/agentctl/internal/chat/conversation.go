@@ -2,13 +2,12 @@ package chat
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -17,7 +16,7 @@ import (
 
 const (
 	maxInputBytes = attachment.MaxTextBytes
-	// maxPending is below the orchestrator's own limit, so that its refusals come in the order of the requests.
+	// maxPending is below the orchestrator's own limit on waiting requests.
 	maxPending = 32
 	maxUpdates = 4096
 )
@@ -30,15 +29,15 @@ type conversation struct {
 	config  Config
 	updates chan func()
 
-	link *link
-	// next are the sessions to try, in order, when the link ends.
-	next []opening
-	sitting
+	conn *connection
+	// candidates are the sessions to try, in order, when the connection ends.
+	candidates []candidate
+	sessionState
 	attachments []string
-	// errands counts the commands that wait for the orchestrator.
-	errands int
-	// held is what was typed while the session opened or a command ran. It takes effect in order.
-	held []string
+	// callsInFlight counts the commands that wait for the orchestrator.
+	callsInFlight int
+	// queued is what was typed while the session opened or a command ran. It takes effect in order.
+	queued []string
 	// offers are the choices that a command has fetched, for the front end to take.
 	offers []choice
 
@@ -49,13 +48,8 @@ type conversation struct {
 	err     error
 }
 
-type opening struct {
-	open     *orchestratorv1.Open
-	warnings []string
-}
-
-// sitting is what is known of the session that is open.
-type sitting struct {
+// sessionState is what is known of the session that is open.
+type sessionState struct {
 	session     *transcriptv1.Session
 	model       *transcriptv1.Model
 	budget      *transcriptv1.Budget
@@ -66,33 +60,28 @@ type sitting struct {
 
 	// pending are the requests that no event has answered yet, oldest first.
 	pending []pending
+	// resumeID is the ID of the latest /continue.
+	resumeID string
 	// began is zero between turns.
 	began    time.Time
 	question *orchestratorv1.Question
 	// calls are those of the latest reply.
-	calls []*transcriptv1.ToolCall
-	now   activity
+	calls    []*transcriptv1.ToolCall
+	activity activity
 }
 
-type requestKind int
-
-const (
-	promptRequest requestKind = iota
-	pinRequest
-	compactRequest
-	configureRequest
-)
-
 type pending struct {
-	kind requestKind
-	gist string
+	id string
+	// label is what the user typed, shortened.
+	label     string
+	isCompact bool
 }
 
 // begin opens the first session. Its calls outlive ctx, so that leaving can wait for a whole log.
 func begin(ctx context.Context, config Config, out page) (*conversation, context.CancelFunc) {
 	ctx, end := context.WithCancel(context.WithoutCancel(ctx))
 	c := &conversation{page: out, ctx: ctx, config: config, updates: make(chan func(), maxUpdates), attachments: config.Attachments}
-	c.connect(config.Open, config.Warnings)
+	c.connect(candidate{config.Open, config.Warnings})
 	if config.Prompt != "" {
 		c.prompt(config.Prompt)
 	}
@@ -106,30 +95,31 @@ func (c *conversation) post(update func()) {
 	}
 }
 
-// errand calls the orchestrator aside. The call must leave the conversation alone; what it returns may change it.
-func (c *conversation) errand(call func() (show func(), err error)) {
-	c.errands++
+// callAsync runs call on another goroutine, where it must not touch the conversation.
+// The function that it returns runs as an update, and may.
+func (c *conversation) callAsync(call func() (show func(), err error)) {
+	c.callsInFlight++
 	go func() {
 		show, err := call()
 		c.post(func() {
-			if c.errands--; err != nil {
+			if c.callsInFlight--; err != nil {
 				c.refuse(rpc.Message(err))
 			} else {
 				show()
 			}
-			c.release()
+			c.enterQueued()
 		})
 	}()
 }
 
 func (c *conversation) working() bool { return !c.began.IsZero() || len(c.pending) > 0 }
 
-func (c *conversation) ready() bool { return c.link.opened && !c.link.closed && c.errands == 0 }
+func (c *conversation) ready() bool { return c.conn.opened && !c.conn.closed && c.callsInFlight == 0 }
 
-func (c *conversation) release() {
-	for len(c.held) > 0 && c.ready() {
-		text := c.held[0]
-		c.held = c.held[1:]
+func (c *conversation) enterQueued() {
+	for len(c.queued) > 0 && c.ready() {
+		text := c.queued[0]
+		c.queued = c.queued[1:]
 		c.enter(text)
 	}
 }
@@ -141,7 +131,7 @@ func (c *conversation) enter(text string) {
 	case len(text) > maxInputBytes:
 		c.refuse(tooLong)
 	case !c.ready():
-		c.held = append(c.held, text)
+		c.queued = append(c.queued, text)
 	case isCommand:
 		c.command(name, argument)
 	case c.question != nil:
@@ -159,72 +149,46 @@ func (c *conversation) prompt(text string) {
 		c.refuse(err.Error())
 		return
 	}
-	c.ask(promptRequest, text, &request{Request: &orchestratorv1.SessionRequest_Prompt{Prompt: prompt}})
+	c.send(text, sessionclient.Prompt(prompt))
 }
 
 func (c *conversation) answer(text string) {
-	answer := &orchestratorv1.Answer{ToolCallId: c.question.GetToolCallId(), Text: transcript.Clean(chosen(c.question.GetChoices(), text))}
-	if c.link.send(&request{Request: &orchestratorv1.SessionRequest_Answer{Answer: answer}}) {
-		c.question = nil
-	}
+	c.conn.Send(sessionclient.Answer(c.question.GetToolCallId(), transcript.Clean(chosen(c.question.GetChoices(), text))))
+	c.question = nil
 }
 
-func (c *conversation) ask(kind requestKind, gist string, next *request) {
-	if len(c.pending) >= maxPending || !c.link.send(next) {
+// send shows a request as pending, until an event answers it.
+func (c *conversation) send(typed string, next *request) {
+	if len(c.pending) >= maxPending {
 		c.refuse("the session cannot take more just now; send this again in a moment")
 		return
 	}
-	c.pending = append(c.pending, pending{kind, display.Short(gist, 400)})
-}
-
-func (c *conversation) answered(kind requestKind) {
-	if i := slices.IndexFunc(c.pending, func(p pending) bool { return p.kind == kind }); i >= 0 {
-		c.pending = slices.Delete(c.pending, i, i+1)
-	}
+	c.pending = append(c.pending, pending{id: c.conn.Send(next), label: display.Short(typed, 400), isCompact: next.GetCompact() != nil})
 }
 
 func (c *conversation) refuse(why string) {
 	c.fail(why)
-	if len(c.held) > 0 {
-		// It may have been meant for another session.
+	if len(c.queued) > 0 {
+		// The queued lines may rest on the one that failed, as a prompt does on /resume.
 		c.attach(faint.Render("  what you typed meanwhile was not sent; ↑ brings it back"))
-		c.held = nil
+		c.queued = nil
 	}
 	c.stopped = &orchestratorv1.TurnEnd{Outcome: transcriptv1.Outcome_OUTCOME_FAILED, Reason: why}
 }
 
 func (c *conversation) interrupt() {
-	if c.working() && !c.now.interrupted {
-		c.now.interrupted = true
-		c.link.interrupt()
+	if c.working() && !c.activity.interrupted {
+		c.activity.interrupted = true
+		c.conn.Send(sessionclient.Interrupt())
 	}
 }
 
 func (c *conversation) leave() {
-	c.leaving, c.next = true, nil
-	c.link.close()
+	c.leaving, c.candidates = true, nil
+	c.conn.close()
 }
 
-func (c *conversation) disconnected(err error) {
-	c.endText()
-	switch opened := c.link.opened; {
-	case len(c.next) > 0 && (c.link.closed || !opened):
-		if err != nil {
-			c.refuse(rpc.Message(err))
-		}
-		next := c.next[0]
-		c.next, c.pending, c.now = c.next[1:], nil, activity{}
-		c.connect(next.open, next.warnings)
-	case c.leaving && (err == nil || !opened):
-		c.ended = true
-	case err == nil:
-		c.ended, c.err = true, errors.New("the orchestrator ended the session")
-	default:
-		c.ended, c.err = true, err
-	}
-}
-
-// resumable is the session's ID, unless it is empty: such a session is not kept.
+// resumable is the session's ID, or "" if it has no messages: such a session is not kept.
 func (c *conversation) resumable() string {
 	if !c.hasMessages {
 		return ""

@@ -17,8 +17,8 @@ import (
 const (
 	// tailBytes is how much is kept of output that is shown only while it comes.
 	tailBytes = 2048
-	// recalled is how many messages a resumed session shows.
-	recalled = 30
+	// recentMessages is how many messages a resumed session shows.
+	recentMessages = 30
 )
 
 // activity is what goes on at the moment. None of it reaches the scrollback.
@@ -39,30 +39,31 @@ func (a *activity) follow(piece string) {
 }
 
 func (c *conversation) receive(next *event) {
-	c.now.progress = next.GetProgress()
+	c.activity.progress = next.GetProgress()
+	id := next.GetRequestId()
+	c.pending = slices.DeleteFunc(c.pending, func(p pending) bool { return p.id == id })
 	switch next := next.GetEvent().(type) {
 	case *orchestratorv1.SessionResponse_Opened:
 		c.opened(next.Opened)
 	case *orchestratorv1.SessionResponse_Configured:
-		c.answered(configureRequest)
 		c.describe(next.Configured)
 		c.note("model: " + c.modelFacts())
 	case *orchestratorv1.SessionResponse_Prompt:
 		c.stored(next.Prompt)
 	case *orchestratorv1.SessionResponse_Reasoning:
-		c.now.follow(next.Reasoning)
+		c.activity.follow(next.Reasoning)
 	case *orchestratorv1.SessionResponse_Text:
-		c.now.tail = ""
+		c.activity.tail = ""
 		c.stream(next.Text)
 	case *orchestratorv1.SessionResponse_Reply:
-		c.now = activity{}
+		c.activity = activity{}
 		c.message(next.Reply)
 	case *orchestratorv1.SessionResponse_ToolCall:
-		c.now = activity{call: next.ToolCall}
+		c.activity = activity{call: next.ToolCall}
 	case *orchestratorv1.SessionResponse_ToolOutput:
-		c.now.follow(next.ToolOutput.GetText())
+		c.activity.follow(next.ToolOutput.GetText())
 	case *orchestratorv1.SessionResponse_ToolResult:
-		c.now, c.question = activity{}, nil
+		c.activity, c.question = activity{}, nil
 		c.message(next.ToolResult)
 	case *orchestratorv1.SessionResponse_Todos:
 		c.todos = next.Todos.GetItems()
@@ -70,47 +71,48 @@ func (c *conversation) receive(next *event) {
 		c.question = next.Question
 		c.showQuestion(next.Question)
 	case *orchestratorv1.SessionResponse_CompactionStarted:
-		c.now = activity{compaction: next.CompactionStarted}
+		c.activity = activity{compaction: next.CompactionStarted}
 	case *orchestratorv1.SessionResponse_SummaryText:
-		if c.now.compaction.GetTrigger() == transcriptv1.Trigger_TRIGGER_MANUAL {
+		if c.activity.compaction.GetTrigger() == transcriptv1.Trigger_TRIGGER_MANUAL {
 			c.stream(next.SummaryText)
 		} else {
-			c.now.follow(next.SummaryText)
+			c.activity.follow(next.SummaryText)
 		}
 	case *orchestratorv1.SessionResponse_Compaction:
 		c.compacted(next.Compaction)
 	case *orchestratorv1.SessionResponse_CompactionSkipped:
-		c.settle()
-		c.answered(compactRequest)
+		c.endActivity()
 		c.note("not compacted: " + next.CompactionSkipped)
 	case *orchestratorv1.SessionResponse_Usage:
 		c.totals, c.tokens, c.budget = next.Usage.GetSession(), next.Usage.GetContextTokens(), next.Usage.GetBudget()
 	case *orchestratorv1.SessionResponse_Notice:
 		c.warn(next.Notice)
 	case *orchestratorv1.SessionResponse_Retry:
-		c.settle()
+		c.endActivity()
 		c.warn(fmt.Sprintf("retrying in %s: %s", next.Retry.GetWait().AsDuration().Round(100*time.Millisecond), next.Retry.GetReason()))
 	case *orchestratorv1.SessionResponse_Rejected:
-		if c.now.compaction != nil {
-			c.settle()
+		if c.activity.compaction != nil {
+			c.endActivity()
 		}
-		c.pending, c.now.interrupted = c.pending[min(len(c.pending), 1):], false
+		if c.activity.interrupted = false; id == c.resumeID {
+			c.began = time.Time{}
+		}
 		c.refuse(next.Rejected)
 	case *orchestratorv1.SessionResponse_TurnEnd:
 		c.turnEnded(next.TurnEnd)
 	}
 }
 
-// settle ends whatever was being streamed.
-func (c *conversation) settle() {
+// endActivity ends whatever was being streamed.
+func (c *conversation) endActivity() {
 	c.endText()
-	c.now = activity{}
+	c.activity = activity{}
 }
 
 func (c *conversation) opened(opened *orchestratorv1.Opened) {
 	session := opened.GetSession()
-	c.link.opened, c.next = true, nil
-	c.sitting = sitting{session: session, totals: session.GetTotals(), hasMessages: session.GetMessages() > 0, pending: c.pending}
+	c.conn.opened, c.candidates = true, nil
+	c.sessionState = sessionState{session: session, totals: session.GetTotals(), hasMessages: session.GetMessages() > 0, pending: c.pending}
 	c.describe(opened)
 	c.add(textBlock, strong.Render("Longhaul")+" "+faint.Render(plain.Line(session.GetWorkspace())))
 	c.attach(c.paragraph("", faint, strings.TrimSuffix(c.modelFacts()+" · "+opened.GetImage(), " · "))...)
@@ -125,10 +127,10 @@ func (c *conversation) modelFacts() string {
 	return c.model.GetName() + " · " + display.Number(c.budget.GetWindow()) + "-token window"
 }
 
-// recall shows where a resumed session left off.
-func (c *conversation) recall(session *transcriptv1.Session, past *transcriptv1.Context) {
+// showRecent shows where a resumed session left off.
+func (c *conversation) showRecent(session *transcriptv1.Session, past *transcriptv1.Context) {
 	messages := past.GetMessages()
-	first := max(len(messages)-recalled, 0)
+	first := max(len(messages)-recentMessages, 0)
 	for first > 0 && messages[first].GetRole() == transcriptv1.Role_ROLE_TOOL {
 		first--
 	}
@@ -146,14 +148,8 @@ func (c *conversation) recall(session *transcriptv1.Session, past *transcriptv1.
 
 func (c *conversation) stored(message *transcriptv1.Message) {
 	c.hasMessages = true
-	switch message.GetOrigin() {
-	case transcriptv1.Origin_ORIGIN_PIN:
-		c.answered(pinRequest)
-	case transcriptv1.Origin_ORIGIN_UNSPECIFIED:
-		c.answered(promptRequest)
-		if c.began.IsZero() {
-			c.began = time.Now()
-		}
+	if message.GetOrigin() == transcriptv1.Origin_ORIGIN_UNSPECIFIED && c.began.IsZero() {
+		c.began = time.Now()
 	}
 	c.message(message)
 }
@@ -176,11 +172,8 @@ func (c *conversation) message(message *transcriptv1.Message) {
 }
 
 func (c *conversation) compacted(compaction *transcriptv1.Compaction) {
-	c.settle()
+	c.endActivity()
 	c.tokens = compaction.GetTokensAfter()
-	if compaction.GetTrigger() == transcriptv1.Trigger_TRIGGER_MANUAL {
-		c.answered(compactRequest)
-	}
 	c.add(textBlock, c.paragraph("◆ ", marked, display.Compaction(compaction))...)
 	for _, why := range compaction.GetFallbacks() {
 		c.attach(c.paragraph("  ", faint, "passed over: "+why)...)
@@ -188,12 +181,11 @@ func (c *conversation) compacted(compaction *transcriptv1.Compaction) {
 }
 
 func (c *conversation) turnEnded(end *orchestratorv1.TurnEnd) {
-	c.settle()
+	c.endActivity()
 	took := time.Since(c.began).Round(time.Second)
 	if c.began.IsZero() {
 		// The turn failed before its prompt was stored.
 		took = 0
-		c.answered(promptRequest)
 	}
 	c.began, c.question = time.Time{}, nil
 	switch end.GetOutcome() {

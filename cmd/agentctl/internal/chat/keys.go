@@ -91,7 +91,7 @@ func (s *screen) controlC() {
 	switch {
 	case s.leaving:
 		// The orchestrator is slow to let go, and the user will not wait.
-		s.link.abandon()
+		s.conn.Abandon()
 		s.ended = true
 	case s.mayLeave():
 		s.leave()

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"unicode"
@@ -25,11 +26,21 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// recorder numbers the requests from 1.
+type recorder struct{ requests []*request }
+
+func (r *recorder) Send(next *request) string {
+	r.requests = append(r.requests, next)
+	return strconv.Itoa(len(r.requests))
+}
+func (*recorder) Stop()    {}
+func (*recorder) Abandon() {}
+
 // testScreen has an open session. The test plays the orchestrator.
 func testScreen(t *testing.T) *screen {
 	c := &conversation{
 		ctx: t.Context(), config: Config{HistoryFile: filepath.Join(t.TempDir(), "history")},
-		link: &link{requests: make(chan *request, 2*maxPending), abandon: func() {}},
+		conn: &connection{sender: &recorder{}},
 	}
 	s := newScreen(c, colorprofile.ANSI)
 	s.Update(tea.WindowSizeMsg{Width: 80, Height: 24})
@@ -62,12 +73,7 @@ func (s *screen) write(text string) { s.hit([]rune(text)...) }
 
 func (s *screen) scrollback() string { return ansi.Strip(strings.Join(s.lines, "\n")) }
 
-func (s *screen) sent() (requests []*request) {
-	for range len(s.link.requests) {
-		requests = append(requests, <-s.link.requests)
-	}
-	return requests
-}
+func (s *screen) sent() []*request { return s.conn.sender.(*recorder).requests }
 
 func TestAReplyIsWholeEvenIfPiecesWereLost(t *testing.T) {
 	for want, pieces := range map[string][]string{
@@ -86,14 +92,15 @@ func TestAReplyIsWholeEvenIfPiecesWereLost(t *testing.T) {
 }
 
 func TestTheChatIsIdleOnlyWhenAllIsAnswered(t *testing.T) {
-	const prompt, done = `prompt {role: ROLE_USER}`, `turn_end {outcome: OUTCOME_DONE}`
+	const first, second, done = `request_id: "1" prompt {role: ROLE_USER}`, `request_id: "2" prompt {role: ROLE_USER}`, `turn_end {outcome: OUTCOME_DONE}`
 	for name, test := range map[string]struct{ typed, events []string }{
-		"a steer":                {[]string{"a", "b"}, []string{prompt, prompt, done}},
-		"a steer that came late": {[]string{"a", "b"}, []string{prompt, done, prompt, done}},
-		"a prompt never stored":  {[]string{"a"}, []string{`turn_end {outcome: OUTCOME_FAILED}`}},
-		"a refused pin":          {[]string{"/pin a", "/model b"}, []string{`rejected: "no"`, `configured {}`}},
-		"another compaction":     {[]string{"/compact"}, []string{`compaction {trigger: TRIGGER_THRESHOLD}`, `compaction_skipped: "no"`}},
+		"a steer":                {[]string{"a", "b"}, []string{first, second, done}},
+		"a steer that came late": {[]string{"a", "b"}, []string{first, done, second, done}},
+		"a prompt never stored":  {[]string{"a"}, []string{`request_id: "1" turn_end {outcome: OUTCOME_FAILED}`}},
+		"answers out of order":   {[]string{"/pin a", "/model b"}, []string{`request_id: "2" rejected: "no"`, `request_id: "1" prompt {origin: ORIGIN_PIN}`}},
+		"another's compaction":   {[]string{"/compact"}, []string{`request_id: "x" compaction {trigger: TRIGGER_MANUAL}`, `request_id: "1" compaction_skipped: "no"`}},
 		"a continued turn":       {[]string{"/continue"}, []string{done}},
+		"a refused /continue":    {[]string{"/continue"}, []string{`request_id: "1" rejected: "no"`}},
 	} {
 		s := testScreen(t)
 		for _, text := range test.typed {

@@ -69,7 +69,7 @@ func (s *screen) live() (lines []string) {
 	if doing := s.doing(); doing != "" {
 		frames := []rune(spinner)
 		lines = append(lines, accent.Render(string(frames[time.Now().UnixMilli()/tickEvery.Milliseconds()%int64(len(frames))]))+" "+doing)
-		lines = append(lines, tailLines(s.now.tail, liveTailLines, s.width)...)
+		lines = append(lines, tailLines(s.activity.tail, liveTailLines, s.width)...)
 		lines = append(append(lines, s.waiting()...), "")
 	}
 	return lines
@@ -83,27 +83,27 @@ func (s *screen) doing() string {
 	}
 	hint = "  " + faint.Render(hint+"Esc interrupts")
 	room := s.width - 2 - ansi.StringWidth(hint)
-	switch progress := s.now.progress; {
-	case s.link.closed:
+	switch progress := s.activity.progress; {
+	case s.conn.closed:
 		return "Closing the session"
-	case s.now.interrupted:
+	case s.activity.interrupted:
 		return "Interrupting"
 	case progress.GetTotalBytes() > 0:
 		return clip(progress.GetActivity(), s.width-24) + "  " +
 			faint.Render(humanize.Bytes(uint64(max(progress.GetDoneBytes(), 0)))+" of "+humanize.Bytes(uint64(progress.GetTotalBytes())))
 	case progress != nil:
 		return clip(progress.GetActivity(), s.width-2)
-	case !s.link.opened:
+	case !s.conn.opened:
 		return "Opening the session"
 	case s.question != nil:
 		return ""
-	case s.now.call != nil:
-		return callLine(s.now.call, room) + hint
-	case s.now.compaction != nil:
-		return "Compacting " + display.Number(s.now.compaction.GetContextTokens()) + " tokens" + hint
+	case s.activity.call != nil:
+		return callLine(s.activity.call, room) + hint
+	case s.activity.compaction != nil:
+		return "Compacting " + display.Number(s.activity.compaction.GetContextTokens()) + " tokens" + hint
 	case s.working():
 		return clip(s.task(), room) + hint
-	case s.errands > 0:
+	case s.callsInFlight > 0:
 		return "Waiting for the orchestrator"
 	default:
 		return ""
@@ -124,11 +124,11 @@ func (s *screen) task() string {
 func (s *screen) waiting() (lines []string) {
 	var texts []string
 	for i, request := range s.pending {
-		if i > 0 || request.kind != compactRequest || s.now.compaction == nil {
-			texts = append(texts, request.gist)
+		if i > 0 || !request.isCompact || s.activity.compaction == nil {
+			texts = append(texts, request.label)
 		}
 	}
-	for _, text := range append(texts, s.held...) {
+	for _, text := range append(texts, s.queued...) {
 		lines = append(lines, faint.Render(clip("  ↳ "+text, s.width)))
 	}
 	return shorten(lines, shownWaiting)

@@ -20,7 +20,6 @@ import (
 	"github.com/longhaul/longhaul/internal/transcript"
 	"github.com/longhaul/longhaul/internal/workspace"
 	analysisv1 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
-	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -69,7 +68,7 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 }
 
 func (a *app) analysisRequest(ctx context.Context, question string) (*analysisv1.AnalyzeRequest, error) {
-	open, err := a.opening(target{})
+	open, err := a.baseOpen(target{})
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +108,7 @@ func (a *app) analysisRequest(ctx context.Context, question string) (*analysisv1
 // analyzeCopy is for a sandbox service that cannot reach the workspace.
 func (a *app) analyzeCopy(ctx context.Context, conn grpc.ClientConnInterface, request *analysisv1.AnalyzeRequest) (*analysisv1.Result, error) {
 	a.stderr.say("uploading the workspace")
-	notices, err := a.upload(ctx, orchestratorv1.NewOrchestratorServiceClient(conn), request.GetSandbox())
+	notices, err := a.upload(ctx, a.client(conn), request.GetSandbox())
 	if err != nil {
 		return nil, err
 	}
@@ -164,16 +163,7 @@ func (a *app) endAnalysis(ctx context.Context, result *analysisv1.Result, folder
 	case apply && done:
 		a.stderr.say("the answer proposes no diff, so nothing was changed")
 	}
-	switch result.GetOutcome() {
-	case transcriptv1.Outcome_OUTCOME_DONE:
-		return nil
-	case transcriptv1.Outcome_OUTCOME_INCOMPLETE:
-		return exitError{exitIncomplete, result.GetReason()}
-	case transcriptv1.Outcome_OUTCOME_INTERRUPTED:
-		return exitError{ExitInterrupted, result.GetReason()}
-	default:
-		return exitError{exitFailed, result.GetReason()}
-	}
+	return outcomeError(result)
 }
 
 func (a *app) applyProposal(ctx context.Context, folder, diff string) error {

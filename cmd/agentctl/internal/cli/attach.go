@@ -3,17 +3,13 @@ package cli
 import (
 	"context"
 	"errors"
-	"math"
 
 	"github.com/spf13/cobra"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
-
-func attaching(id string, after int32) *orchestratorv1.Open {
-	return &orchestratorv1.Open{Target: &orchestratorv1.Open_Attach{Attach: &orchestratorv1.Attach{SessionId: id, AfterRecord: after}}}
-}
 
 func (a *app) attachCommand() *cobra.Command {
 	var after int32
@@ -31,7 +27,10 @@ the exit status are those of 'run'. Ctrl-C stops only the watching.`,
 			}
 			return a.connectToRunning(ctx, args[0], func(client orchestrator) error {
 				shown := &progress{out: a.stderr, withPrompts: true}
-				err := a.runTurn(ctx, client, attaching(args[0], after), nil, shown)
+				last, err := client.Watch(ctx, args[0], after, a.renderer(shown))
+				if shown.endLine(); err == nil {
+					err = a.printTurnEnd(last.GetTurnEnd(), shown)
+				}
 				if ctx.Err() != nil {
 					return exitError{ExitInterrupted, "stopped watching; to stop the turn too: agentctl stop " + shellWord(args[0]) + a.repeat(connectionFlags...)}
 				}
@@ -65,12 +64,11 @@ func (a *app) stop(ctx context.Context, client orchestrator, id string) error {
 		return err
 	}
 	if found.GetSession().GetInUse() {
-		job := errand{open: attaching(id, math.MaxInt32), request: interruptRequest(), answers: endsTurn}
-		answer, err := job.run(ctx, client, func(*event) {})
+		answer, err := client.Do(ctx, sessionclient.Attach(id, sessionclient.NoReplay), sessionclient.Interrupt(), func(*event) {})
 		if err == nil {
 			a.stderr.sayf("The turn has ended: %s.", display.Enum(answer.GetTurnEnd().GetOutcome()))
 		}
-		if !errors.Is(err, errNoAnswer) {
+		if !errors.Is(err, sessionclient.ErrNoAnswer) {
 			return err
 		}
 	}

@@ -59,11 +59,11 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 	}
 	return a.connect(func(client orchestrator) (err error) {
 		setup.Client = client
-		if setup.Open, setup.Warnings, err = a.equipped(ctx, client, to); err != nil {
+		if setup.Open, setup.Warnings, err = a.fullOpen(ctx, client, to); err != nil {
 			return err
 		}
 		setup.Reopen = func(ctx context.Context, id string) (*orchestratorv1.Open, []string, error) {
-			return a.equipped(ctx, client, target{id: id})
+			return a.fullOpen(ctx, client, target{id: id})
 		}
 		var result chat.Result
 		if setup.Interactive && a.stdout.isTerminal {

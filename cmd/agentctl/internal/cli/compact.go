@@ -8,8 +8,8 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/transcript"
-	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
 func (a *app) compactCommand() *cobra.Command {
@@ -28,18 +28,15 @@ func (a *app) compactCommand() *cobra.Command {
 }
 
 func (a *app) compact(ctx context.Context, client orchestrator, args []string) error {
-	open, err := a.opening(target{id: args[0]})
+	open, err := a.baseOpen(target{id: args[0]})
 	if err != nil {
 		return err
 	}
 	open.WithoutSandbox, open.Options.Sandbox, open.Options.WorkspaceNamed = true, nil, false
 	focus := transcript.Clean(strings.Join(args[1:], " "))
 	shown := &progress{out: a.stderr}
-	answer, err := a.follow(ctx, client, errand{
-		open:    open,
-		request: &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Compact{Compact: &orchestratorv1.Compact{Focus: focus}}},
-		answers: func(next *event) bool { return next.GetCompaction() != nil || next.GetCompactionSkipped() != "" },
-	}, shown)
+	answer, err := client.Do(ctx, open, sessionclient.Compact(focus), a.renderer(shown))
+	shown.endLine()
 
 	switch compaction := answer.GetCompaction(); {
 	case compaction == nil && ctx.Err() != nil:

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/flagnames"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/link"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/stack"
@@ -23,7 +23,10 @@ import (
 // reconnectFor is how long a turn's client tries to get back to the orchestrator at --addr.
 const reconnectFor = time.Minute
 
-type orchestrator = orchestratorv1.OrchestratorServiceClient
+type (
+	orchestrator = sessionclient.Client
+	event        = sessionclient.Event
+)
 
 // connected makes a command's RunE of a function that needs the orchestrator.
 func (a *app) connected(do func(ctx context.Context, client orchestrator, args []string) error) func(*cobra.Command, []string) error {
@@ -37,12 +40,10 @@ func (a *app) connect(use func(orchestrator) error) error {
 }
 
 func (a *app) client(conn grpc.ClientConnInterface) orchestrator {
-	direct := orchestratorv1.NewOrchestratorServiceClient(conn)
-	client := link.Client{OrchestratorServiceClient: direct, Upload: func(ctx context.Context, spec *sandboxv1.Spec) ([]string, error) {
-		return a.upload(ctx, direct, spec)
-	}}
+	client := orchestrator{OrchestratorServiceClient: orchestratorv1.NewOrchestratorServiceClient(conn)}
+	client.Upload = func(ctx context.Context, spec *sandboxv1.Spec) ([]string, error) { return a.upload(ctx, client, spec) }
 	if a.settings.Addr != "" {
-		client.Patience = reconnectFor
+		client.ReconnectFor = reconnectFor
 	}
 	return client
 }

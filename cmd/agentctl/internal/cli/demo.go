@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/demo"
 	"github.com/longhaul/longhaul/internal/stack"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -61,7 +62,7 @@ func (a *app) demo(ctx context.Context, _ []string) error {
 	if a.settings.Image == "" {
 		a.settings.Image = "oven/bun"
 	}
-	open, err := a.opening(target{})
+	open, err := a.baseOpen(target{})
 	if err != nil {
 		return err
 	}
@@ -71,7 +72,7 @@ func (a *app) demo(ctx context.Context, _ []string) error {
 
 	shown := &progress{out: a.stderr}
 	err = embed(stack.Config{DataDir: a.settings.DataDir}, func(conn grpc.ClientConnInterface) error {
-		return a.runTurn(ctx, orchestratorv1.NewOrchestratorServiceClient(conn), open, promptRequest(&orchestratorv1.Prompt{Text: demo.Task}), shown)
+		return a.runTurn(ctx, a.client(conn), open, sessionclient.Prompt(&orchestratorv1.Prompt{Text: demo.Task}), shown)
 	})
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/flagnames"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
@@ -32,7 +33,7 @@ func (a *app) detachedFolder() string {
 }
 
 // detach starts a turn, and leaves it to the orchestrator.
-func (a *app) detach(ctx context.Context, to target, request *orchestratorv1.SessionRequest) error {
+func (a *app) detach(ctx context.Context, to target, request *sessionclient.Request) error {
 	if a.settings.Addr != "" {
 		return a.connect(func(client orchestrator) error {
 			return a.handOver(ctx, client, to, request, func(string) error { return nil })
@@ -94,44 +95,31 @@ func (a *app) startServer(socket string) (io.WriteCloser, error) {
 }
 
 // handOver returns once the orchestrator has shown that it has the request.
-func (a *app) handOver(ctx context.Context, client orchestrator, to target, request *orchestratorv1.SessionRequest, opened func(id string) error) error {
-	open, err := a.equippedAloud(ctx, client, to)
+func (a *app) handOver(ctx context.Context, client orchestrator, to target, request *sessionclient.Request, opened func(id string) error) error {
+	open, warnings, err := a.fullOpen(ctx, client, to)
 	if err != nil {
 		return err
 	}
-	ctx, leave := context.WithCancel(ctx)
-	defer leave()
-	stream, err := client.Session(ctx)
-	if err != nil {
-		return err
-	}
-	// A send that fails says only that the stream has ended. Receiving says why.
-	_ = stream.Send(openRequest(open))
+	a.notify(warnings)
 	shown := &progress{out: a.stderr}
-	for next, err := range rpc.Each(stream) {
-		if err != nil {
-			return err
-		}
-		switch {
-		case next.GetOpened() != nil:
+	accepted, err := client.Submit(ctx, open, request, func(next *event) error {
+		if shown.session == nil || next.GetNotice() != "" {
 			shown.show(next)
-			if err := opened(shown.session.GetId()); err != nil {
-				return err
-			}
-			_ = stream.Send(request)
-		case shown.session == nil, next.GetNotice() != "":
-			shown.show(next)
-		case next.GetRejected() != "":
-			return errors.New(next.GetRejected())
-		case next.GetTurnEnd() != nil && next.GetTurnEnd().GetReason() != "":
-			return outcomeError(next.GetTurnEnd())
-		case next.GetPrompt() != nil, next.GetTurnEnd() != nil, request.GetResume() != nil:
-			shown.line("to follow it: agentctl attach " + shown.session.GetId() + a.repeat(connectionFlags...))
-			shown.line("if it stops short, to resume: " + a.resumeCommand(shown.session.GetId()))
-			return a.printNewSession(shown.session)
 		}
+		if next.GetOpened() != nil {
+			return opened(shown.session.GetId())
+		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
-	return errNoAnswer
+	if end := accepted.GetTurnEnd(); end.GetReason() != "" {
+		return outcomeError(end)
+	}
+	shown.line("to follow it: agentctl attach " + shown.session.GetId() + a.repeat(connectionFlags...))
+	shown.line("if it stops short, to resume: " + a.resumeCommand(shown.session.GetId()))
+	return a.printNewSession(shown.session)
 }
 
 // connectToRunning is connect, but to the server of a detached run if that is where the session is.
@@ -146,15 +134,15 @@ func (a *app) connectToRunning(ctx context.Context, id string, use func(orchestr
 		}
 		name, err := os.Readlink(filepath.Join(a.detachedFolder(), found.GetSession().GetId()))
 		socket := filepath.Join(a.detachedFolder(), name)
-		if err != nil || !found.GetSession().GetInUse() || !answers(socket) {
+		if err != nil || !found.GetSession().GetInUse() || !isListening(socket) {
 			return use(client)
 		}
 		return dialSocket("unix:"+socket, func(conn grpc.ClientConnInterface) error { return use(a.client(conn)) })
 	})
 }
 
-// answers is false for the socket that a killed server left.
-func answers(socket string) bool {
+// isListening is false for the socket that a killed server left.
+func isListening(socket string) bool {
 	conn, err := net.Dial("unix", socket)
 	return err == nil && conn.Close() == nil
 }

@@ -26,7 +26,7 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func (a *app) doctor(ctx context.Context, client orchestrator, _ []string) error {
-	open, err := a.opening(target{})
+	open, err := a.baseOpen(target{})
 	if err != nil {
 		return err
 	}

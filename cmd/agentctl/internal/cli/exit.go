@@ -8,6 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 // The exit statuses.
@@ -39,6 +41,26 @@ func asUsage(err error) error {
 		return nil
 	}
 	return exitError{exitUsage, err.Error()}
+}
+
+// ending is how a turn or an analysis ended.
+type ending interface {
+	GetOutcome() transcriptv1.Outcome
+	GetReason() string
+}
+
+// outcomeError is nil only for work that is done.
+func outcomeError(end ending) error {
+	switch end.GetOutcome() {
+	case transcriptv1.Outcome_OUTCOME_DONE:
+		return nil
+	case transcriptv1.Outcome_OUTCOME_INCOMPLETE:
+		return exitError{exitIncomplete, end.GetReason()}
+	case transcriptv1.Outcome_OUTCOME_INTERRUPTED:
+		return exitError{ExitInterrupted, end.GetReason()}
+	default:
+		return exitError{exitFailed, end.GetReason()}
+	}
 }
 
 // statusOf gives the exit status for an error, and whether the error itself decides it.

@@ -119,3 +119,20 @@ func jsonList[M proto.Message](o *output, messages []M) (err error) {
 	}
 	return o.jsonLine("[" + strings.Join(items, ",") + "]")
 }
+
+// writeEvent writes an event as JSON, with "type" naming the field that holds it.
+func (o *output) writeEvent(next proto.Message) {
+	message := next.ProtoReflect()
+	field := message.WhichOneof(message.Descriptor().Oneofs().ByName("event"))
+	if field == nil {
+		// It is from a newer orchestrator.
+		return
+	}
+	encoded, err := encode(next)
+	if err == nil {
+		err = o.jsonLine(fmt.Sprintf(`{"type":%q,%s`, field.Name(), strings.TrimPrefix(encoded, "{")))
+	}
+	if o.err == nil {
+		o.err = err
+	}
+}

@@ -96,6 +96,11 @@ func (p *progress) result(result *transcriptv1.Message) {
 	}
 }
 
+// summary is the last line of a turn or an analysis. work says how much was done, as in "3 steps".
+func (p *progress) summary(outcome transcriptv1.Outcome, work string, totals *transcriptv1.Totals) {
+	p.line(fmt.Sprintf("%s after %s: %s", display.Enum(outcome), work, display.Bill(totals)))
+}
+
 func (p *progress) line(text string) {
 	p.endLine()
 	p.out.say(text)

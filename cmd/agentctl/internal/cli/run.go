@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -11,8 +10,8 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -42,10 +41,11 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 				return a.detach(ctx, to, request)
 			}
 			return a.connect(func(client orchestrator) error {
-				open, err := a.equippedAloud(ctx, client, to)
+				open, warnings, err := a.fullOpen(ctx, client, to)
 				if err != nil {
 					return err
 				}
+				a.notify(warnings)
 				shown := &progress{out: a.stderr}
 				err = a.runTurn(ctx, client, open, request, shown)
 				a.offerResume(err, shown)
@@ -60,16 +60,16 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 	return command
 }
 
-func (a *app) turnRequest(ctx context.Context, to target, args, attached []string) (*orchestratorv1.SessionRequest, error) {
+func (a *app) turnRequest(ctx context.Context, to target, args, attached []string) (*sessionclient.Request, error) {
 	switch {
 	case len(args) == 0 && to == target{}:
 		return nil, usagef("give a prompt, or - to read one from standard input, or --continue to finish the last turn")
 	case len(args) == 0 && len(attached) > 0:
 		return nil, usagef("--attach needs a prompt to go with")
 	case len(args) == 0:
-		return &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Resume{Resume: &orchestratorv1.Resume{}}}, nil
+		return sessionclient.Resume(), nil
 	}
-	return unlessInterrupted(ctx, func() (_ *orchestratorv1.SessionRequest, err error) {
+	return unlessInterrupted(ctx, func() (_ *sessionclient.Request, err error) {
 		text := args[0]
 		if text == "-" {
 			if text, err = config.ReadText(a.stdin, attachment.MaxTextBytes); err != nil {
@@ -80,12 +80,8 @@ func (a *app) turnRequest(ctx context.Context, to target, args, attached []strin
 			}
 		}
 		prompt, err := attachment.Prompt(text, attached)
-		return promptRequest(prompt), asUsage(err)
+		return sessionclient.Prompt(prompt), asUsage(err)
 	})
-}
-
-func promptRequest(prompt *orchestratorv1.Prompt) *orchestratorv1.SessionRequest {
-	return &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Prompt{Prompt: prompt}}
 }
 
 // unlessInterrupted gives up when ctx ends, which a read of a terminal or a pipe does not do by itself.
@@ -105,49 +101,37 @@ func unlessInterrupted[T any](ctx context.Context, read func() (T, error)) (T, e
 	}
 }
 
-// follow runs an errand, and shows its events as JSON or as progress.
-func (a *app) follow(ctx context.Context, client orchestrator, job errand, shown *progress) (*event, error) {
+// renderer shows events as JSON on standard output, or else as progress.
+func (a *app) renderer(shown *progress) func(*event) {
 	if a.wantsJSON() {
-		return job.run(ctx, client, func(next *event) { a.stdout.writeEvent(next) })
+		return func(next *event) { a.stdout.writeEvent(next) }
 	}
-	defer shown.endLine()
-	return job.run(ctx, client, shown.show)
+	return shown.show
 }
 
-// runTurn returns nil only for a turn that is done.
-func (a *app) runTurn(ctx context.Context, client orchestrator, open *orchestratorv1.Open, request *orchestratorv1.SessionRequest, shown *progress) error {
-	job := errand{open: open, request: request, answers: endsTurn}
-	answer, err := a.follow(ctx, client, job, shown)
+// runTurn opens a session, asks for a turn, and shows it to its end. It returns nil only for a turn that is done.
+func (a *app) runTurn(ctx context.Context, client orchestrator, open *orchestratorv1.Open, request *sessionclient.Request, shown *progress) error {
+	last, err := client.Do(ctx, open, request, a.renderer(shown))
+	shown.endLine()
 	if err != nil {
 		return err
 	}
-	end := answer.GetTurnEnd()
+	return a.printTurnEnd(last.GetTurnEnd(), shown)
+}
+
+// printTurnEnd prints the answer and the bill, and gives the error for the turn's outcome.
+func (a *app) printTurnEnd(end *orchestratorv1.TurnEnd, shown *progress) error {
 	if !a.wantsJSON() {
 		onScreen := a.stdout.isTerminal && end.GetAnswer() == shown.lastStreamed
 		if end.GetAnswer() != "" && !onScreen {
 			a.stdout.say(end.GetAnswer())
 		}
-		shown.line(fmt.Sprintf("%s after %s: %s", display.Enum(end.GetOutcome()), display.Count(end.GetSteps(), "step"), display.Bill(end.GetTotals())))
+		shown.summary(end.GetOutcome(), display.Count(end.GetSteps(), "step"), end.GetTotals())
 		if shown.totals.GetRequests() > end.GetTotals().GetRequests() {
 			shown.line("whole session: " + display.Bill(shown.totals))
 		}
 	}
 	return outcomeError(end)
-}
-
-func endsTurn(next *event) bool { return next.GetTurnEnd() != nil }
-
-func outcomeError(end *orchestratorv1.TurnEnd) error {
-	switch end.GetOutcome() {
-	case transcriptv1.Outcome_OUTCOME_DONE:
-		return nil
-	case transcriptv1.Outcome_OUTCOME_INCOMPLETE:
-		return exitError{exitIncomplete, end.GetReason()}
-	case transcriptv1.Outcome_OUTCOME_INTERRUPTED:
-		return exitError{ExitInterrupted, end.GetReason()}
-	default:
-		return exitError{exitFailed, end.GetReason()}
-	}
 }
 
 func (a *app) offerResume(err error, shown *progress) (offered bool) {

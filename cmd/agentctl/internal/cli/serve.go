@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"math"
 	"os"
 	"path/filepath"
 
@@ -13,10 +12,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
-	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/stack"
 	"github.com/longhaul/longhaul/internal/telemetry"
-	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
 // listening begins the line that says that `serve` is ready.
@@ -99,13 +97,8 @@ func (a *app) outlastSession(ctx context.Context, address string) error {
 	}
 	defer a.unlinkDetached(string(id), address)
 	return dialSocket(address, func(conn grpc.ClientConnInterface) error {
-		stream, err := orchestratorv1.NewOrchestratorServiceClient(conn).Session(ctx)
-		if err != nil {
-			return err
-		}
-		err = errors.Join(stream.Send(openRequest(attaching(string(id), math.MaxInt32))), stream.CloseSend())
-		for _, err = range rpc.Each(stream) {
-		}
-		return err
+		stream := a.client(conn).NewStream(ctx, sessionclient.Attach(string(id), sessionclient.NoReplay))
+		stream.CloseSend()
+		return stream.Run(func(*event) error { return nil })
 	})
 }

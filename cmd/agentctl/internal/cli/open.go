@@ -34,8 +34,8 @@ func (a *app) addTargetFlags(command *cobra.Command, to *target) {
 	}
 }
 
-// opening says which session to open, and with what options.
-func (a *app) opening(to target) (*orchestratorv1.Open, error) {
+// baseOpen says which session to open, with the options that the settings give.
+func (a *app) baseOpen(to target) (*orchestratorv1.Open, error) {
 	options, err := a.settings.Options()
 	if err != nil {
 		return nil, asUsage(err)
@@ -53,9 +53,9 @@ func (a *app) opening(to target) (*orchestratorv1.Open, error) {
 	return open, asUsage(err)
 }
 
-// equipped is an opening for work: with the instruction files, the skills and the MCP servers.
-func (a *app) equipped(ctx context.Context, client orchestrator, to target) (_ *orchestratorv1.Open, warnings []string, _ error) {
-	open, err := a.opening(to)
+// fullOpen adds to baseOpen what a turn needs: the instruction files, the skills and the MCP servers.
+func (a *app) fullOpen(ctx context.Context, client orchestrator, to target) (_ *orchestratorv1.Open, warnings []string, _ error) {
+	open, err := a.baseOpen(to)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -73,12 +73,6 @@ func (a *app) equipped(ctx context.Context, client orchestrator, to target) (_ *
 	options.Instructions, options.Skills = found.Instructions, found.Skills
 	options.McpServers, warnings = a.settings.MCPServers()
 	return open, append(found.Warnings, warnings...), nil
-}
-
-func (a *app) equippedAloud(ctx context.Context, client orchestrator, to target) (*orchestratorv1.Open, error) {
-	open, warnings, err := a.equipped(ctx, client, to)
-	a.notify(warnings)
-	return open, err
 }
 
 func addAttachFlag(command *cobra.Command, paths *[]string) {

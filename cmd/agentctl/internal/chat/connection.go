@@ -1,0 +1,83 @@
+package chat
+
+import (
+	"errors"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
+	"github.com/longhaul/longhaul/internal/rpc"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+)
+
+// sender is the side of a sessionclient.Stream that the conversation's goroutine uses.
+type sender interface {
+	Send(*request) (id string)
+	Stop()
+	Abandon()
+}
+
+// connection is the stream of one session, and how far the conversation has seen it get.
+type connection struct {
+	sender
+	opened, closed bool
+}
+
+// close stops the work. The stream ends once the log is whole and the sandbox gone.
+func (c *connection) close() {
+	c.closed = true
+	c.Stop()
+}
+
+// candidate is a session to open, with what the user should know of its options.
+type candidate struct {
+	open     *orchestratorv1.Open
+	warnings []string
+}
+
+// connect opens a session. Its events, and then its end, come back as updates.
+func (c *conversation) connect(to candidate) {
+	c.warnAll(to.warnings)
+	to.open.Options.Interactive = c.config.Interactive
+	stream := c.config.Client.NewStream(c.ctx, to.open)
+	c.conn = &connection{sender: stream}
+	go func() {
+		err := stream.Run(c.postEvent)
+		c.post(func() { c.disconnected(err) })
+	}()
+}
+
+// postEvent runs on the stream's goroutine. It fetches a resumed session's messages before any request can add to them.
+func (c *conversation) postEvent(next *sessionclient.Event) error {
+	c.post(func() { c.receive(next) })
+	session := next.GetOpened().GetSession()
+	if session == nil {
+		return nil
+	}
+	if session.GetMessages() > 0 {
+		past, err := c.config.Client.GetContext(c.ctx, &orchestratorv1.GetContextRequest{SessionId: session.GetId()})
+		if err != nil {
+			return err
+		}
+		c.post(func() { c.showRecent(session, past.GetContext()) })
+	}
+	c.post(c.enterQueued)
+	return nil
+}
+
+func (c *conversation) disconnected(err error) {
+	c.endText()
+	switch opened := c.conn.opened; {
+	case len(c.candidates) > 0 && (c.conn.closed || !opened):
+		if err != nil {
+			c.refuse(rpc.Message(err))
+		}
+		next := c.candidates[0]
+		c.candidates, c.pending, c.activity = c.candidates[1:], nil, activity{}
+		c.connect(next)
+	case c.leaving && (err == nil || !opened):
+		c.ended = true
+	case err == nil:
+		c.ended, c.err = true, errors.New("the orchestrator ended the session")
+	default:
+		c.ended, c.err = true, err
+	}
+}
