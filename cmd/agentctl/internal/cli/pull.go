@@ -12,8 +12,8 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/remote"
 	"github.com/longhaul/longhaul/internal/workspace"
-	"github.com/longhaul/longhaul/internal/workspace/remote"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/remote"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/stack"
-	"github.com/longhaul/longhaul/internal/workspace/remote"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
