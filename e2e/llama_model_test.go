@@ -9,18 +9,20 @@ import (
 )
 
 // The parrot is a language model small enough to write out here. Its one layer is all zeros,
-// so each token alone decides the next. After parrotCue it says parrotCall, and after
-// anything else parrotProse. Its chat template gives the cue when the last message asks for it.
+// so each token alone decides the next. After parrotCue it says parrotCall, after parrotSummaryCue
+// parrotSummary, and after anything else parrotProse. Its chat template gives a cue when the last message asks for it.
 const (
-	parrotWidth   = 32
-	parrotCue     = "<|act|>"
-	parrotEnd     = "<|im_end|>"
-	parrotTrigger = "GO-ON"
+	parrotWidth      = 32
+	parrotCue        = "<|act|>"
+	parrotSummaryCue = "<|sum|>"
+	parrotEnd        = "<|im_end|>"
+	parrotTrigger    = "GO-ON"
 )
 
 var (
-	parrotCall  = []string{"<tool_call>", `{"name":"bash",`, `"arguments":`, `{"command":`, `"sh▁`, `next.sh"}`, "}", "</tool_call>", parrotEnd}
-	parrotProse = []string{"Every▁", "page▁", "was▁", "read.", parrotEnd}
+	parrotCall    = []string{"<tool_call>", `{"name":"bash",`, `"arguments":`, `{"command":`, `"sh▁`, `next.sh"}`, "}", "</tool_call>", parrotEnd}
+	parrotSummary = []string{"##▁Done\nSome▁pages.", parrotEnd}
+	parrotProse   = []string{"Every▁", "page▁", "was▁", "read.", parrotEnd}
 )
 
 const parrotTemplate = `
@@ -34,7 +36,8 @@ const parrotTemplate = `
 {%- endfor %}
 {%- if add_generation_prompt %}
 	{{- '<|im_start|>assistant\n' }}
-	{%- if '` + parrotTrigger + `' in (messages[-1].content or '') %}` + parrotCue + `{% endif %}
+	{%- if 'Pause the task' in (messages[-1].content or '') %}` + parrotSummaryCue + `
+	{%- elif '` + parrotTrigger + `' in (messages[-1].content or '') %}` + parrotCue + `{% endif %}
 {%- endif %}`
 
 // parrotVocabulary lists the tokens, and the kind that GGUF gives each.
@@ -48,12 +51,12 @@ func parrotVocabulary() (tokens []string, kinds []int32) {
 		}
 	}
 	add(unknown, "<unk>")
-	add(control, "<|im_start|>", parrotEnd, parrotCue)
+	add(control, "<|im_start|>", parrotEnd, parrotCue, parrotSummaryCue)
 	add(userDefined, "<tool_call>", "</tool_call>")
 	for b := range 256 {
 		add(rawByte, fmt.Sprintf("<0x%02X>", b))
 	}
-	add(normal, slices.Concat(parrotCall, parrotProse)...)
+	add(normal, slices.Concat(parrotCall, parrotSummary, parrotProse)...)
 	// Pairs of letters make prompts about twice as long as o200k does, which the agent has to learn.
 	const letters = "▁abcdefghijklmnopqrstuvwxyz"
 	for _, first := range letters {
@@ -75,7 +78,7 @@ func parrotWeights(tokens []string) map[string][]float32 {
 	const certain = 20
 	output[row(parrotProse[0])] = certain
 	dimension := 0
-	for _, chain := range [][]string{slices.Insert(slices.Clone(parrotCall), 0, parrotCue), parrotProse} {
+	for _, chain := range [][]string{slices.Insert(slices.Clone(parrotCall), 0, parrotCue), slices.Insert(slices.Clone(parrotSummary), 0, parrotSummaryCue), parrotProse} {
 		for i, token := range chain[:len(chain)-1] {
 			dimension++
 			embedding[row(token)], embedding[row(token)+dimension] = 0, 1

@@ -135,7 +135,7 @@ func TestATurnCanBeFollowedThroughEveryService(t *testing.T) {
 		if request.Purpose == "step" {
 			return step(request)
 		}
-		return llmtest.Reply{Text: "A summary of " + words}
+		return llmtest.Reply{Text: "## Goal\nA summary of " + words}
 	})
 	u.env = append(u.env, "OPENAI_API_KEY="+key, "OPENAI_BASE_URL="+model.URL,
 		"LONGHAUL_TOKEN="+token, "LONGHAUL_PRIVATE_NETWORK=1", "OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.URL)

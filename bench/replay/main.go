@@ -19,7 +19,7 @@ import (
 
 func main() {
 	windows := flag.String("windows", "16000,32000,128000", "context windows, in tokens")
-	strategies := flag.String("strategies", "summary,prune,delete", "first rungs of the ladder")
+	strategies := flag.String("strategies", "summary,prune,delete", "the strategies to try first")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: replay [flags] FOLDER\n\nFOLDER holds NAME.jsonl, one Chat Completions message a line, and optionally usage/NAME.json.")
 		flag.PrintDefaults()

@@ -58,7 +58,7 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprintf(`{"error":{"message":"This model's maximum context length is %d tokens."}}`, m.window), http.StatusBadRequest)
 		return
 	}
-	delta := fmt.Sprintf(`{"content":%q}`, strings.Repeat("work ", lastNumber(wordLimit, last)))
+	delta := fmt.Sprintf(`{"content":%q}`, "## Summary\n"+strings.Repeat("work ", lastNumber(wordLimit, last)))
 	if r.Header.Get("X-Request-Purpose") == "plan" {
 		delta = plan(last, len(request.Messages))
 	}

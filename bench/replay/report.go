@@ -23,17 +23,17 @@ func report(ctx context.Context, out io.Writer, compactor compactorv1.CompactorS
 	fmt.Fprintln(out, "|--:|---|--:|---|--:|--:|--:|--:|--:|")
 	overflows := 0
 	for _, how := range setups {
-		total := &tally{rungs: map[transcriptv1.Strategy]int{}}
+		total := &tally{compactions: map[transcriptv1.Strategy]int{}}
 		for i, r := range recordings {
 			if err := replay(ctx, compactor, r, providers[i], how, total); err != nil {
 				return fmt.Errorf("%s: %s", r.name, rpc.Message(err))
 			}
 		}
-		rungs := []string{}
-		for _, rung := range slices.Sorted(maps.Keys(total.rungs)) {
-			rungs = append(rungs, fmt.Sprint(total.rungs[rung], " ", nameOf(rung)))
+		counts := []string{}
+		for _, strategy := range slices.Sorted(maps.Keys(total.compactions)) {
+			counts = append(counts, fmt.Sprint(total.compactions[strategy], " ", nameOf(strategy)))
 		}
-		fmt.Fprintf(out, "| %d | %s | %d | %s | %d | %.0f%% | %d | %s | %s |\n", how.window, nameOf(how.strategy), total.steps, strings.Join(rungs, ", "),
+		fmt.Fprintf(out, "| %d | %s | %d | %s | %d | %.0f%% | %d | %s | %s |\n", how.window, nameOf(how.strategy), total.steps, strings.Join(counts, ", "),
 			total.overflows, 100*total.peakFill, total.paths.used, percent(total.paths.inView, total.paths.used), percent(total.paths.inMessages, total.paths.used))
 		overflows += total.overflows
 	}

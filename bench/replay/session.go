@@ -21,7 +21,7 @@ const prefixWords = 1000
 type tally struct {
 	steps, overflows int
 	peakFill         float64
-	rungs            map[transcriptv1.Strategy]int
+	compactions      map[transcriptv1.Strategy]int
 	paths            pathTally
 }
 
@@ -84,8 +84,8 @@ func (s *session) open(ctx context.Context, settings *transcriptv1.Settings) err
 		return err
 	}
 	settings.PrefixTokens = measured.GetPrefixTokens()
-	divided, err := s.compactor.GetBudget(ctx, &compactorv1.GetBudgetRequest{Settings: settings})
-	s.context, s.budget = &transcriptv1.Context{Settings: settings}, divided.GetBudget()
+	derived, err := s.compactor.GetBudget(ctx, &compactorv1.GetBudgetRequest{Settings: settings})
+	s.context, s.budget = &transcriptv1.Context{Settings: settings}, derived.GetBudget()
 	return err
 }
 
@@ -122,7 +122,7 @@ func (s *session) makeRoom(ctx context.Context) error {
 		s.records++
 		s.pending.Number = s.records
 		transcript.Apply(s.context, &transcriptv1.Record{Kind: &transcriptv1.Record_Compaction{Compaction: s.pending}})
-		s.rungs[s.pending.GetStrategy()]++
+		s.compactions[s.pending.GetStrategy()]++
 		s.pending = nil
 	}
 	return nil

@@ -78,6 +78,9 @@ func runScripts(t *testing.T, folder string, setup func(*testscript.Env)) {
 // obey takes its steps from the first line of the latest prompt, where " ; " parts them: "bash COMMAND",
 // "call TOOL JSON", "say TEXT" (with Go's escapes) and "refuse". After the last it says "finished".
 func obey(request llmtest.Request) llmtest.Reply {
+	if request.Purpose == "summary" {
+		return llmtest.Reply{Text: "## Goal\nA scripted summary"}
+	}
 	if request.Purpose != "step" {
 		return llmtest.Reply{Text: "A scripted " + request.Purpose}
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/compactor/internal/ladder"
 	"github.com/longhaul/longhaul/services/compactor/internal/o200k"
 	"github.com/longhaul/longhaul/services/compactor/internal/server"
+	"github.com/longhaul/longhaul/services/compactor/internal/strategy"
 )
 
 // Config sets up a compactor.
@@ -25,7 +25,7 @@ type Config struct {
 // Serve runs the compactor until ctx ends.
 func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	go o200k.Load()
-	var connect ladder.Connect = func(model *transcriptv1.Model) (llm.Client, error) {
+	var connect strategy.Connect = func(model *transcriptv1.Model) (llm.Client, error) {
 		return llm.New(config.Credentials, model)
 	}
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {

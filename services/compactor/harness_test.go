@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/longhaul/longhaul/internal/llm/llmtest"
@@ -26,27 +25,19 @@ const (
 	manual    = pb.Trigger_TRIGGER_MANUAL
 )
 
-// remote is the compactor under the contract tests: the one at LONGHAUL_COMPACTOR_ADDR,
-// which must be able to reach this machine's loopback ports, or else this package's.
-var remote compactorv1.CompactorServiceClient
+// ours is this package's compactor.
+var ours compactorv1.CompactorServiceClient
 
 func TestMain(m *testing.M) {
 	if os.Getenv("RAPID_SEED") == "" {
 		check(flag.Set("rapid.seed", "1"))
 	}
 	check(flag.Set("rapid.nofailfile", "true"))
-	remote = compactorv1.NewCompactorServiceClient(connect())
-	m.Run()
-}
-
-func connect() *grpc.ClientConn {
-	if address := os.Getenv("LONGHAUL_COMPACTOR_ADDR"); address != "" {
-		return must(rpc.AccessFromEnv().Dial(address))
-	}
 	listener, conn, err := rpc.InMemory()
 	check(err)
 	go func() { check(compactor.Serve(context.Background(), listener, compactor.Config{})) }()
-	return conn
+	ours = compactorv1.NewCompactorServiceClient(conn)
+	m.Run()
 }
 
 func check(err error) {
@@ -75,24 +66,41 @@ type session struct {
 	// log holds the records as a store would, encoded.
 	log   [][]byte
 	calls int
+	// released makes requests as the first release did, with nothing but the context.
+	released bool
+	// dialogue is what `earlier` is taken from, and lastReply what its next prompt follows.
+	dialogue  []*pb.Message
+	lastReply []*pb.Message
+	changes   *compactorv1.WorkspaceChanges
+	check     *pb.Check
 }
 
 func newSession(t tester, client compactorv1.CompactorServiceClient, model *pb.Model, policy *pb.Policy) *session {
 	s := &session{Context: &pb.Context{}, t: t, client: client}
-	s.adopt(&pb.Settings{
+	s.configure(&pb.Settings{
 		SystemPrompt: "You are a coding agent.", PrefixSince: 1, Model: model, Policy: policy,
 		Tools: []*pb.Tool{{Name: "bash", Description: "Run a command.", Parameters: `{"type":"object","properties":{"command":{"type":"string"}}}`}},
 	})
 	return s
 }
 
-// start opens a session with the compactor under contract, on a scripted model that enforces its window.
+// start opens a session with our compactor, on a scripted model that enforces its window.
 func start(t *testing.T, window int, policy *pb.Policy, replies ...llmtest.Reply) (*session, *llmtest.Server) {
-	model := llmtest.Serve(t, llmtest.Options{Window: window}, llmtest.InOrder(append(replies, llmtest.Reply{Text: "a summary"})[:max(len(replies), 1)]...))
-	return newSession(t, remote, model.Model(pb.Api_API_CHAT), policy), model
+	model := llmtest.Serve(t, llmtest.Options{Window: window}, llmtest.InOrder(append(replies, summaryOf("a summary"))[:max(len(replies), 1)]...))
+	return newSession(t, ours, model.Model(pb.Api_API_CHAT), policy), model
 }
 
-func (s *session) adopt(settings *pb.Settings) {
+// summaryOf is the shortest reply that passes for a summary.
+func summaryOf(text string) llmtest.Reply { return llmtest.Reply{Text: "## Goal\n" + text} }
+
+// resize moves the session to a model with another window.
+func (s *session) resize(window int32) {
+	settings := proto.CloneOf(s.Settings)
+	settings.Model.ContextWindow = window
+	s.configure(settings)
+}
+
+func (s *session) configure(settings *pb.Settings) {
 	settings.PrefixTokens = must(s.client.Measure(s.t.Context(), &compactorv1.MeasureRequest{Settings: settings})).GetPrefixTokens()
 	s.budget = must(s.client.GetBudget(s.t.Context(), &compactorv1.GetBudgetRequest{Settings: settings})).GetBudget()
 	s.append(&pb.Record{Kind: &pb.Record_Settings{Settings: settings}})
@@ -113,6 +121,11 @@ func (s *session) measure(message *pb.Message) int32 {
 func (s *session) add(message *pb.Message) *pb.Message {
 	message.Number, message.Tokens = s.next(), s.measure(message)
 	s.append(&pb.Record{Kind: &pb.Record_Message{Message: message}})
+	if message.GetRole() == pb.Role_ROLE_ASSISTANT {
+		s.lastReply = []*pb.Message{message}
+	} else if transcript.IsPrompt(message) || message.GetToolName() == transcript.ToolAskUser {
+		s.dialogue, s.lastReply = slices.Concat(s.dialogue, s.lastReply, []*pb.Message{message}), nil
+	}
 	return message
 }
 
@@ -155,11 +168,17 @@ type outcome struct {
 	*pb.Compaction
 	skipped, streamed string
 	charges           []*pb.Charge
+	retries           []*compactorv1.Retry
 	err               error
 }
 
 func (s *session) request(trigger pb.Trigger) *compactorv1.CompactRequest {
-	return &compactorv1.CompactRequest{Context: transcript.Through(s.Context, len(s.Messages)), Trigger: trigger, SessionId: "s1"}
+	request := &compactorv1.CompactRequest{Context: transcript.Through(s.Context, len(s.Messages)), Trigger: trigger, SessionId: "s1"}
+	if !s.released {
+		request.Changes, request.Check = s.changes, s.check
+		request.Earlier = slices.DeleteFunc(slices.Clone(s.dialogue), func(m *pb.Message) bool { return m.GetNumber() > s.Compaction.GetSeenThrough() })
+	}
+	return request
 }
 
 func (s *session) ask(ctx context.Context, request *compactorv1.CompactRequest) (got outcome) {
@@ -171,7 +190,15 @@ func (s *session) ask(ctx context.Context, request *compactorv1.CompactRequest) 
 		if event.GetCharge() != nil {
 			got.charges = append(got.charges, event.GetCharge())
 		}
+		if event.GetRetry() != nil {
+			got.retries, got.streamed = append(got.retries, event.GetRetry()), ""
+		}
 		got.Compaction, got.skipped, got.streamed, got.err = event.GetCompaction(), event.GetSkipped(), got.streamed+event.GetSummaryText(), err
+	}
+	if got.Compaction != nil {
+		if err := transcript.CheckCompaction(request.GetContext(), got.Compaction, s.budget.GetLimit()); err != nil {
+			s.t.Fatalf("the orchestrator would refuse this %v: %v", got.GetStrategy(), err)
+		}
 	}
 	return got
 }
@@ -181,7 +208,7 @@ func (s *session) swapIn(compaction *pb.Compaction) {
 	s.append(&pb.Record{Kind: &pb.Record_Compaction{Compaction: compaction}})
 }
 
-// compact compacts the session, and fails unless that rung ran and left a valid context that fits.
+// compact compacts the session, and fails unless that strategy ran and left a valid context that fits.
 func (s *session) compact(trigger pb.Trigger, want pb.Strategy) outcome {
 	s.t.Helper()
 	got := s.ask(s.t.Context(), s.request(trigger))
@@ -198,33 +225,9 @@ func (s *session) checkValid() {
 	if s.size() > s.budget.GetLimit() {
 		s.t.Fatalf("the context has %d tokens, and the limit is %d", s.size(), s.budget.GetLimit())
 	}
-	if err := pairingFault(s.Messages); err != nil {
+	if err := transcript.CheckPairs(s.Messages); err != nil {
 		s.t.Fatalf("%v", err)
 	}
-}
-
-func pairingFault(messages []*pb.Message) error {
-	var open []string
-	for _, message := range messages {
-		at := slices.Index(open, message.GetToolCallId())
-		switch {
-		case message.GetRole() == pb.Role_ROLE_TOOL && at < 0:
-			return fmt.Errorf("result %d has no call", message.GetNumber())
-		case message.GetRole() == pb.Role_ROLE_TOOL:
-			open = slices.Delete(open, at, at+1)
-		case len(open) > 0:
-			return fmt.Errorf("call %s has no result", open[0])
-		case message.GetText() == "" && len(message.GetToolCalls()) == 0:
-			return fmt.Errorf("message %d is empty", message.GetNumber())
-		}
-		for _, call := range message.GetToolCalls() {
-			open = append(open, call.GetId())
-		}
-	}
-	if len(open) > 0 {
-		return fmt.Errorf("call %s has no result", open[0])
-	}
-	return nil
 }
 
 func (s *session) records() []*pb.Record {

@@ -1,85 +1,20 @@
 package compactor_test
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/transcript"
-	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	pb "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/compactor/internal/server"
 	"github.com/longhaul/longhaul/services/compactor/internal/tokens"
 )
-
-// direct calls the handlers with no connection between, so that their waits can run on a fake clock.
-type direct struct{ server.Server }
-
-type modelFunc func(llm.Request) (llm.Reply, error)
-
-func (f modelFunc) Stream(_ context.Context, request llm.Request, _ func(llm.Delta)) (llm.Reply, error) {
-	return f(request)
-}
-
-func directTo(model modelFunc) direct {
-	return direct{server.Server{Connect: func(*pb.Model) (llm.Client, error) { return model, nil }}}
-}
-
-func (d direct) Measure(ctx context.Context, r *compactorv1.MeasureRequest, _ ...grpc.CallOption) (*compactorv1.MeasureResponse, error) {
-	return d.Server.Measure(ctx, r)
-}
-
-func (d direct) GetBudget(ctx context.Context, r *compactorv1.GetBudgetRequest, _ ...grpc.CallOption) (*compactorv1.GetBudgetResponse, error) {
-	return d.Server.GetBudget(ctx, r)
-}
-
-func (d direct) Compact(ctx context.Context, r *compactorv1.CompactRequest, _ ...grpc.CallOption) (grpc.ServerStreamingClient[compactorv1.CompactResponse], error) {
-	stream := &sent{ctx: ctx}
-	err := d.Server.Compact(r, stream)
-	return &received{events: stream.events}, err
-}
-
-type sent struct {
-	grpc.ServerStream
-	ctx    context.Context
-	events []*compactorv1.CompactResponse
-}
-
-func (s *sent) Context() context.Context { return s.ctx }
-
-func (s *sent) Send(event *compactorv1.CompactResponse) error {
-	_, err := proto.Marshal(event) // It refuses a text that was cut within a character.
-	check(err)
-	s.events = append(s.events, event)
-	return nil
-}
-
-type received struct {
-	grpc.ClientStream
-	events []*compactorv1.CompactResponse
-}
-
-func (r *received) Recv() (*compactorv1.CompactResponse, error) {
-	if len(r.events) == 0 {
-		return nil, io.EOF
-	}
-	event := r.events[0]
-	r.events = r.events[1:]
-	return event, nil
-}
-
-func says(text string, calls ...*pb.ToolCall) llm.Reply {
-	return llm.Reply{Message: &pb.Message{Role: pb.Role_ROLE_ASSISTANT, Text: text, ToolCalls: calls, Usage: &pb.Usage{}}}
-}
 
 // world is a random session, run as the orchestrator runs one, against a model with random faults.
 type world struct {
@@ -115,6 +50,7 @@ func TestRandomSessions(t *testing.T) {
 			policy.KeepTokens = rapid.Ptr(rapid.Int32Range(0, 20_000), true).Draw(t, "keep tokens")
 			window := rapid.Int32Range(6000, 24_000).Draw(t, "window")
 			w.session = newSession(t, directTo(w.reply), &pb.Model{Name: "m", ContextWindow: window}, policy)
+			w.released = rapid.Bool().Draw(t, "released orchestrator")
 			w.userSpeaks()
 			for range rapid.IntRange(15, 60).Draw(t, "steps") {
 				w.makeRoom()
@@ -125,8 +61,8 @@ func TestRandomSessions(t *testing.T) {
 			w.checkResumes()
 		})
 	})
-	if t.Logf("rungs that ran: %v", ran); len(ran) != 5 {
-		t.Error("the random sessions missed a rung")
+	if t.Logf("strategies that ran: %v", ran); len(ran) != 5 {
+		t.Error("the random sessions missed a strategy")
 	}
 }
 
@@ -146,7 +82,7 @@ func (w *world) userSpeaks() {
 	if w.IntN(8) == 0 {
 		images = make([]*pb.Image, 1+w.IntN(3))
 		for i := range images {
-			images[i] = &pb.Image{Name: "screen.png"}
+			images[i] = &pb.Image{Name: "screen.png", Data: []byte("png")[:3*w.IntN(2)]}
 		}
 	}
 	w.prompt(w.current+w.text(w.budget.GetUserMessage()), images...)
@@ -188,11 +124,12 @@ func (w *world) somethingHappens() {
 		w.pending = nil
 		w.keep(w.compute(manual))
 	case 7:
-		settings := proto.CloneOf(w.Settings)
-		settings.Model.ContextWindow = max(settings.GetModel().GetContextWindow()/2, 6000)
 		w.pending = nil
-		w.adopt(settings)
+		w.resize(max(w.budget.GetWindow()/2, 6000))
 		w.keep(w.compute(overflow))
+	case 8:
+		w.pending = nil
+		w.resize(min(w.budget.GetWindow()*2, 24_000))
 	}
 }
 
@@ -233,10 +170,13 @@ func (w *world) keep(compaction *pb.Compaction) {
 		if changed := !proto.Equal(now, old); changed != slices.Contains(compaction.GetCovered(), old.GetNumber()) {
 			w.t.Fatalf("message %d: changed is %v, but covered is %v", old.GetNumber(), changed, compaction.GetCovered())
 		}
+		if now != nil && now.GetText() == "" && len(now.GetToolCalls()) == 0 && now.GetRole() != pb.Role_ROLE_TOOL {
+			w.t.Fatalf("message %d was left empty", old.GetNumber())
+		}
 		if len(now.GetReasoning()) > 0 && !proto.Equal(now, old) && compaction.GetStrategy() == deleted {
 			w.t.Fatalf("reply %d was edited under its signature", old.GetNumber())
 		}
-		if transcript.IsPrompt(old) && !proto.Equal(now, old) && (compaction.GetStrategy() == deleted || compaction.GetStrategy() == prune) {
+		if transcript.IsPrompt(old) && !strings.HasPrefix(now.GetText(), old.GetText()) && (compaction.GetStrategy() == deleted || compaction.GetStrategy() == prune) {
 			w.t.Fatalf("%v changed the user's message %d", compaction.GetStrategy(), old.GetNumber())
 		}
 	}
@@ -271,7 +211,12 @@ func (w *world) reply(request llm.Request) (llm.Reply, error) {
 		}
 		w.t.Fatalf("a %s request has %d tokens, and the window is %d", request.Purpose, size, w.budget.GetWindow())
 	}
-	if err := pairingFault(request.Messages); err != nil {
+	if slices.ContainsFunc(request.Messages, func(m *pb.Message) bool {
+		return slices.ContainsFunc(m.GetImages(), func(image *pb.Image) bool { return len(image.GetData()) == 0 })
+	}) {
+		w.t.Fatalf("a %s request has an image without data", request.Purpose)
+	}
+	if err := transcript.CheckPairs(request.Messages); err != nil {
 		w.t.Fatalf("in a %s request, %v", request.Purpose, err)
 	}
 	if w.Float64() < w.faultRate {
@@ -283,7 +228,7 @@ func (w *world) reply(request llm.Request) (llm.Reply, error) {
 		return []llm.Reply{says(""), cutOff, says("", w.newCall("bash", "{}")), says(prose(3 * int(w.budget.GetSummary())))}[w.IntN(4)], nil
 	}
 	if request.Purpose == llm.PurposeSummary {
-		return says(w.text(2 * w.budget.GetSummary())), nil
+		return says("## Goal\n.\n## Done\n.\n## Current state\n.\n## Next steps\n" + w.text(w.budget.GetSummary()*3/2)), nil
 	}
 	calls := []*pb.ToolCall{w.newCall("context_search_transcript", `{"query":"テ"}`)}
 	for range 8 {
@@ -304,15 +249,16 @@ func TestTheCheckpointIsBoundedOverAThousandCompactions(t *testing.T) {
 		if summaries++; summaries%100 > 80 {
 			return llm.Reply{}, &llm.Error{Message: "an outage"}
 		}
-		return says(prose(100 + summaries%400)), nil
+		return says(inForm(prose(100 + summaries%400))), nil
 	})
 	s := newSession(t, client, &pb.Model{ContextWindow: 6000}, &pb.Policy{KeepMessages: new(int32(0)), KeepTokens: new(int32(0))})
 	s.prompt("The first request.")
 	s.pin("A pin.")
+	s.released = true // With the whole dialogue in each request, the test would take quadratic time.
 	var largest [2]int
 	for i := range 1000 {
 		s.answer("Done.")
-		request := s.prompt(fmt.Sprintf("Request %d.", i), &pb.Image{}).GetText()
+		request := s.prompt(fmt.Sprintf("Request %d.", i), &pb.Image{Data: []byte("png")}).GetText()
 		s.call("write_file", fmt.Sprintf(`{"path":"src/file%d.go"}`, i), "ok")
 		s.call("skill", fmt.Sprintf(`{"name":"skill%d"}`, i), prose(50))
 		s.call("todo", fmt.Sprintf(`{"items":[{"text":"item %d"}]}`, i), "ok")

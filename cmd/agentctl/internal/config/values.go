@@ -77,7 +77,7 @@ func (a *API) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Strategy is the first rung of a compaction.
+// Strategy is the one that a compaction tries first.
 type Strategy struct{ Value transcriptv1.Strategy }
 
 func (s *Strategy) UnmarshalText(text []byte) error {

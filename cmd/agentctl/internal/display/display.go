@@ -90,7 +90,7 @@ func State(session *transcriptv1.Session) string {
 	}
 }
 
-// Compaction names the rung that ran and what it saved.
+// Compaction names the strategy that ran and what it saved.
 func Compaction(compaction *transcriptv1.Compaction) string {
 	return fmt.Sprintf("compacted by %s: %s → %s tokens, %s replaced", Enum(compaction.GetStrategy()),
 		Number(compaction.GetTokensBefore()), Number(compaction.GetTokensAfter()), Count(len(compaction.GetCovered()), "message"))

@@ -233,7 +233,8 @@ type CompactRequest struct {
 	SessionId string `protobuf:"bytes,5,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// After a fault of the provider that may pass, the compactor sends `retry` and asks
 	// again, for as long as the call lasts. The caller decides when to give up, by
-	// cancelling and calling again with `without_model`.
+	// cancelling and calling again with `without_model`. Replies that break off may be billed,
+	// so after several of those the call ends by itself: with `skipped` if the context still fits.
 	KeepTrying bool `protobuf:"varint,6,opt,name=keep_trying,json=keepTrying,proto3" json:"keep_trying,omitempty"`
 	// What the workspace's snapshots show. Absent when the session has none.
 	Changes *WorkspaceChanges `protobuf:"bytes,7,opt,name=changes,proto3" json:"changes,omitempty"`
@@ -549,7 +550,7 @@ type isCompactResponse_Event interface {
 }
 
 type CompactResponse_SummaryText struct {
-	// The next piece of the summary. Empty when the model is at work on something else.
+	// The next piece of the summary. Empty when a model request begins, and when the model is at work on something else.
 	SummaryText string `protobuf:"bytes,1,opt,name=summary_text,json=summaryText,proto3,oneof"`
 }
 

@@ -33,7 +33,7 @@ const (
 type CompactorServiceClient interface {
 	// Measure estimates sizes in o200k tokens.
 	Measure(ctx context.Context, in *MeasureRequest, opts ...grpc.CallOption) (*MeasureResponse, error)
-	// GetBudget divides the window.
+	// GetBudget derives the limit, the threshold and the other sizes from the window.
 	// FAILED_PRECONDITION, with both sizes, when the prefix leaves no room to work in.
 	// INVALID_ARGUMENT for a policy that cannot be met.
 	GetBudget(ctx context.Context, in *GetBudgetRequest, opts ...grpc.CallOption) (*GetBudgetResponse, error)
@@ -42,6 +42,7 @@ type CompactorServiceClient interface {
 	// budget's limit, or that the provider refused, is never skipped. It stores nothing,
 	// so cancelling it changes nothing. ABORTED when a manual compaction of a
 	// context under the threshold gets no summary: nothing forces a fallback yet.
+	// A manual compaction may make the context larger, to bring back what a smaller window left out.
 	// INVALID_ARGUMENT for a context that breaks the rules on CompactRequest.
 	//
 	// The caller refuses a compaction unless it keeps only messages that are in view, with
@@ -106,7 +107,7 @@ type CompactorService_CompactClient = grpc.ServerStreamingClient[CompactResponse
 type CompactorServiceServer interface {
 	// Measure estimates sizes in o200k tokens.
 	Measure(context.Context, *MeasureRequest) (*MeasureResponse, error)
-	// GetBudget divides the window.
+	// GetBudget derives the limit, the threshold and the other sizes from the window.
 	// FAILED_PRECONDITION, with both sizes, when the prefix leaves no room to work in.
 	// INVALID_ARGUMENT for a policy that cannot be met.
 	GetBudget(context.Context, *GetBudgetRequest) (*GetBudgetResponse, error)
@@ -115,6 +116,7 @@ type CompactorServiceServer interface {
 	// budget's limit, or that the provider refused, is never skipped. It stores nothing,
 	// so cancelling it changes nothing. ABORTED when a manual compaction of a
 	// context under the threshold gets no summary: nothing forces a fallback yet.
+	// A manual compaction may make the context larger, to bring back what a smaller window left out.
 	// INVALID_ARGUMENT for a context that breaks the rules on CompactRequest.
 	//
 	// The caller refuses a compaction unless it keeps only messages that are in view, with

@@ -24,7 +24,7 @@ const (
 // ErrNoRoom is a window that the system prompt and the tools leave no room in.
 var ErrNoRoom = errors.New("the window is too small")
 
-// NewBudget divides the window of settings' model.
+// NewBudget derives every size from the model's window, the policy and the prefix.
 func NewBudget(settings *transcriptv1.Settings) (*transcriptv1.Budget, error) {
 	window, prefix, policy := settings.GetModel().GetContextWindow(), max(settings.GetPrefixTokens(), 0), settings.GetPolicy()
 	if err := checkPolicy(policy); err != nil {
@@ -40,7 +40,7 @@ func NewBudget(settings *transcriptv1.Settings) (*transcriptv1.Budget, error) {
 	switch at := policy.GetCompactAt().(type) {
 	case *transcriptv1.Policy_CompactAtShare:
 		if !(at.CompactAtShare > 0 && at.CompactAtShare <= 1) {
-			return nil, fmt.Errorf("--compact-at %v is no share of the window; give one above 0 and at most 1", at.CompactAtShare)
+			return nil, fmt.Errorf("Policy.compact_at_share %v is no share of the window; give one above 0 and at most 1", at.CompactAtShare)
 		}
 		threshold = min(int32(at.CompactAtShare*float64(window)), limit)
 	case *transcriptv1.Policy_CompactAtTokens:
@@ -48,7 +48,7 @@ func NewBudget(settings *transcriptv1.Settings) (*transcriptv1.Budget, error) {
 	}
 	room := threshold - prefix
 	if room < minRoom {
-		return nil, fmt.Errorf("--compact-at comes to %d tokens, and the system prompt and tools take %d; raise it to %d or more",
+		return nil, fmt.Errorf("Policy.compact_at comes to %d tokens, and the system prompt and tools take %d; raise it to %d or more",
 			threshold, prefix, prefix+minRoom)
 	}
 
@@ -77,15 +77,15 @@ func NewBudget(settings *transcriptv1.Settings) (*transcriptv1.Budget, error) {
 
 func checkPolicy(policy *transcriptv1.Policy) error {
 	if policy.GetKeepMessages() < 0 || policy.GetKeepTokens() < 0 {
-		return errors.New("--keep-messages and --keep-tokens cannot be negative")
+		return errors.New("Policy.keep_messages and Policy.keep_tokens cannot be negative")
 	}
 	if turns := policy.GetPlannerTurns(); policy != nil && policy.PlannerTurns != nil && (turns < 1 || turns > maxPlannerTurns) {
-		return fmt.Errorf("planner_turns is %d; give 1 to %d", turns, maxPlannerTurns)
+		return fmt.Errorf("Policy.planner_turns is %d; give 1 to %d", turns, maxPlannerTurns)
 	}
 	switch policy.GetStrategy() {
 	case transcriptv1.Strategy_STRATEGY_UNSPECIFIED, transcriptv1.Strategy_STRATEGY_SUMMARY,
 		transcriptv1.Strategy_STRATEGY_PRUNE, transcriptv1.Strategy_STRATEGY_DELETE:
 		return nil
 	}
-	return errors.New("--strategy must be summary, prune or delete")
+	return errors.New("Policy.strategy must be summary, prune or delete")
 }

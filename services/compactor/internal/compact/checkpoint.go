@@ -4,125 +4,158 @@ import (
 	"cmp"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/longhaul/longhaul/internal/transcript"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/compactor/internal/tokens"
 )
 
-// The parts that could grow for ever are bounded in large windows too.
+// What a checkpoint stores is bounded, whatever the window.
 const (
-	maxEarlierWordTokens = 20_000
-	maxSkillTokens       = 25_000
-	maxFileTokens        = 2_000
-	maxDigestTokens      = 2_000
-	maxImages            = 4
+	maxSkills         = 32
+	maxSkillTokens    = 25_000
+	maxImages         = 4
+	maxOmittedNumbers = 200
 )
 
-// frameTokens covers the fixed text of a rendered checkpoint, and perEntry the tags around one message or skill.
-const frameTokens, perEntry = 150, 24
-
-// draft is a checkpoint and the images that go with it.
-type draft struct {
-	*transcriptv1.Checkpoint
-	images []*transcriptv1.Image
+// narrative is how a checkpoint tells of the steps that left the view.
+type narrative struct {
+	summary string
+	// through is the last message that the summary tells of, and digest has a line for each later step.
+	through int32
+	digest  []string
 }
 
-// checkpoint folds the messages that are not kept into the carried checkpoint. Its
-// parts share three quarters of what a compaction retains, the most needed first.
+func (j *Job) previousNarrative() narrative {
+	previous := j.Context.GetCompaction().GetCheckpoint()
+	return narrative{previous.GetSummary(), previous.GetSummaryThrough(), previous.GetDigest()}
+}
+
+// draft is a checkpoint as it is stored, as the model reads it, and as the user is told of it.
+type draft struct {
+	stored   *transcriptv1.Checkpoint
+	rendered *transcriptv1.Message
+	notices  []string
+}
+
+// checkpoint stands for all but the kept messages, in three quarters of what a compaction retains.
 // The summary's share is set aside whatever its length, so no other part depends on it.
-func (j *Job) checkpoint(kept []*transcriptv1.Message, summary string, digest []string) draft {
-	leaving := j.leaving(kept)
-	summaryShare := j.Estimated(j.Budget.GetSummary())
-	left := j.Estimated(j.Budget.GetRetained())*3/4 - summaryShare - frameTokens
-	checkpoint := &transcriptv1.Checkpoint{Summary: transcript.Fit(summary, 0, summaryShare, tokens.Count), LastAnswer: j.carried.GetLastAnswer()}
+func (j *Job) checkpoint(kept []*transcriptv1.Message, told narrative) draft {
+	inView := byNumber(kept)
+	leaving := slices.DeleteFunc(slices.Clone(j.messages), func(message *transcriptv1.Message) bool { return inView[message.GetNumber()] != nil })
+	stored := &transcriptv1.Checkpoint{
+		Summary: told.summary, SummaryThrough: told.through, Digest: told.digest,
+		Files: j.files, Todos: transcript.Todos(j.Context), Skills: j.skills(leaving),
+		LastAnswer: j.lastAnswer, Check: j.check, Environment: j.environment(leaving),
+	}
+	images := j.images(leaving)
+	lost, lostCount := j.lostMessages()
 
-	checkpoint.Todos = fitTodos(j.carried.GetTodos(), left/4, &left)
-	words := j.userWords(leaving)
-	checkpoint.UserWords = fitWords(words, j.Estimated(j.Budget.GetRetained()/4), &left)
-	checkpoint.OmittedUserMessages = j.carried.GetOmittedUserMessages() + int32(len(words)-len(checkpoint.GetUserWords()))
-	checkpoint.Skills = fitSkills(j.skills(leaving), min(left*3/4, maxSkillTokens), &left)
+	retained, summaryShare := j.Estimated(j.Budget.GetRetained()), j.Estimated(j.Budget.GetSummary())
+	l := j.newLayout(stored, inView, len(images))
+	l.allocate(retained*3/4-summaryShare-summaryFrameTokens-frameTokens, retained/4, lost)
+	l.storeMessages(stored, j.users)
+	stored.OmittedUserMessages = int32(len(l.omitted)-len(lost)) + lostCount
 
+	rendered := transcript.Notice(l.render(stored, transcript.Fit(told.summary, 0, summaryShare, tokens.Count), j.unlistedChanges))
+	for i, image := range images {
+		if l.images[i].shown {
+			rendered.Images = append(rendered.Images, image)
+		}
+	}
+	rendered.Tokens = tokens.Message(rendered)
+	return draft{stored, rendered, l.notices(stored, j.cutInView(inView))}
+}
+
+// storeMessages stores the user's messages and the quotes as they are shown.
+func (l *layout) storeMessages(stored *transcriptv1.Checkpoint, users []userMessage) {
+	for i, message := range l.messages {
+		if message.shown {
+			entry := proto.CloneOf(l.users[i].UserWords)
+			entry.Text = message.shownText()
+			entry.Shortened = entry.GetShortened() || entry.GetText() != message.text
+			stored.UserWords = append(stored.UserWords, entry)
+		}
+	}
+	for _, message := range users {
+		if quote := l.quotes[message.GetNumber()]; quote != nil && quote.shown {
+			stored.Quotes = append(stored.Quotes, &transcriptv1.Quote{Number: quote.number, Text: quote.shownText(), AnsweredBy: message.GetNumber()})
+		}
+	}
+	stored.OmittedNumbers = last(l.omitted, maxOmittedNumbers)
+}
+
+// lostMessages are those that the last checkpoint left out and the request did not bring
+// back: the numbers that are known, and how many there are.
+func (j *Job) lostMessages() (numbers []int32, count int32) {
+	previous := j.Context.GetCompaction().GetCheckpoint()
+	numbers = slices.DeleteFunc(slices.Clone(previous.GetOmittedNumbers()), func(number int32) bool {
+		_, found := slices.BinarySearchFunc(j.users, number, func(m userMessage, number int32) int { return cmp.Compare(m.GetNumber(), number) })
+		return found
+	})
+	if j.hasEarlier {
+		return numbers, int32(len(numbers))
+	}
+	return numbers, previous.GetOmittedUserMessages()
+}
+
+// cutInView lists the user's messages that stay in view, but not whole.
+func (j *Job) cutInView(inView map[int32]*transcriptv1.Message) (numbers []int32) {
+	for _, message := range j.users {
+		if kept := inView[message.GetNumber()]; kept != nil && len(kept.GetText()) < len(message.GetText()) {
+			numbers = append(numbers, message.GetNumber())
+		}
+	}
+	return numbers
+}
+
+// environment is the newest notice of the environment that is out of view.
+func (j *Job) environment(leaving []*transcriptv1.Message) *transcriptv1.Message {
+	newest := j.Context.GetCompaction().GetCheckpoint().GetEnvironment()
+	for _, message := range leaving {
+		if message.GetEnvironment() && message.GetNumber() > newest.GetNumber() {
+			newest = message
+		}
+	}
+	return newest
+}
+
+// images are the newest that the user attached and that are out of view.
+func (j *Job) images(leaving []*transcriptv1.Message) []*transcriptv1.Image {
 	images := slices.Clone(j.Context.GetCompaction().GetRendered().GetImages())
 	for _, message := range leaving {
 		if transcript.IsPrompt(message) {
 			images = append(images, message.GetImages()...)
 		}
 	}
-	images = newest(images, min(left*7/8, maxImages*tokens.PerImage), &left, func(*transcriptv1.Image) int32 { return tokens.PerImage })
-
-	checkpoint.Files = newest(j.carried.GetFiles(), min(left/2, maxFileTokens), &left, func(file *transcriptv1.FileUse) int32 {
-		return tokens.Count(showPath(file.GetPath())) + 1
-	})
-	checkpoint.Digest = newest(digest, min(left, maxDigestTokens), &left, func(line string) int32 { return tokens.Count(line) + 1 })
-	return draft{checkpoint, images}
-}
-
-// newest keeps as many of the last items as fit in share, and takes their size from left.
-func newest[T comparable](items []T, share int32, left *int32, size func(T) int32) []T {
-	for i, item := range slices.Backward(items) {
-		needs := size(item)
-		if needs > share {
-			return items[i+1:]
-		}
-		share -= needs
-		*left -= needs
-	}
-	return items
-}
-
-// fitTodos drops what is done before what is not, and later items before earlier ones.
-func fitTodos(todos []*transcriptv1.Todo, share int32, left *int32) []*transcriptv1.Todo {
-	stays := map[*transcriptv1.Todo]bool{}
-	for _, done := range []bool{false, true} {
-		for _, todo := range todos {
-			if (todo.GetStatus() == transcriptv1.TodoStatus_TODO_STATUS_DONE) != done {
-				continue
-			}
-			if needs := tokens.Count(todoLine(todo)) + 1; needs <= share {
-				stays[todo] = true
-				share -= needs
-				*left -= needs
-			}
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(todos), func(todo *transcriptv1.Todo) bool { return !stays[todo] })
+	return last(slices.DeleteFunc(images, isEmptyImage), maxImages)
 }
 
 // skills lists the loaded skills that are out of view, each at its last loading.
-func (j *Job) skills(leaving []*transcriptv1.Message) []*transcriptv1.LoadedSkill {
-	skills := slices.Clone(j.carried.GetSkills())
+// Where they are over maxSkillTokens, the longest are cut alike.
+func (j *Job) skills(leaving []*transcriptv1.Message) (bounded []*transcriptv1.LoadedSkill) {
+	skills := slices.Clone(j.Context.GetCompaction().GetCheckpoint().GetSkills())
 	for call, result := range calls(leaving) {
 		if IsSkill(result) {
-			name := transcript.Clean(argumentsOf(call).Name)
+			name := argument(call, "name")
 			skills = slices.DeleteFunc(skills, func(skill *transcriptv1.LoadedSkill) bool { return skill.GetName() == name })
 			skills = append(skills, &transcriptv1.LoadedSkill{Number: result.GetNumber(), Name: name, Text: result.GetText()})
 		}
 	}
 	slices.SortFunc(skills, func(a, b *transcriptv1.LoadedSkill) int { return cmp.Compare(a.GetNumber(), b.GetNumber()) })
-	return skills
+	skills = last(skills, maxSkills)
+	items := skillItems(skills)
+	new(space).fit(newestFirst(items), maxSkillTokens)
+	for i, skill := range skills {
+		bounded = append(bounded, &transcriptv1.LoadedSkill{Number: skill.GetNumber(), Name: skill.GetName(), Text: items[i].shownText()})
+	}
+	return bounded
 }
 
-// fitSkills cuts the longest skills alike where they do not all fit.
-func fitSkills(skills []*transcriptv1.LoadedSkill, share int32, left *int32) []*transcriptv1.LoadedSkill {
-	skills = skills[max(len(skills)-int(max(share, 0)/(perEntry+minText)), 0):]
-	sizes := make([]int32, len(skills))
-	for i, skill := range skills {
-		sizes[i] = tokens.Count(skill.GetText())
+func skillItems(skills []*transcriptv1.LoadedSkill) (items []*item) {
+	for _, skill := range skills {
+		items = append(items, newItem(skill.GetText(), skill.GetNumber(), tokens.Count(skillBlock(skill.GetName(), ""))+2))
 	}
-	each := fairShare(sizes, share-perEntry*int32(len(skills)))
-	var fitted []*transcriptv1.LoadedSkill
-	for i, skill := range skills {
-		fitted = append(fitted, &transcriptv1.LoadedSkill{
-			Number: skill.GetNumber(), Name: skill.GetName(), Text: fitText(skill.GetText(), skill.GetNumber(), sizes[i], each),
-		})
-		*left -= perEntry + min(sizes[i], each)
-	}
-	return fitted
-}
-
-func fitText(text string, number, size, limit int32) string {
-	if size <= limit {
-		return text
-	}
-	return transcript.Fit(text, number, limit, tokens.Count)
+	return items
 }

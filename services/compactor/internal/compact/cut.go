@@ -7,7 +7,7 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// Cut divides a job's messages into those that a summary or a digest replaces, and the tail.
+// Cut splits a job's messages into those that a summary or a digest replaces, and the tail.
 type Cut struct {
 	// At is how many messages are replaced. The one after them is never a result.
 	At int
@@ -38,25 +38,32 @@ func (j *Job) Cut() Cut {
 	return Cut{At: at, Saving: j.Size - transcript.Scaled(after, j.Scale), job: j, tail: tail}
 }
 
+// Through is the number of the last message before the cut.
+func (c Cut) Through() int32 {
+	return c.job.messages[c.At-1].GetNumber()
+}
+
 // Summarized replaces the messages before the cut, and all that the last checkpoint told of them, by a summary.
 func (c Cut) Summarized(strategy transcriptv1.Strategy, summary string) *transcriptv1.Compaction {
-	return c.job.compaction(strategy, c.job.checkpoint(c.tail, summary, nil), c.tail)
+	told := narrative{summary: summary, through: c.Through()}
+	return c.job.compaction(strategy, c.job.checkpoint(c.tail, told), c.tail)
 }
 
 // Digested replaces the messages before the cut by a line for each of the latest steps. It always fits.
 func (c Cut) Digested() *transcriptv1.Compaction {
-	return c.job.compaction(transcriptv1.Strategy_STRATEGY_DIGEST, c.job.digested(c.At), c.tail)
+	return c.job.compaction(transcriptv1.Strategy_STRATEGY_DIGEST, c.job.checkpoint(c.tail, c.job.digested(c.At)), c.tail)
 }
 
-func (j *Job) digested(at int) draft {
-	return j.checkpoint(j.messages[at:], j.carried.GetSummary(), slices.Concat(j.carried.GetDigest(), digest(j.messages[:at])))
+func (j *Job) digested(at int) narrative {
+	told := j.previousNarrative()
+	told.digest = last(slices.Concat(told.digest, digest(j.messages[:at])), maxDigestLines)
+	return told
 }
 
 // checkpointBound is the most that the checkpoint will take, whatever summary is written.
 func (j *Job) checkpointBound(at int) int32 {
-	checkpoint := j.digested(at)
-	checkpoint.Summary = ""
-	return checkpoint.render().GetTokens() + j.Estimated(j.Budget.GetSummary())
+	withDigest := j.checkpoint(j.messages[at:], narrative{digest: j.digested(at).digest})
+	return withDigest.rendered.GetTokens() + summaryFrameTokens + j.Estimated(j.Budget.GetSummary())
 }
 
 // ceiling is what the checkpoint and the newest step may take before that step is
@@ -96,8 +103,4 @@ func (j *Job) newestStep() int {
 		}
 	}
 	return max(len(j.messages)-1, 0)
-}
-
-func isResult(message *transcriptv1.Message) bool {
-	return message.GetRole() == transcriptv1.Role_ROLE_TOOL
 }

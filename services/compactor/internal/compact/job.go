@@ -3,9 +3,12 @@
 package compact
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/longhaul/longhaul/internal/transcript"
+	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -19,13 +22,21 @@ type Job struct {
 	Scale   float64
 
 	messages []*transcriptv1.Message
-	// carried is the last checkpoint, brought up to date with the calls and answers since.
-	carried *transcriptv1.Checkpoint
+	// The rest is what the checkpoint is made from, whichever messages are kept.
+	users      []userMessage
+	lastAnswer int32
+	files      []*transcriptv1.FileUse
+	// unlistedChanges is how many changed files are not among files.
+	unlistedChanges int
+	check           *transcriptv1.Check
+	// hasEarlier is set when the request brought the user's earlier messages from the log.
+	hasEarlier bool
 }
 
-// NewJob sizes up a context.
-func NewJob(context *transcriptv1.Context, trigger transcriptv1.Trigger) (*Job, error) {
-	if err := check(context.GetMessages()); err != nil {
+// NewJob checks and measures a request's context.
+func NewJob(request *compactorv1.CompactRequest) (*Job, error) {
+	context := request.GetContext()
+	if err := validate(context.GetMessages()); err != nil {
 		return nil, err
 	}
 	budget, err := NewBudget(context.GetSettings())
@@ -33,11 +44,13 @@ func NewJob(context *transcriptv1.Context, trigger transcriptv1.Trigger) (*Job, 
 		return nil, err
 	}
 	job := &Job{
-		Context: context, Trigger: trigger, Budget: budget,
+		Context: context, Trigger: request.GetTrigger(), Budget: budget,
 		Size: transcript.Size(context), Scale: transcript.Scale(context),
-		messages: context.GetMessages(),
+		messages: context.GetMessages(), lastAnswer: lastAnswer(context), hasEarlier: len(request.GetEarlier()) > 0,
+		check: cmp.Or(request.GetCheck(), context.GetCompaction().GetCheckpoint().GetCheck()),
 	}
-	job.carried = carry(context.GetCompaction(), job.messages)
+	job.users = userMessages(context, request.GetEarlier(), job.lastAnswer)
+	job.files, job.unlistedChanges = listFiles(context, request.GetChanges())
 	return job, nil
 }
 
@@ -68,7 +81,7 @@ func (j *Job) allowance() int32 {
 // messages in order, each either itself or a changed copy. The rest are folded
 // into the checkpoint. The summary is carried on as it is.
 func (j *Job) Keeping(strategy transcriptv1.Strategy, kept []*transcriptv1.Message) *transcriptv1.Compaction {
-	return j.compaction(strategy, j.checkpoint(kept, j.carried.GetSummary(), j.carried.GetDigest()), kept)
+	return j.compaction(strategy, j.checkpoint(kept, j.previousNarrative()), kept)
 }
 
 func (j *Job) compaction(strategy transcriptv1.Strategy, checkpoint draft, kept []*transcriptv1.Message) *transcriptv1.Compaction {
@@ -78,19 +91,20 @@ func (j *Job) compaction(strategy transcriptv1.Strategy, checkpoint draft, kept 
 		Strategy:     strategy,
 		Follows:      previous.GetNumber(),
 		SeenThrough:  previous.GetSeenThrough(),
-		Checkpoint:   checkpoint.Checkpoint,
-		Rendered:     checkpoint.render(),
+		Checkpoint:   checkpoint.stored,
+		Rendered:     checkpoint.rendered,
+		Notices:      checkpoint.notices,
 		TokensBefore: j.Size,
 		Scale:        j.Scale,
 	}
-	replacedBefore := map[int32]bool{}
-	for _, entry := range previous.GetKept() {
-		replacedBefore[entry.GetNumber()] = entry.GetReplacement() != nil
-	}
-	stays := byNumber(kept)
+	replacedBefore, stays := replacedBy(previous), byNumber(kept)
 	for _, message := range j.messages {
 		number := message.GetNumber()
 		compaction.SeenThrough = max(compaction.GetSeenThrough(), number)
+		if stays[number] != nil && (stays[number] != message || replacedBefore[number]) {
+			// A replacement is stored, and so cannot have an image that came without its data.
+			stays[number] = WithoutEmptyImages(stays[number])
+		}
 		if stays[number] != message {
 			compaction.Covered = append(compaction.Covered, number)
 		}
@@ -102,9 +116,24 @@ func (j *Job) compaction(strategy transcriptv1.Strategy, checkpoint draft, kept 
 			compaction.Kept = append(compaction.Kept, &transcriptv1.Kept{Number: number})
 		}
 	}
-	after := j.Context.GetSettings().GetPrefixTokens() + compaction.GetRendered().GetTokens() + transcript.Tokens(kept)
+	after := j.Context.GetSettings().GetPrefixTokens() + compaction.GetRendered().GetTokens() + transcript.Tokens(slices.Collect(maps.Values(stays)))
 	compaction.TokensAfter = transcript.Scaled(after, j.Scale)
 	return compaction
+}
+
+// Restored rebuilds the checkpoint and keeps every message, if that brings back something that the
+// user was told is out of view, as a larger window does. Otherwise it is nil.
+func (j *Job) Restored() *transcriptv1.Compaction {
+	previous := j.Context.GetCompaction()
+	if len(previous.GetNotices()) == 0 {
+		return nil
+	}
+	rebuilt := j.Keeping(previous.GetStrategy(), j.messages)
+	if slices.Equal(rebuilt.GetNotices(), previous.GetNotices()) || rebuilt.GetTokensAfter() >= j.Budget.GetStart() ||
+		rebuilt.GetRendered().GetTokens() <= previous.GetRendered().GetTokens() {
+		return nil
+	}
+	return rebuilt
 }
 
 // Excess is how many estimated tokens a compaction retains beyond what the budget allows.
@@ -112,12 +141,13 @@ func (j *Job) Excess(compaction *transcriptv1.Compaction) int32 {
 	return j.Estimated(compaction.GetTokensAfter()) - j.Context.GetSettings().GetPrefixTokens() - j.allowance()
 }
 
-// leaving lists the job's messages that are not among kept.
-func (j *Job) leaving(kept []*transcriptv1.Message) []*transcriptv1.Message {
-	stays := byNumber(kept)
-	return slices.DeleteFunc(slices.Clone(j.messages), func(message *transcriptv1.Message) bool {
-		return stays[message.GetNumber()] != nil
-	})
+// replacedBy tells, by number, which messages a compaction kept in a changed form.
+func replacedBy(compaction *transcriptv1.Compaction) map[int32]bool {
+	replaced := map[int32]bool{}
+	for _, entry := range compaction.GetKept() {
+		replaced[entry.GetNumber()] = entry.GetReplacement() != nil
+	}
+	return replaced
 }
 
 func byNumber(messages []*transcriptv1.Message) map[int32]*transcriptv1.Message {

@@ -42,25 +42,11 @@ func (j *Job) spared() int {
 		if turns >= sparedTurns && output >= j.Estimated(sparedOutput) {
 			return i + 1
 		}
-		if transcript.IsPrompt(message) && message.GetOrigin() != transcriptv1.Origin_ORIGIN_PIN {
+		if transcript.IsPrompt(message) && !isPin(message) {
 			turns++
 		} else if isResult(message) {
 			output += message.GetTokens()
 		}
 	}
 	return 0
-}
-
-// IsSkill reports whether message holds a skill that the model loaded.
-func IsSkill(message *transcriptv1.Message) bool {
-	return message.GetToolName() == transcript.ToolSkill && message.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_OK
-}
-
-// IsUsersReply reports whether message holds what the user replied to a question.
-func IsUsersReply(message *transcriptv1.Message) bool {
-	return message.GetToolName() == transcript.ToolAskUser && message.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_OK
-}
-
-func asksUser(message *transcriptv1.Message) bool {
-	return slices.ContainsFunc(message.GetToolCalls(), func(call *transcriptv1.ToolCall) bool { return call.GetName() == transcript.ToolAskUser })
 }

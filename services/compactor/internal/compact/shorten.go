@@ -117,6 +117,20 @@ func clearArguments(arguments, pointer string) string {
 	return string(cleared)
 }
 
+// WithoutEmptyImages has a note in place of each image that the request had no room for.
+// It is the message itself if there is none.
+func WithoutEmptyImages(message *transcriptv1.Message) *transcriptv1.Message {
+	if !slices.ContainsFunc(message.GetImages(), isEmptyImage) {
+		return message
+	}
+	return Changed(message, func(changed *transcriptv1.Message) {
+		changed.Images = slices.DeleteFunc(changed.GetImages(), isEmptyImage)
+		changed.Text += fmt.Sprintf("\n[images left out: %d]", len(message.GetImages())-len(changed.GetImages()))
+	})
+}
+
+func isEmptyImage(image *transcriptv1.Image) bool { return len(image.GetData()) == 0 }
+
 // Changed is a copy of a message, changed and measured anew.
 func Changed(message *transcriptv1.Message, change func(*transcriptv1.Message)) *transcriptv1.Message {
 	changed := proto.CloneOf(message)

@@ -11,14 +11,14 @@ import (
 
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	"github.com/longhaul/longhaul/services/compactor/internal/compact"
-	"github.com/longhaul/longhaul/services/compactor/internal/ladder"
+	"github.com/longhaul/longhaul/services/compactor/internal/strategy"
 	"github.com/longhaul/longhaul/services/compactor/internal/tokens"
 )
 
 // Server keeps no state between calls.
 type Server struct {
 	compactorv1.UnimplementedCompactorServiceServer
-	Connect ladder.Connect
+	Connect strategy.Connect
 }
 
 // Measure implements CompactorService.
@@ -44,10 +44,10 @@ func (Server) GetBudget(_ context.Context, request *compactorv1.GetBudgetRequest
 
 // Compact implements CompactorService.
 func (s Server) Compact(request *compactorv1.CompactRequest, stream grpc.ServerStreamingServer[compactorv1.CompactResponse]) error {
-	compaction, err := ladder.Compact(stream.Context(), request, s.Connect, func(event *compactorv1.CompactResponse) {
+	compaction, err := strategy.Compact(stream.Context(), request, s.Connect, func(event *compactorv1.CompactResponse) {
 		_ = stream.Send(event) // A broken stream also cancels its context.
 	})
-	if reason, ok := errors.AsType[ladder.Skipped](err); ok {
+	if reason, ok := errors.AsType[strategy.Skipped](err); ok {
 		return stream.Send(&compactorv1.CompactResponse{Event: &compactorv1.CompactResponse_Skipped{Skipped: string(reason)}})
 	}
 	if err != nil {
@@ -58,7 +58,7 @@ func (s Server) Compact(request *compactorv1.CompactRequest, stream grpc.ServerS
 
 func statusOf(err error) error {
 	switch {
-	case errors.Is(err, ladder.ErrNoSummary):
+	case errors.Is(err, strategy.ErrNoSummary):
 		return status.Error(codes.Aborted, err.Error())
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return status.FromContextError(err).Err()

@@ -24,7 +24,7 @@ var (
 	searches      = plans("context_search_transcript", `{"query":"build"}`)
 )
 
-func TestContractDeletionLeavesTheRestWordForWord(t *testing.T) {
+func TestDeletionLeavesTheRestWordForWord(t *testing.T) {
 	s, model := start(t, 16_000, &pb.Policy{Strategy: deleted},
 		plans("context_delete", `{"deletions":[{"entry":2}]}`), plans("context_delete", `not json`), deletesOutput)
 	prompt, needed := s.prompt("Build it."), s.call("bash", "{}", "error: undefined symbol")
@@ -48,7 +48,7 @@ func TestContractDeletionLeavesTheRestWordForWord(t *testing.T) {
 	mentions(t, asked[2].Last().Text, "no JSON object")
 }
 
-func TestContractTheManifestIsBounded(t *testing.T) {
+func TestTheManifestIsBounded(t *testing.T) {
 	for _, window := range []int{8000, 128_000} {
 		s, model := start(t, window, &pb.Policy{Strategy: deleted}, deletesOutput)
 		s.prompt("Build it.")
@@ -66,7 +66,7 @@ func TestContractTheManifestIsBounded(t *testing.T) {
 	}
 }
 
-func TestContractThePlanSoFarIsUsedAtTheTurnCapOrAFault(t *testing.T) {
+func TestThePlanSoFarIsUsedAtTheTurnCapOrAFault(t *testing.T) {
 	// These eight results are more than a quarter of the room, and less than the goal.
 	partial := plans("context_grep_delete", `{"pattern":"output (4|6|8|10|12|14|16|18):","regex":true,"expected_match_count":8}`)
 	for _, c := range []struct {
@@ -86,7 +86,7 @@ func TestContractThePlanSoFarIsUsedAtTheTurnCapOrAFault(t *testing.T) {
 	}
 }
 
-func TestContractAPoorPlanFallsToTheSummary(t *testing.T) {
+func TestAPoorPlanFallsToTheSummary(t *testing.T) {
 	for want, plan := range map[string]llmtest.Reply{
 		`^delete: the plan was empty$`: {Text: "Nothing."},
 		`^delete: the plan was empty; the planner's last error: context_delete: .*no entry 9999`: plans("context_delete", `{"deletions":[{"entry":9999}]}`),
@@ -98,9 +98,9 @@ func TestContractAPoorPlanFallsToTheSummary(t *testing.T) {
 			if r.Purpose == "plan" {
 				return plan
 			}
-			return llmtest.Reply{Text: "a summary"}
+			return summaryOf("a summary")
 		})
-		s := newSession(t, remote, model.Model(pb.Api_API_CHAT), &pb.Policy{Strategy: deleted})
+		s := newSession(t, ours, model.Model(pb.Api_API_CHAT), &pb.Policy{Strategy: deleted})
 		s.prompt("Build it.")
 		s.fill(s.budget.GetThreshold())
 		got := s.compact(threshold, summary)
@@ -113,7 +113,7 @@ func TestContractAPoorPlanFallsToTheSummary(t *testing.T) {
 	}
 }
 
-func TestContractNoPlannerIsPaidWhenTooMuchIsProtected(t *testing.T) {
+func TestNoPlannerIsPaidWhenTooMuchIsProtected(t *testing.T) {
 	s, model := start(t, 16_000, &pb.Policy{Strategy: deleted})
 	for s.size() < s.budget.GetThreshold() {
 		s.prompt(prose(500))
@@ -126,7 +126,7 @@ func TestContractNoPlannerIsPaidWhenTooMuchIsProtected(t *testing.T) {
 	}
 }
 
-func TestContractCancellingAPlanAppliesNothing(t *testing.T) {
+func TestCancellingAPlanAppliesNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	model := llmtest.Serve(t, llmtest.Options{Window: 16_000}, func(r llmtest.Request) llmtest.Reply {
 		if len(r.Messages) == 1 {
@@ -135,7 +135,7 @@ func TestContractCancellingAPlanAppliesNothing(t *testing.T) {
 		cancel()
 		return llmtest.Reply{Hang: true}
 	})
-	s := newSession(t, remote, model.Model(pb.Api_API_CHAT), &pb.Policy{Strategy: deleted})
+	s := newSession(t, ours, model.Model(pb.Api_API_CHAT), &pb.Policy{Strategy: deleted})
 	s.prompt("Build it.")
 	s.fill(s.budget.GetThreshold())
 	if got := s.ask(ctx, s.request(threshold)); status.Code(got.err) != codes.Canceled || got.Compaction != nil {
@@ -143,9 +143,9 @@ func TestContractCancellingAPlanAppliesNothing(t *testing.T) {
 	}
 }
 
-func TestContractDeletionsHoldThroughLaterCompactions(t *testing.T) {
+func TestDeletionsHoldThroughLaterCompactions(t *testing.T) {
 	s, model := start(t, 16_000, &pb.Policy{Strategy: deleted},
-		plans("context_delete", `{"deletions":[{"entry":4,"blocks":[1]}]}`), deletesOutput, deletesOutput, llmtest.Reply{Text: "a summary"})
+		plans("context_delete", `{"deletions":[{"entry":4,"blocks":[1]}]}`), deletesOutput, deletesOutput, summaryOf("a summary"))
 	s.prompt("Build it.")
 	s.call("bash", "{}", "STALE\n"+prose(600)+"NEEDED")
 	for range 2 {
@@ -161,17 +161,17 @@ func TestContractDeletionsHoldThroughLaterCompactions(t *testing.T) {
 		t.Error("the summary was not written from what the deletions left")
 	}
 	// Replies that lost their calls look like answers.
-	s.shows("not yet answered at this point\">\nBuild it.")
+	s.shows("in progress at this checkpoint\">\nBuild it.")
 }
 
-func TestContractEveryAPITakesWhatPruningAndDeletionLeave(t *testing.T) {
+func TestEveryAPITakesWhatPruningAndDeletionLeave(t *testing.T) {
 	for _, api := range llmtest.APIs {
 		for _, strategy := range []pb.Strategy{prune, deleted} {
 			t.Run(fmt.Sprint(api, strategy), func(t *testing.T) {
 				// Entry 4 is one of two results of a signed reply.
 				model := llmtest.Serve(t, llmtest.Options{Window: 16_000}, thinkingAgent(llmtest.InOrder(
 					plans("context_delete", `{"deletions":[{"entry":4}]}`), deletesOutput)))
-				s := newSession(t, remote, model.Model(api), &pb.Policy{Strategy: strategy})
+				s := newSession(t, ours, model.Model(api), &pb.Policy{Strategy: strategy})
 				s.prompt("Build it.")
 				s.step("ok")
 				for range 2 {

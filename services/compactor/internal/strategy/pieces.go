@@ -1,4 +1,4 @@
-package ladder
+package strategy
 
 import (
 	"context"
@@ -21,35 +21,47 @@ const (
 	minPiece   = 500
 )
 
+// plainHistory is the part of a context that is to be summarized from plain text.
+type plainHistory struct {
+	*transcriptv1.Context
+	// through is the number of its last message.
+	through int32
+	// window is the most that one request and its reply may take.
+	window       int32
+	lowestEffort bool
+}
+
 // inPieces summarizes the history as plain text, one window at a time, each
 // summary carrying the one before it. It also says how many pieces that took.
-func (c *climb) inPieces(ctx context.Context, replaced *transcriptv1.Context, model *transcriptv1.Model, window int32) (string, int, error) {
-	length := min(c.Budget.GetSummary(), window/12)
-	instruction := c.instruction(length)
+func (r *run) inPieces(ctx context.Context, source plainHistory) (string, int, error) {
+	window := source.window
+	length := min(r.Budget.GetSummary(), window/12)
+	instruction := r.instruction(length, source.through)
 	// A request holds a summary and is answered by one. A quarter is left for reasoning and for error.
-	room := c.Estimated(window*3/4-2*length) - tokens.Count(instruction) - pieceFrame
+	room := r.Estimated(window*3/4-2*length) - tokens.Count(instruction) - pieceFrame
 	if room < minPiece {
 		return "", 0, errors.New("the window is too small for a summary request")
 	}
-	pieces, whole := split(replaced, room)
+	pieces, whole := split(source.Context, room)
 	if !whole {
-		c.passOver("the oldest messages", fmt.Errorf("a summary reads at most %d pieces", maxPieces))
+		r.recordFallback("the oldest messages", fmt.Errorf("a summary reads at most %d pieces", maxPieces))
 	}
 
-	summary := ""
+	summary := source.GetCompaction().GetCheckpoint().GetSummary()
 	for i, piece := range pieces {
 		var prompt strings.Builder
 		if i > 0 {
-			c.progress("\n\n")
-			fmt.Fprintf(&prompt, "<summary_so_far>\n%s\n</summary_so_far>\n\n", transcript.Fit(summary, 0, c.Estimated(length), tokens.Count))
+			r.progress("\n\n")
+			fmt.Fprintf(&prompt, "<summary_so_far>\n%s\n</summary_so_far>\n\n", transcript.Fit(summary, 0, r.Estimated(length), tokens.Count))
 		}
 		fmt.Fprintf(&prompt, "<conversation part=\"%d of %d\">\n%s\n</conversation>\n\n%s", i+1, len(pieces), piece, instruction)
 		var err error
-		summary, err = c.ask(ctx, model, llm.Request{
-			System:    summarizerRole,
-			Messages:  []*transcriptv1.Message{transcript.Notice(prompt.String())},
-			MaxOutput: transcript.OutputRoom(window, window*3/4-length),
-		})
+		summary, err = r.askForSummary(ctx, llm.Request{
+			System:       summarizerRole,
+			Messages:     []*transcriptv1.Message{transcript.Notice(prompt.String())},
+			MaxOutput:    transcript.OutputRoom(window, window*3/4-length),
+			LowestEffort: source.lowestEffort,
+		}, summary, length)
 		if err != nil {
 			return "", 0, err
 		}

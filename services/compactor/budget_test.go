@@ -14,7 +14,7 @@ import (
 )
 
 func budgetOf(t *testing.T, window, prefix int32, policy *pb.Policy) (*pb.Budget, error) {
-	response, err := remote.GetBudget(t.Context(), &compactorv1.GetBudgetRequest{
+	response, err := ours.GetBudget(t.Context(), &compactorv1.GetBudgetRequest{
 		Settings: &pb.Settings{Model: &pb.Model{ContextWindow: window}, PrefixTokens: prefix, Policy: policy},
 	})
 	return response.GetBudget(), err
@@ -28,7 +28,7 @@ func atTokens(at int32) *pb.Policy {
 	return &pb.Policy{CompactAt: &pb.Policy_CompactAtTokens{CompactAtTokens: at}}
 }
 
-func TestContractDefaultBudgets(t *testing.T) {
+func TestDefaultBudgets(t *testing.T) {
 	for _, want := range []*pb.Budget{
 		{Window: 8000, Limit: 7000, Threshold: 6400, Start: 5600, Retained: 2200, KeepTokens: 800, Result: 1000, StepResults: 2500, UserMessage: 2500, Summary: 440, MinSaving: 1100},
 		{Window: 16_000, Limit: 14_000, Threshold: 12_800, Start: 11_200, Retained: 5400, KeepTokens: 1600, Result: 2000, StepResults: 5333, UserMessage: 6000, Summary: 1080, MinSaving: 2700},
@@ -42,7 +42,7 @@ func TestContractDefaultBudgets(t *testing.T) {
 	}
 }
 
-func TestContractEveryBudgetLeavesRoom(t *testing.T) {
+func TestEveryBudgetLeavesRoom(t *testing.T) {
 	for window := int32(8000); window <= 2_000_000; window += window / 7 {
 		for _, prefix := range []int32{0, 2000, window / 2} {
 			for _, policy := range []*pb.Policy{share(0.8), share(1), atTokens(math.MaxInt32), atTokens(prefix + 1500)} {
@@ -57,7 +57,7 @@ func TestContractEveryBudgetLeavesRoom(t *testing.T) {
 	}
 }
 
-func TestContractPolicyMovesTheBudget(t *testing.T) {
+func TestPolicyMovesTheBudget(t *testing.T) {
 	policy := atTokens(30_000)
 	policy.KeepMessages, policy.KeepTokens = new(int32(0)), new(int32(500))
 	if b := must(budgetOf(t, 128_000, 2000, policy)); b.Threshold != 30_000 || b.Start != 29_500 || b.KeepMessages != 0 {
@@ -68,7 +68,7 @@ func TestContractPolicyMovesTheBudget(t *testing.T) {
 	}
 }
 
-func TestContractPrefixLargerThanTheWindow(t *testing.T) {
+func TestPrefixLargerThanTheWindow(t *testing.T) {
 	_, err := budgetOf(t, 8000, 9000, nil)
 	if status.Code(err) != codes.FailedPrecondition {
 		t.Fatal(err)
@@ -85,12 +85,12 @@ func TestContractPrefixLargerThanTheWindow(t *testing.T) {
 	}
 }
 
-func TestContractBadPoliciesAreNamed(t *testing.T) {
+func TestBadPoliciesAreNamed(t *testing.T) {
 	for want, policies := range map[string][]*pb.Policy{
-		"--compact-at":  {share(0), share(1.5), share(math.NaN()), share(0.001), atTokens(2100), atTokens(math.MinInt32)},
-		"--keep-":       {{KeepMessages: new(int32(-1))}, {KeepTokens: new(int32(-1))}},
-		"planner_turns": {{PlannerTurns: new(int32(0))}, {PlannerTurns: new(int32(101))}},
-		"--strategy":    {{Strategy: pb.Strategy_STRATEGY_DIGEST}, {Strategy: 99}},
+		"Policy.compact_at":    {share(0), share(1.5), share(math.NaN()), share(0.001), atTokens(2100), atTokens(math.MinInt32)},
+		"Policy.keep_":         {{KeepMessages: new(int32(-1))}, {KeepTokens: new(int32(-1))}},
+		"Policy.planner_turns": {{PlannerTurns: new(int32(0))}, {PlannerTurns: new(int32(101))}},
+		"Policy.strategy":      {{Strategy: pb.Strategy_STRATEGY_DIGEST}, {Strategy: 99}},
 	} {
 		for _, policy := range policies {
 			if _, err := budgetOf(t, 128_000, 2000, policy); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
@@ -100,7 +100,7 @@ func TestContractBadPoliciesAreNamed(t *testing.T) {
 	}
 }
 
-func TestContractMeasureCountsAllThatIsSent(t *testing.T) {
+func TestMeasureCountsAllThatIsSent(t *testing.T) {
 	text := prose(1000)
 	for name, c := range map[string]struct {
 		message *pb.Message
@@ -114,18 +114,18 @@ func TestContractMeasureCountsAllThatIsSent(t *testing.T) {
 		"unsent":    {&pb.Message{FullText: text, Diff: text}, 1},
 		"special":   {&pb.Message{Text: "<|endoftext|>"}, 7},
 	} {
-		got := must(remote.Measure(t.Context(), &compactorv1.MeasureRequest{Messages: []*pb.Message{c.message}})).GetTokens()[0]
+		got := must(ours.Measure(t.Context(), &compactorv1.MeasureRequest{Messages: []*pb.Message{c.message}})).GetTokens()[0]
 		if got < c.want || got > c.want+30 {
 			t.Errorf("%s: got %d tokens, want %d and a frame", name, got, c.want)
 		}
 	}
 	settings := &pb.Settings{SystemPrompt: text, Tools: []*pb.Tool{{Description: text, Parameters: text}}}
-	if got := must(remote.Measure(t.Context(), &compactorv1.MeasureRequest{Settings: settings})).GetPrefixTokens(); got < 3000 || got > 3040 {
+	if got := must(ours.Measure(t.Context(), &compactorv1.MeasureRequest{Settings: settings})).GetPrefixTokens(); got < 3000 || got > 3040 {
 		t.Errorf("the prefix has %d tokens, want 3000 and a frame", got)
 	}
 }
 
-func TestContractBrokenContextsAreRefused(t *testing.T) {
+func TestBrokenContextsAreRefused(t *testing.T) {
 	for want, breakIt := range map[string]func(m []*pb.Message) []*pb.Message{
 		"rising numbers":      func(m []*pb.Message) []*pb.Message { m[2].Number = 1; return m },
 		"has no size":         func(m []*pb.Message) []*pb.Message { m[1].Tokens = 0; return m },
@@ -142,7 +142,7 @@ func TestContractBrokenContextsAreRefused(t *testing.T) {
 			t.Errorf("got %v, want %q", got.err, want)
 		}
 	}
-	if got := (&session{client: remote}).ask(t.Context(), &compactorv1.CompactRequest{}); status.Code(got.err) != codes.FailedPrecondition {
+	if got := (&session{client: ours}).ask(t.Context(), &compactorv1.CompactRequest{}); status.Code(got.err) != codes.FailedPrecondition {
 		t.Errorf("an empty request gave %v", got.err)
 	}
 }
