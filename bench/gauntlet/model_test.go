@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// TestFaultsAreCounted shows that each count which agentctl must keep at zero can rise.
+// TestFaultsAreCounted shows that each count that agentctl is judged by can rise.
 func TestFaultsAreCounted(t *testing.T) {
 	const (
 		user       = `{"role":"user","content":"go"}`
@@ -16,7 +16,7 @@ func TestFaultsAreCounted(t *testing.T) {
 		checkpoint = `{"role":"user","content":"@@summary 1@@"}`
 	)
 	type ask struct{ purpose, messages string }
-	type counts struct{ malformed, overflows, repeated, lost, unchained int }
+	type counts struct{ malformed, overflows, repeated, lost, unchained, compactions int }
 	for name, c := range map[string]struct {
 		asks []ask
 		want counts
@@ -26,6 +26,7 @@ func TestFaultsAreCounted(t *testing.T) {
 		"a result with no call":    {[]ask{{"step", user + "," + result}}, counts{malformed: 1}},
 		"a request too large":      {[]ask{{"step", `{"role":"user","content":"` + strings.Repeat("word ", 1000) + `"}`}}, counts{overflows: 1}},
 		"a forgotten step":         {[]ask{{"step", user}, {"step", user}}, counts{repeated: 1, lost: 1}},
+		"a shorter context":        {[]ask{{"step", user + "," + call + "," + result}, {"step", user}}, counts{compactions: 1, repeated: 1, lost: 1}},
 		"a summary out of the row": {[]ask{{"step", checkpoint}, {"summary", user}}, counts{unchained: 1}},
 	} {
 		m, err := newModel(scenario{Steps: 5, Window: 1000, Parallel: 1, OverflowStatus: http.StatusBadRequest})
@@ -38,7 +39,7 @@ func TestFaultsAreCounted(t *testing.T) {
 			post.Header.Set("X-Request-Purpose", a.purpose)
 			m.ServeHTTP(httptest.NewRecorder(), post)
 		}
-		if got := (counts{m.Malformed, m.Overflows, m.Repeated, m.ResultsLost, m.Unchained}); got != c.want {
+		if got := (counts{m.Malformed, m.Overflows, m.Repeated, m.ResultsLost, m.Unchained, m.Compactions}); got != c.want {
 			t.Errorf("%s: %+v, want %+v", name, got, c.want)
 		}
 	}

@@ -16,6 +16,7 @@ type tally struct {
 	Repeated      int  `json:"repeated"`
 	Overflows     int  `json:"overflows"`
 	Malformed     int  `json:"malformed"`
+	Compactions   int  `json:"compactions"`
 	Summaries     int  `json:"summaries"`
 	SummariesUsed int  `json:"summaries_used"`
 	Unchained     int  `json:"unchained"`
@@ -57,6 +58,9 @@ func (t *tally) observeStep(arrived time.Time, size int, hasTask bool) {
 	}
 	if !t.lastReply.IsZero() {
 		t.gaps = append(t.gaps, arrived.Sub(t.lastReply))
+	}
+	if len(t.sizes) > 0 && size < t.sizes[len(t.sizes)-1] {
+		t.Compactions++
 	}
 	t.sizes = append(t.sizes, size)
 	if hasTask {

@@ -18,6 +18,8 @@ def outcome:
 
 def figures: {
   long: ["stalls", "summary_cached", "uncached_k", "billed_k", "wall_s", "gap_ms", "cpu_s", "rss_mb"],
+  "slow-summary": ["compactions", "summaries_used", "stalls", "billed_k", "wall_s"],
+  "huge-window": ["compactions", "billed_k"],
   overhead: ["gap_ms", "start_ms", "first_tokens"],
   marathon: ["gap_ms", "late_gap_ms", "rss_mb"],
 };
