@@ -68,21 +68,24 @@ func Workspace(t testing.TB) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		if probe() != nil {
+	t.Cleanup(func() { Release(t, folder) })
+	return folder
+}
+
+// Release removes the containers and the HOME volume that sandboxes made for a folder.
+func Release(t testing.TB, folder string) {
+	if probe() != nil {
+		return
+	}
+	// The engine may still be removing a container, which keeps its volume in use.
+	deadline := time.Now().Add(30 * time.Second)
+	for err := release(folder); err != nil; err = release(folder) {
+		if time.Now().After(deadline) {
+			t.Errorf("cleaning up after %s: %v", folder, err)
 			return
 		}
-		// The engine may still be removing a container, which keeps its volume in use.
-		deadline := time.Now().Add(30 * time.Second)
-		for err := release(folder); err != nil; err = release(folder) {
-			if time.Now().After(deadline) {
-				t.Errorf("cleaning up after %s: %v", folder, err)
-				return
-			}
-			time.Sleep(100 * time.Millisecond)
-		}
-	})
-	return folder
+		time.Sleep(100 * time.Millisecond)
+	}
 }
 
 func release(folder string) error {

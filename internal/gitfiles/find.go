@@ -1,7 +1,6 @@
 package gitfiles
 
 import (
-	"bytes"
 	"cmp"
 	"io/fs"
 	"os"
@@ -10,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing/filemode"
-	"github.com/go-git/go-git/v5/plumbing/format/config"
 )
 
 // Kind says what git on the host takes from a path.
@@ -65,6 +63,7 @@ func Sensitive(root string, trees []string) []Path {
 	f := finder{root: root, found: map[string]Kind{}, visited: map[string]bool{}}
 	if outer, found := Enclosing(filepath.Dir(root)); found {
 		f.settings(outer)
+		f.submodules(outer)
 	}
 	for _, tree := range trees {
 		f.repository(tree)
@@ -100,16 +99,21 @@ func (f finder) repository(tree string) {
 		f.settings(Repository{Tree: tree, GitDir: tree, CommonDir: tree})
 		return
 	}
-	for _, name := range []string{resolve(tree, ".git"), r.GitDir, r.CommonDir} {
+	// What a .git file points at may not exist yet.
+	for _, name := range []string{resolve(tree, ".git"), resolve(tree, Pointer(filepath.Join(tree, ".git"))), r.CommonDir} {
 		f.add(name, GitDir)
 	}
 	f.settings(r)
-	// Git goes by the index, and .gitmodules can be written.
+	f.submodules(r)
+}
+
+// submodules goes by the index, because git does, and because .gitmodules can be written.
+func (f finder) submodules(r Repository) {
 	for _, entry := range r.Index() {
 		if entry.Mode != filemode.Submodule {
 			continue
 		}
-		folder := resolve(tree, entry.Name)
+		folder := resolve(r.Tree, entry.Name)
 		if _, checkedOut := Open(folder); checkedOut {
 			f.repository(folder)
 		} else {
@@ -169,9 +173,7 @@ func (f finder) config(tree, file string, seen map[string]bool) {
 	}
 	seen[target] = true
 	f.add(target, Config)
-	settings := config.New()
-	// What comes before a fault still counts.
-	_ = config.NewDecoder(bytes.NewReader(bytes.TrimPrefix(read(file), []byte("\ufeff")))).Decode(settings)
+	settings := readConfig(file)
 	for _, folder := range settings.Section("core").OptionAll("hooksPath") {
 		f.hooks(resolve(tree, expandHome(folder)))
 	}

@@ -3,10 +3,12 @@ package gitfiles
 
 import (
 	"bufio"
+	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/go-git/go-git/v5/plumbing/format/config"
 	"github.com/go-git/go-git/v5/plumbing/format/index"
 )
 
@@ -76,6 +78,18 @@ func (r Repository) Index() []*index.Entry {
 	// The entries come before the extensions, some of which the decoder refuses.
 	_ = index.NewDecoder(bufio.NewReader(file)).Decode(&staged)
 	return staged.Entries
+}
+
+// Worktree is the repository's core.worktree as it is written. A submodule has one.
+func (r Repository) Worktree() string {
+	return readConfig(filepath.Join(r.GitDir, "config")).Section("core").Option("worktree")
+}
+
+func readConfig(file string) *config.Config {
+	settings := config.New()
+	// What comes before a fault still counts.
+	_ = config.NewDecoder(bytes.NewReader(bytes.TrimPrefix(read(file), []byte("\ufeff")))).Decode(settings)
+	return settings
 }
 
 // Pointer reads one of git's files that hold a path. It is empty if there is none.

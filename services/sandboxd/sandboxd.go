@@ -16,6 +16,7 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/clones"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/server"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
@@ -24,7 +25,7 @@ import (
 // Config holds the service's settings. Its zero value mounts no folder. The engine is
 // the one that Docker's own variables and contexts select.
 type Config struct {
-	// DataDir holds checkpoints, and each uploaded workspace at uploads/ID. The
+	// DataDir holds snapshots, clones, and each uploaded workspace at uploads/ID. The
 	// engine must see it at the same path.
 	DataDir string
 	// Roots are the folders under which callers may name a workspace, a mount or a Dockerfile.
@@ -58,6 +59,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	defer service.Close()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
 		sandboxv1.RegisterSandboxServiceServer(registrar, service)
+		sandboxv1.RegisterCloneServiceServer(registrar, clones.New(config.DataDir))
 		sandboxv1.RegisterWorkspaceServiceServer(registrar, folders.New(config.DataDir, options.Policy.Workspace))
 	})
 }

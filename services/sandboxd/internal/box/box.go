@@ -18,6 +18,7 @@ import (
 
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
 const (
@@ -33,8 +34,12 @@ var ErrLost = status.Error(codes.Aborted, "the sandbox's container is gone: star
 // Box is a running container. It is safe for concurrent use.
 type Box struct {
 	ID string
+	// Folder is where commands and relative paths start.
+	Folder string
 
-	engine *engine.Engine
+	// prelude is shell text that goes before every command.
+	prelude string
+	engine  *engine.Engine
 	// life ends with the container, and closes every connection to it.
 	life context.Context
 	end  context.CancelFunc
@@ -50,16 +55,20 @@ func Start(ctx context.Context, e *engine.Engine, options Options) (*Box, error)
 	if err != nil {
 		return nil, err
 	}
-	// The engine would finish a cancelled request, and nobody would learn the container's ID.
-	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineWithin)
-	defer cancel()
-	id, err := create(creating, e, options, as)
+	layout, err := options.Plan.Layout()
 	if err != nil {
 		return nil, err
 	}
-	b := &Box{ID: id, engine: e, idle: make(chan *shell.Shell, maxIdleShells)}
+	// The engine would finish a cancelled request, and nobody would learn the container's ID.
+	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineWithin)
+	defer cancel()
+	id, err := create(creating, e, options, layout, as)
+	if err != nil {
+		return nil, err
+	}
+	b := &Box{ID: id, Folder: layout.Folder, prelude: layout.Prelude, engine: e, idle: make(chan *shell.Shell, maxIdleShells)}
 	b.life, b.end = context.WithCancel(context.Background())
-	if err := b.boot(ctx, creating, as); err != nil {
+	if err := b.boot(ctx, creating, layout, as); err != nil {
 		_ = b.Remove()
 		if ctx.Err() != nil {
 			err = ctx.Err()
@@ -71,7 +80,7 @@ func Start(ctx context.Context, e *engine.Engine, options Options) (*Box, error)
 	return b, nil
 }
 
-func (b *Box) boot(ctx, creating context.Context, as user) error {
+func (b *Box) boot(ctx, creating context.Context, layout *spec.Layout, as user) error {
 	attached, err := b.engine.ContainerAttach(ctx, b.ID, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
 		return err
@@ -83,7 +92,12 @@ func (b *Box) boot(ctx, creating context.Context, as user) error {
 	if b.main, err = shell.Open(ctx, conn); err != nil {
 		return err
 	}
-	return b.with(ctx, func(s *shell.Shell) error { return b.settle(ctx, s, as) })
+	return b.with(ctx, func(s *shell.Shell) error {
+		if err := b.checkGuards(ctx, s, layout.Guards); err != nil {
+			return err
+		}
+		return b.addFiles(ctx, s, layout, as)
+	})
 }
 
 // Gone is closed when the container has ended.

@@ -42,12 +42,8 @@ type Options struct {
 	Limits  Limits
 }
 
-func create(ctx context.Context, e *engine.Engine, options Options, as user) (string, error) {
+func create(ctx context.Context, e *engine.Engine, options Options, layout *spec.Layout, as user) (string, error) {
 	plan := options.Plan
-	mounts, err := plan.Mounts()
-	if err != nil {
-		return "", err
-	}
 	home := mount.Mount{
 		Type:          mount.TypeVolume,
 		Source:        fmt.Sprintf("longhaul-home-%.8x", sha256.Sum256(fmt.Append(nil, as.uid, ":", plan.Folder))),
@@ -79,7 +75,7 @@ func create(ctx context.Context, e *engine.Engine, options Options, as user) (st
 		SecurityOpt:  []string{"no-new-privileges"},
 		NetworkMode:  container.NetworkMode(plan.Network),
 		PortBindings: plan.Ports,
-		Mounts:       append(mounts, home),
+		Mounts:       append(layout.Mounts, home),
 		LogConfig:    container.LogConfig{Type: "none"},
 		ShmSize:      min(512<<20, options.Limits.MemoryBytes/4),
 		Resources: container.Resources{

@@ -29,7 +29,7 @@ func (b *Box) Exec(ctx context.Context, command string, timeout time.Duration, o
 		hadShell = true
 		running, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		result, err = s.Run(running, command, output, b.main)
+		result, err = s.Run(running, b.prelude+command, output, b.main)
 		if running.Err() != nil {
 			// Its late watchers may still close the shell.
 			s.Close()
@@ -66,7 +66,7 @@ const announce = `echo $$; PATH=$PATH:$HOME/.local/bin; exec "$@"`
 
 // Attach runs a program to its end, and returns its exit code.
 func (b *Box) Attach(ctx context.Context, program Program) (int, error) {
-	id, attached, err := b.spawn(ctx, program.Env, append([]string{shellPath, "-c", announce, "sh"}, program.Argv...)...)
+	id, attached, err := b.spawn(ctx, program.Env, append([]string{shellPath, "-c", b.prelude + announce, "sh"}, program.Argv...)...)
 	if err != nil {
 		return 0, b.explain(ctx, err)
 	}

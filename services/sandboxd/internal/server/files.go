@@ -10,7 +10,6 @@ import (
 
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
 const (
@@ -55,16 +54,16 @@ func (s *Server) ListDir(ctx context.Context, request *sandboxv1.ListDirRequest)
 
 // onPath calls work with a shell and the absolute path, which no program can take for an option.
 func (s *Server) onPath(ctx context.Context, sandboxID, path string, work func(*shell.Shell, string) error) error {
-	if !strings.HasPrefix(path, "/") {
-		// Cleaning it would change what ".." means after a link.
-		path = spec.Workspace + "/" + path
-	}
-	if len(path) > maxPathBytes || hasNUL(path) {
-		return status.Errorf(codes.InvalidArgument, "a path has at most %d bytes, and no NUL", maxPathBytes)
-	}
 	held, err := s.find(sandboxID)
 	if err != nil {
 		return err
+	}
+	if !strings.HasPrefix(path, "/") {
+		// Cleaning it would change what ".." means after a link.
+		path = held.Folder + "/" + path
+	}
+	if len(path) > maxPathBytes || hasNUL(path) {
+		return status.Errorf(codes.InvalidArgument, "a path has at most %d bytes, and no NUL", maxPathBytes)
 	}
 	defer held.busy()()
 	return held.Use(ctx, func(sh *shell.Shell) error { return work(sh, path) })

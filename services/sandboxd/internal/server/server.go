@@ -123,7 +123,8 @@ func (s *Server) Prepare(request *sandboxv1.PrepareRequest, stream grpc.ServerSt
 	if err != nil {
 		return err
 	}
-	return stream.Send(&sandboxv1.PrepareResponse{Event: &sandboxv1.PrepareResponse_Image{Image: image}, GitBranch: plan.GitBranch()})
+	access, branch := plan.Git()
+	return stream.Send(&sandboxv1.PrepareResponse{Event: &sandboxv1.PrepareResponse_Image{Image: image}, GitBranch: branch, GitAccess: access})
 }
 
 func (s *Server) build(ctx context.Context, e *engine.Engine, plan *spec.Plan, report engine.Report) (string, error) {

@@ -1,205 +1,128 @@
 package spec
 
 import (
-	"bufio"
-	"bytes"
-	"io/fs"
-	"maps"
+	_ "embed"
+	"fmt"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/docker/docker/api/types/mount"
-	"github.com/go-git/go-git/v5/plumbing/filemode"
-	"github.com/go-git/go-git/v5/plumbing/format/config"
 	"github.com/go-git/go-git/v5/plumbing/format/index"
 
 	"github.com/longhaul/longhaul/internal/gitfiles"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
-// gitMounts makes git work in the sandbox, and keeps commands away from what the host's git would run.
-func (p *Plan) gitMounts() ([]mount.Mount, error) {
-	dotGit := filepath.Join(p.Folder, ".git")
-	info, err := os.Lstat(dotGit)
-	if err != nil {
-		return nil, nil
-	}
-	mounts := p.worktreeMount()
-	if p.spec.GetGitWrite() || p.spec.GetReadOnly() {
-		return mounts, nil
-	}
-	if info.Mode().Type() == fs.ModeSymlink {
-		return nil, invalid("%q is a symbolic link, which cannot be made read-only: pass --git-write or --read-only", dotGit)
-	}
-	guard := guard{root: p.Folder, guarded: map[string]bool{}}
-	guard.repository(p.Folder)
-	var sealed []string
-	for _, name := range slices.Sorted(maps.Keys(guard.guarded)) {
-		if slices.ContainsFunc(sealed, func(folder string) bool { return within(folder, name) }) {
+const (
+	// repositoryView shows a workspace at its place in the repository that it is a folder of.
+	repositoryView = "/repository"
+	wrapperFolder  = "/opt/longhaul/bin"
+)
+
+//go:embed subfolder.sh
+var subfolderWrapper string
+
+// addGitFolders brings in what git needs of the workspace's repositories, and that lies outside the workspace.
+func (p *Plan) addGitFolders(l *Layout, trees []string) {
+	readOnly := p.spec.GetReadOnly() || !p.spec.GetGitWrite()
+	for _, tree := range trees {
+		r, _ := gitfiles.Open(tree)
+		common := inside(p.workspaceMount(), r.CommonDir)
+		if !within(p.Folder, r.GitDir) {
+			var back string
+			if common, back = p.placeOf(r); common == "" {
+				continue
+			}
+			l.Mounts = append(l.Mounts, bind(r.CommonDir, common, readOnly))
+			l.Links[back] = inside(p.workspaceMount(), tree)
+		}
+		if readOnly || !within(p.Folder, r.CommonDir) && within(p.Folder, r.GitDir) {
 			continue
 		}
-		sealed = append(sealed, name)
-		mounts = append(mounts, bind(name, inside(p.workspaceMount(), name), true))
-		mounts = append(mounts, pinParents(p.workspaceMount(), name)...)
+		// The other worktrees are not here, so `git worktree prune` and gc would take them for deleted.
+		others, _ := os.ReadDir(filepath.Join(r.CommonDir, "worktrees"))
+		for _, other := range others {
+			folder := filepath.Join(r.CommonDir, "worktrees", other.Name())
+			back := locate(folder, gitfiles.Pointer(filepath.Join(folder, "gitdir")))
+			if back != "" && folder != r.GitDir && locate(folder, ".") == folder {
+				l.Mounts = append(l.Mounts, bind(folder, path.Join(common, "worktrees", other.Name()), true))
+				l.Guards = append(l.Guards, path.Join(common, "worktrees", other.Name()))
+			}
+		}
 	}
-	return mounts, nil
+	if outer, subfolder, found := p.enclosing(); found {
+		own, _ := filepath.Rel(outer.CommonDir, outer.GitDir)
+		l.Mounts = append(l.Mounts, bind(outer.CommonDir, repositoryView+"/.git", true), bind(p.Folder, path.Join(repositoryView, subfolder), true))
+		l.Scripts[wrapperFolder+"/git"] = fmt.Sprintf("#!/bin/sh\nsubfolder=%s git_dir=%s\n%s",
+			shellWord(subfolder), shellWord(path.Join(repositoryView, ".git", filepath.ToSlash(own))), strings.ReplaceAll(subfolderWrapper, "\r", ""))
+		l.Prelude = "! command -v git >/dev/null || PATH=" + wrapperFolder + ":$PATH; "
+	}
 }
 
-// worktreeMount brings in the repository of a linked worktree, at the place that its .git file names.
-func (p *Plan) worktreeMount() []mount.Mount {
-	written := pointer(filepath.Join(p.Folder, ".git"))
-	own := locate(p.Folder, written)
+// placeOf is for a linked worktree or a submodule whose git folder lies outside the workspace. It tells where
+// git in the container will look for the common folder, and from there for the tree. Both are empty if it may not be mounted.
+func (p *Plan) placeOf(r gitfiles.Repository) (common, tree string) {
+	forth, back := gitfiles.Pointer(filepath.Join(r.Tree, ".git")), r.Worktree()
+	toCommon := "."
+	if r.GitDir != r.CommonDir {
+		back, toCommon = path.Dir(gitfiles.Pointer(filepath.Join(r.GitDir, "gitdir"))), "../.."
+	}
 	// A command may have written the .git file, so the repository has to point back.
-	if own == "" || locate(own, pointer(filepath.Join(own, "gitdir"))) != filepath.Join(p.Folder, ".git") {
-		return nil
+	if r.GitDir == "" || locate(r.GitDir, back) != r.Tree || filepath.Join(r.GitDir, toCommon) != r.CommonDir ||
+		forth == "" || filepath.VolumeName(forth) != "" || !p.policy.allows(r.CommonDir) {
+		return "", ""
 	}
-	common := filepath.Dir(filepath.Dir(own))
-	if filepath.Base(filepath.Dir(own)) != "worktrees" || within(p.Folder, own) || filepath.VolumeName(written) != "" || !p.policy.allows(common) {
-		return nil
+	own := follow(inside(p.workspaceMount(), r.Tree), forth)
+	if common = path.Join(own, toCommon); common == "/" || containsPath(Workspace, common) || containsPath(Home, common) {
+		return "", ""
 	}
-	if !path.IsAbs(written) {
-		written = path.Join(Workspace, written)
-	}
-	return []mount.Mount{bind(common, path.Join(written, "../.."), p.spec.GetReadOnly() || !p.spec.GetGitWrite())}
+	return common, follow(own, back)
 }
 
-// guard collects the paths in a workspace from which the host's git takes programs or settings.
-//
-// It follows only what is itself guarded. If it searched the tree, a command in
-// another sandbox could offer it a folder, and swap that for a link before it is mounted.
-type guard struct {
-	root    string
-	guarded map[string]bool
+func follow(folder, pointer string) string {
+	if path.IsAbs(pointer) {
+		return path.Clean(pointer)
+	}
+	return path.Join(folder, pointer)
 }
 
-// add guards a path, and reports whether it is new.
-func (g guard) add(name string) bool {
-	if name == "" || name == g.root || !within(g.root, name) || g.guarded[name] {
-		return false
+// enclosing finds the repository of which the workspace is a tracked folder. One that merely
+// lies above it, such as one of dotfiles in the home folder, is none of the model's business.
+func (p *Plan) enclosing() (outer gitfiles.Repository, subfolder string, found bool) {
+	outer, found = gitfiles.Enclosing(p.Folder)
+	if !found || outer.Tree == p.Folder || outer.GitDir == "" || !within(outer.CommonDir, outer.GitDir) || !p.policy.allows(outer.CommonDir) {
+		return outer, "", false
 	}
-	g.guarded[name] = true
-	return true
+	subfolder, _ = filepath.Rel(outer.Tree, p.Folder)
+	subfolder = filepath.ToSlash(subfolder)
+	return outer, subfolder, slices.ContainsFunc(outer.Index(), func(entry *index.Entry) bool { return strings.HasPrefix(entry.Name, subfolder+"/") })
 }
 
-func (g guard) repository(tree string) {
-	own := locate(tree, ".git")
-	if !g.add(own) {
-		return
+// Git tells what commands can do with the workspace's repository, and which branch is checked out there, if any.
+func (p *Plan) Git() (access sandboxv1.GitAccess, branch string) {
+	writable, visible := p.spec.GetGitWrite(), false
+	r, atTop := gitfiles.Open(p.Folder)
+	switch {
+	case p.spec.GetBranch() != nil:
+		writable, visible = true, true
+	case p.spec.GetUpload() != "":
+	case atTop:
+		common, _ := p.placeOf(r)
+		visible = within(p.Folder, r.GitDir) || common != ""
+	default:
+		r, _, visible = p.enclosing()
+		writable = false
 	}
-	if !isFolder(own) {
-		if own = locate(tree, pointer(own)); own == "" {
-			return
-		}
-		g.add(own)
+	if !visible {
+		return sandboxv1.GitAccess_GIT_ACCESS_NONE, ""
 	}
-	common := own
-	if shared := locate(own, pointer(filepath.Join(own, "commondir"))); shared != "" {
-		common = shared
-		g.add(common)
+	if branch = p.spec.GetBranch().GetName(); branch == "" {
+		branch = strings.ToValidUTF8(r.Branch(), "\uFFFD")
 	}
-	g.hooks(filepath.Join(common, "hooks"))
-	g.settings(tree, filepath.Join(common, "config"))
-	g.settings(tree, filepath.Join(own, "config.worktree"))
-	// `git status` runs git in every submodule, also in one that appears where none was checked out.
-	for _, name := range submodules(own) {
-		if folder := locate(tree, name); locate(folder, ".git") == "" {
-			g.add(folder)
-		} else {
-			g.repository(folder)
-		}
+	if writable && !p.spec.GetReadOnly() {
+		return sandboxv1.GitAccess_GIT_ACCESS_WRITABLE, branch
 	}
-}
-
-// hooks guards a folder of hooks, and the scripts that they link to.
-func (g guard) hooks(folder string) {
-	if folder = locate(folder, "."); !isFolder(folder) {
-		return
-	}
-	g.add(folder)
-	// Husky's hooks, in .husky/_, run the scripts one folder up.
-	if filepath.Base(folder) == "_" {
-		g.add(filepath.Dir(folder))
-	}
-	entries, _ := os.ReadDir(folder)
-	for _, entry := range entries {
-		if entry.Type() == fs.ModeSymlink {
-			g.add(locate(folder, entry.Name()))
-		}
-	}
-}
-
-func (g guard) settings(tree, file string) {
-	data, err := readSmall(file)
-	if err != nil {
-		return
-	}
-	settings := config.New()
-	// What comes before a fault still counts.
-	_ = config.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff")))).Decode(settings)
-	g.hooks(locate(tree, settings.Section("core").Option("hooksPath")))
-	g.add(locate(tree, settings.Section("core").Option("fsmonitor")))
-	included := settings.Section("include").OptionAll("path")
-	for _, condition := range settings.Section("includeIf").Subsections {
-		included = append(included, condition.OptionAll("path")...)
-	}
-	for _, name := range included {
-		if name = locate(filepath.Dir(file), name); g.add(name) {
-			g.settings(tree, name)
-		}
-	}
-}
-
-// submodules reads the index, because git does, and because .gitmodules can be written.
-func submodules(gitFolder string) []string {
-	name := filepath.Join(gitFolder, "index")
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	file, err := os.Open(name)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	var staged index.Index
-	// The entries come before the extensions, some of which the decoder refuses.
-	_ = index.NewDecoder(bufio.NewReader(file)).Decode(&staged)
-	var names []string
-	for _, entry := range staged.Entries {
-		if entry.Mode == filemode.Submodule {
-			names = append(names, entry.Name)
-		}
-	}
-	return names
-}
-
-// pointer reads one of git's files that hold a path.
-func pointer(file string) string {
-	data, _ := readSmall(file)
-	return strings.TrimRight(strings.TrimPrefix(string(data), "gitdir: "), "\r\n")
-}
-
-// locate resolves a name from a folder. It is empty if nothing is there.
-func locate(folder, name string) string {
-	if folder == "" || name == "" {
-		return ""
-	}
-	if !filepath.IsAbs(name) {
-		name = filepath.Join(folder, name)
-	}
-	resolved, _ := filepath.EvalSymlinks(name)
-	return resolved
-}
-
-// GitBranch names the branch that is checked out in the sandbox, if any.
-func (p *Plan) GitBranch() string {
-	if name := p.spec.GetBranch().GetName(); name != "" {
-		return name
-	}
-	repository, found := gitfiles.Enclosing(p.Folder)
-	if !found || p.spec.GetUpload() != "" || !p.policy.allows(repository.GitDir) {
-		return ""
-	}
-	return strings.ToValidUTF8(repository.Branch(), "\uFFFD")
+	return sandboxv1.GitAccess_GIT_ACCESS_READ_ONLY, branch
 }

@@ -8,7 +8,6 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/mount"
@@ -16,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/gitfiles"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
@@ -36,6 +36,8 @@ type Plan struct {
 	spec   *sandboxv1.Spec
 	policy Policy
 	extra  []mount.Mount
+	// hidden are the host's paths that no mount may show.
+	hidden []string
 }
 
 // Check refuses a spec that is wrong, or that would loosen the sandbox. The
@@ -58,7 +60,33 @@ func (p Policy) Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
 	if err := plan.checkPorts(); err != nil {
 		return nil, err
 	}
-	return plan, plan.checkMounts(engineSockets(engineHost))
+	sockets := engineSockets(engineHost)
+	if err := plan.checkHidden(sockets); err != nil {
+		return nil, err
+	}
+	if err := plan.checkBranch(); err != nil {
+		return nil, err
+	}
+	return plan, plan.checkMounts(sockets)
+}
+
+func (p *Plan) checkHidden(sockets []string) error {
+	if data := p.policy.dataFolder(); data != "" {
+		p.hidden = append(p.hidden, data)
+	}
+	p.hidden = append(p.hidden, sockets...)
+	for _, name := range p.spec.GetHidden() {
+		// A client on another system may write its paths differently, and they then name nothing here.
+		if !filepath.IsAbs(name) {
+			continue
+		}
+		if name = gitfiles.Resolve(name); name != p.Folder {
+			p.hidden = append(p.hidden, name)
+		} else if !p.spec.GetReadOnly() && p.spec.GetBranch() == nil {
+			return invalid("the workspace %q is also the config folder, which commands must not change: work on a copy, or set Spec.read_only", name)
+		}
+	}
+	return nil
 }
 
 // CheckNetwork refuses the host's network, and another container's.
@@ -124,11 +152,6 @@ func (p *Plan) checkMounts(sockets []string) error {
 		taken[target] = true
 		p.extra = append(p.extra, bind(source, target, wanted.GetReadOnly()))
 	}
-	for _, socket := range sockets {
-		if within(p.Folder, socket) {
-			p.extra = append(p.extra, bind("/dev/null", inside(p.workspaceMount(), socket), true))
-		}
-	}
 	return nil
 }
 
@@ -154,48 +177,6 @@ func (p *Plan) reaches(name string) bool {
 	return p.policy.allows(name) || within(p.Folder, locate(name, "."))
 }
 
-// Mounts lists what the container gets from the host.
-func (p *Plan) Mounts() ([]mount.Mount, error) {
-	git, err := p.gitMounts()
-	if err != nil {
-		return nil, err
-	}
-	shown := slices.Concat([]mount.Mount{p.workspaceMount()}, p.extra, git)
-	var mounts []mount.Mount
-	seen := map[string]bool{}
-	for _, m := range slices.Concat(shown, hide(p.policy.dataFolder(), shown)) {
-		if !seen[m.Target] {
-			seen[m.Target] = true
-			mounts = append(mounts, m)
-		}
-	}
-	return mounts, nil
-}
-
-// hide covers a folder wherever the mounts would show it.
-func hide(folder string, shown []mount.Mount) []mount.Mount {
-	var covers []mount.Mount
-	// The innermost mount decides whether a parent is read-only.
-	innermostFirst := func(a, b mount.Mount) int { return len(b.Target) - len(a.Target) }
-	for _, m := range slices.SortedStableFunc(slices.Values(shown), innermostFirst) {
-		if within(m.Source, folder) {
-			covers = append(covers, mount.Mount{Type: mount.TypeTmpfs, Target: inside(m, folder), ReadOnly: true})
-			covers = append(covers, pinParents(m, folder)...)
-		}
-	}
-	return covers
-}
-
-// pinParents makes mount points of the folders between a mount and a path in it.
-// Any other folder could be moved away, and another put in its place.
-func pinParents(outer mount.Mount, name string) []mount.Mount {
-	var pins []mount.Mount
-	for parent := filepath.Dir(name); len(parent) > len(outer.Source); parent = filepath.Dir(parent) {
-		pins = append(pins, bind(parent, inside(outer, parent), outer.ReadOnly))
-	}
-	return pins
-}
-
 // engineSockets lists the sockets on this machine through which containers can be made.
 func engineSockets(engineHost string) []string {
 	candidates := []string{"/var/run/docker.sock", "/run/containerd/containerd.sock", "/run/podman/podman.sock"}
@@ -217,18 +198,6 @@ func engineSockets(engineHost string) []string {
 	return sockets
 }
 
-func bind(source, target string, readOnly bool) mount.Mount {
-	return mount.Mount{Type: mount.TypeBind, Source: source, Target: target, ReadOnly: readOnly}
-}
-
-func (p *Plan) workspaceMount() mount.Mount { return bind(p.Folder, Workspace, p.spec.GetReadOnly()) }
-
-// inside gives the container's name for a host path in a mount.
-func inside(m mount.Mount, hostPath string) string {
-	relative, _ := filepath.Rel(m.Source, hostPath)
-	return path.Join(m.Target, filepath.ToSlash(relative))
-}
-
 func resolve(what, name string) (string, error) {
 	if !filepath.IsAbs(name) {
 		return "", invalid("the %s %q must be an absolute path", what, name)
@@ -247,6 +216,18 @@ func resolve(what, name string) (string, error) {
 func within(folder, name string) bool {
 	relative, err := filepath.Rel(folder, name)
 	return err == nil && filepath.IsLocal(relative)
+}
+
+// locate resolves a name from a folder. It is empty if nothing is there.
+func locate(folder, name string) string {
+	if folder == "" || name == "" {
+		return ""
+	}
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(folder, name)
+	}
+	resolved, _ := filepath.EvalSymlinks(name)
+	return resolved
 }
 
 func isFolder(name string) bool {

@@ -162,12 +162,12 @@ func TestMounts(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			mounts, err := plan.Mounts()
+			layout, err := plan.Layout()
 			if err != nil {
 				t.Fatal(err)
 			}
 			var got []string
-			for _, m := range mounts[1:] {
+			for _, m := range layout.Mounts[1:] {
 				got = append(got, strings.Replace(m.Target, top, "TOP", 1)+map[bool]string{true: " ro"}[m.ReadOnly])
 			}
 			if slices.Sort(got); !slices.Equal(got, c.want) {
