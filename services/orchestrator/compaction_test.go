@@ -57,30 +57,7 @@ func TestLongTurnOnEveryAPI(t *testing.T) {
 	}
 }
 
-func TestStepsGoOnWhileTheSummaryIsWritten(t *testing.T) {
-	t.Parallel()
-	release := make(chan struct{})
-	w := newWorld(t, llmtest.Options{Window: 32000}, working(70, 500, func(llmtest.Request) reply {
-		return reply{Text: "## Goal\nlate", Wait: release}
-	}))
-	c := w.open()
-	c.say(task)
-	waiting := c.await("compaction_started").GetCompactionStarted()
-	if limit := c.all("opened")[0].GetOpened().GetBudget().GetLimit(); waiting.GetContextTokens() <= limit {
-		t.Errorf("work waited at %d tokens, which fit in %d", waiting.GetContextTokens(), limit)
-	}
-	c.say("first aside")
-	c.say("second aside")
-	c.sync()
-	close(release)
-	c.ends(done)
-	equal(t, "summaries", len(w.model.Requests("summary")), 1)
-	body := string(w.lastStep().Body)
-	equal(t, "each aside once", strings.Count(body, "first aside")+strings.Count(body, "second aside"), 2)
-	equal(t, "in order", strings.Index(body, "first aside") < strings.Index(body, "second aside"), true)
-}
-
-func TestBadSummariesFallDownTheLadder(t *testing.T) {
+func TestBadSummariesFallBack(t *testing.T) {
 	t.Parallel()
 	for name, bad := range map[string]reply{
 		"error": {Status: http.StatusInternalServerError, Error: "down"}, "silence": {Hang: true}, "empty": {Text: " "},

@@ -276,9 +276,25 @@ func working(steps, tokens int, summarize script) script {
 	}
 }
 
+// summary is a reply that passes for one, and has a mark to find it by.
+func summary(mark string) reply {
+	return reply{Text: "## Goal\nPort the parser, as the user asked; " + mark + "\n\n## Progress\nThe first parts are ported, and their tests pass.\n\n## Next steps\nPort the remaining parts."}
+}
+
 func summarizing() script {
 	var written atomic.Int32
-	return func(llmtest.Request) reply { return reply{Text: fmt.Sprintf("## Goal\nsummary-%d.", written.Add(1))} }
+	return func(llmtest.Request) reply { return summary(fmt.Sprintf("summary-%d.", written.Add(1))) }
+}
+
+func (c *client) budget() *transcriptv1.Budget {
+	return c.all("opened")[0].GetOpened().GetBudget()
+}
+
+func (w *world) session(id string) *orchestratorv1.GetSessionResponse {
+	w.t.Helper()
+	found, err := w.GetSession(w.t.Context(), &orchestratorv1.GetSessionRequest{SessionId: id})
+	check(w.t, err)
+	return found
 }
 
 func check(t *testing.T, err error) {

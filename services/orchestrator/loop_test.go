@@ -34,7 +34,7 @@ func TestStepLimitCanBeResumed(t *testing.T) {
 	w := newWorld(t, llmtest.Options{}, working(3, 10, nil))
 	w.options.MaxSteps = proto.Int32(2)
 	c := w.open()
-	contains(t, c.turn("go", incomplete).GetReason(), "--max-steps")
+	contains(t, c.turn("go", incomplete).GetReason(), "Options.max_steps")
 	c.leave()
 
 	w.restart()
@@ -101,12 +101,12 @@ func TestCostLimit(t *testing.T) {
 	w := newWorld(t, llmtest.Options{}, working(50, 100, nil))
 	w.options.MaxCostUsd, w.options.MaxSteps = 0.5, proto.Int32(10)
 	c := w.open()
-	contains(t, c.turn("go", incomplete).GetReason(), "--max-steps")
+	contains(t, c.turn("go", incomplete).GetReason(), "Options.max_steps")
 	contains(t, c.notices(), "cannot be enforced")
 
 	w.options.Model.Prices = &transcriptv1.Prices{Input: 100, CachedInput: 100, Output: 100}
 	end := w.open().turn("go", incomplete)
-	contains(t, end.GetReason(), "--max-cost")
+	contains(t, end.GetReason(), "Options.max_cost_usd")
 	if cost := end.GetTotals().GetCostUsd(); cost < 0.5 || cost > 0.7 {
 		t.Errorf("it stopped at $%v", cost)
 	}
@@ -116,7 +116,7 @@ func TestCirclesAreToldOnceAndThenStopped(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, llmtest.Options{Window: 8000}, func(sent llmtest.Request) reply {
 		if sent.Purpose == "summary" {
-			return reply{Text: "## Goal\nthe same"}
+			return summary("the same")
 		}
 		return bulky(1, 1200)
 	})

@@ -17,6 +17,7 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/server"
 )
@@ -32,7 +33,7 @@ type Config struct {
 	MaxSessions int
 	// RetryPatience is how long a provider or the compactor may keep failing. It is 30 minutes when zero.
 	RetryPatience time.Duration
-	// SummaryPatience is the least time that a silent summary may hold up a step. It is 30 seconds when zero.
+	// SummaryPatience is how long a silent summary may at first hold up a step. It is 4 minutes when zero.
 	SummaryPatience time.Duration
 }
 
@@ -53,13 +54,15 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 		Compactor:       compactorv1.NewCompactorServiceClient(config.Compactor),
 		Credentials:     config.Credentials,
 		RetryPatience:   cmp.Or(config.RetryPatience, 30*time.Minute),
-		SummaryPatience: cmp.Or(config.SummaryPatience, 30*time.Second),
+		SummaryPatience: cmp.Or(config.SummaryPatience, 4*time.Minute),
 	}
 	for _, host := range config.Sandboxes {
 		services.Hosts = append(services.Hosts, sandbox.Host(host))
 	}
-	ctx, stop := context.WithCancel(ctx)
-	service := server.New(ctx, services, cmp.Or(config.MaxSessions, 1000))
+	serving, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := func() { cancel(outcome.ErrStopped) }
+	defer context.AfterFunc(ctx, stop)()
+	service := server.New(serving, services, cmp.Or(config.MaxSessions, 1000))
 	defer service.Wait()
 	defer stop()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {

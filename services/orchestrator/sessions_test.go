@@ -3,6 +3,7 @@ package orchestrator_test
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,19 +17,23 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// wantRecords checks that a client was told of each record from first to last once, in order.
-func (c *client) wantRecords(first, last int32) {
-	c.t.Helper()
-	next := first
+// wantRecords checks that a client was told of each message after a record once, in order.
+func (w *world) wantRecords(c *client, after int32) {
+	w.t.Helper()
+	var got, want []int32
 	for _, e := range c.seen {
 		if e.GetRecord() != 0 {
-			if e.GetRecord() != next {
-				c.t.Fatalf("record %d came in place of %d", e.GetRecord(), next)
-			}
-			next++
+			got = append(got, e.GetRecord())
 		}
 	}
-	equal(c.t, "last record", next-1, last)
+	for _, record := range w.log(c.id)[after:] {
+		if record.GetMessage() != nil {
+			want = append(want, record.GetNumber())
+		}
+	}
+	if len(want) == 0 || !slices.Equal(got, want) {
+		w.t.Errorf("the client was told of records %v, want %v", got, want)
+	}
 }
 
 func gated(release <-chan struct{}, play script) script {
@@ -58,14 +63,14 @@ func TestTurnOutlivesItsClient(t *testing.T) {
 	contains(t, elsewhere.await("rejected").GetRejected(), "only be watched")
 
 	close(release)
-	for first, watcher := range map[int32]*client{3: here, 2: elsewhere} {
+	for after, watcher := range map[int32]*client{2: here, 0: elsewhere} {
 		equal(t, "answer", watcher.ends(done).GetAnswer(), "finished")
-		watcher.wantRecords(first, 13)
+		w.wantRecords(watcher, after)
 	}
 	here.leave()
 	late := w.attach(c.id, 7)
 	equal(t, "answer after the end", late.ends(done).GetAnswer(), "finished")
-	late.wantRecords(8, 13)
+	w.wantRecords(late, 7)
 }
 
 func TestSlowClientLosesNoRecordAndHoldsNothingUp(t *testing.T) {
@@ -84,7 +89,7 @@ func TestSlowClientLosesNoRecordAndHoldsNothingUp(t *testing.T) {
 	c.say("go")
 	w.awaitRequests("step", steps+1)
 	c.ends(done)
-	c.wantRecords(2, 2*steps+3)
+	w.wantRecords(c, 0)
 }
 
 func TestStoppingLeavesATurnToResume(t *testing.T) {
@@ -108,7 +113,7 @@ func TestRootAndHomeMustBeNamed(t *testing.T) {
 	for _, folder := range []string{"/", home, home + "/."} {
 		w.options.Sandbox.Workspace, w.options.WorkspaceNamed = folder, false
 		_, err := w.tryOpen()
-		contains(t, rpc.Message(err), "--workspace")
+		contains(t, rpc.Message(err), "Spec.workspace")
 		w.options.WorkspaceNamed = true
 		w.open().leave()
 	}
@@ -180,7 +185,7 @@ func TestForkFromBeforeACompaction(t *testing.T) {
 	c := w.open()
 	c.turn(task, done)
 	equal(t, "step 1 is in view", w.lastStep().Contains("step 1:"), false)
-	forked, err := w.ForkSession(t.Context(), &orchestratorv1.ForkSessionRequest{SessionId: c.id, At: 6})
+	forked, err := w.ForkSession(t.Context(), &orchestratorv1.ForkSessionRequest{SessionId: c.id, At: 7})
 	check(t, err)
 	w.open(forked.GetSession().GetId()).resume().ends(done)
 	equal(t, "step 1 is in the fork's view", w.lastStep().Contains("step 1:"), true)

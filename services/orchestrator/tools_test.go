@@ -86,7 +86,7 @@ func TestUnrulyOutput(t *testing.T) {
 	w, c := play(t, func(*world) {},
 		wants(bash(`printf 'a\0b\377c'; exit 3`), "a\uFFFDb\uFFFDc", "[exit code 3]"),
 		wants(bash(`echo first; yes €€€ | head -n 9000; echo needle_4417; yes €€€ | head -n 9000; echo last`), "first", "history_read", "last"),
-		wants(call("history_search", "query", "needle_4417"), "message 6 (bash result)"),
+		wants(call("history_search", "query", "needle_4417"), "message 8 (bash result)"),
 		wants(call("bash", "command", "echo begun; sleep 600", "timeout_seconds", 1), "killed after 1s"),
 		wants(bash("cat"), "no output"),
 	)

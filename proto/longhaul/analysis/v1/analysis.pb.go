@@ -36,7 +36,7 @@ type AnalyzeRequest struct {
 	// The user named the workspace, so it may be the root or the home folder.
 	WorkspaceNamed bool      `protobuf:"varint,5,opt,name=workspace_named,json=workspaceNamed,proto3" json:"workspace_named,omitempty"`
 	Settings       *Settings `protobuf:"bytes,6,opt,name=settings,proto3" json:"settings,omitempty"`
-	// By model name. They override any other price of the root and the summary model.
+	// By model name. They override any other price of the root, the worker and the summary model.
 	Prices        map[string]*v1.Prices `protobuf:"bytes,7,rep,name=prices,proto3" json:"prices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,109 +1,103 @@
+// Package agent is the loop: it asks a model for the next step, runs the calls, and stores both, until its task ends.
+// A turn and an analysis differ only in their Task. The loop knows nothing of clients, containers or flags.
 package agent
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/longhaul/longhaul/internal/llm"
-	"github.com/longhaul/longhaul/internal/transcript"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
-const (
-	defaultMaxSteps = 1000
-	// maxUnfinished is how many replies in a row may be empty or cut off.
-	maxUnfinished = 3
-	goOnAdvice    = "The output limit cut off your reply. Go on from there, in smaller pieces."
-)
+// maxUnfinished is how many replies in a row may neither call a tool nor answer.
+const maxUnfinished = 3
 
-// incomplete is a limit that ends a turn which can be resumed.
-type incomplete string
+// ErrUnfinished ends a run whose model keeps giving replies that are of no use.
+var ErrUnfinished = fmt.Errorf("%d replies in a row were unfinished", maxUnfinished)
 
-func (i incomplete) Error() string { return string(i) }
+// Task is what a loop works on: its tools, and its way to end. An error from any method ends the run.
+type Task interface {
+	// BeforeStep may add to the history. It is told how many steps the run has taken.
+	BeforeStep(ctx context.Context, steps int32) error
+	// RunTool answers a call. With an error, the result has whatever output there was.
+	RunTool(ctx context.Context, call tools.Call) (tools.Result, error)
+	// AfterCalls is given a step's calls, once their results are stored.
+	AfterCalls(ctx context.Context, calls []*transcriptv1.ToolCall, results []*transcriptv1.Message) (done bool, err error)
+	// Answer is given a whole reply that calls no tool, and stores it.
+	Answer(ctx context.Context, reply *transcriptv1.Message) (done bool, err error)
+}
 
-// work is the agent loop. It returns nil when the turn is done.
-func (s *Session) work(ctx context.Context) error {
+// Loop works on a history, with the model that its settings name, and sends its events to the same place.
+type Loop struct {
+	History *history.History
+	Caller  *models.Caller
+	// Request has the purpose, the sampling and any lower output cap of each step. The loop fills in the rest.
+	Request llm.Request
+	// Steps is how many replies the latest run has had.
+	Steps int32
+}
+
+// Run takes steps until the task is done, and then returns nil.
+func (l *Loop) Run(ctx context.Context, task Task) error {
+	l.Steps = 0
+	begun, unfinished := cutOffText(l.History.Context), 0
 	for {
-		for _, request := range s.inbox.steering(ctx) {
-			if err := s.handle(ctx, request); err != nil {
-				return err
-			}
-		}
-		if err := errors.Join(ctx.Err(), s.limitReached()); err != nil {
+		if err := cmp.Or(task.BeforeStep(ctx, l.Steps), ctx.Err(), l.Caller.Bill.Budget().Err()); err != nil {
 			return err
 		}
-
-		reply, err := s.step(ctx)
+		reply, err := l.step(ctx)
 		if err != nil {
 			return err
 		}
-		switch {
-		case reply.Finish == llm.FinishOther:
+		l.Steps++
+		if reply.Finish == llm.FinishOther {
 			return fmt.Errorf("the model's reply ended with %s", reply.Reason)
+		}
 
-		case len(reply.Message.GetToolCalls()) > 0:
-			err = s.runCalls(ctx, reply)
-
-		case reply.Finish == llm.FinishLength || isEmpty(reply.Message):
-			err = s.askToFinish(ctx, reply)
-
+		var done bool
+		message := reply.Message
+		switch flaw := l.flawOf(reply); {
+		case len(message.GetToolCalls()) > 0:
+			begun, unfinished = "", 0
+			done, err = l.runCalls(ctx, task, reply)
+		case flaw == nil:
+			message.EarlierParts, begun, unfinished = begun, "", 0
+			done, err = task.Answer(ctx, message)
 		default:
-			s.turn.answer, s.turn.begun, s.turn.unfinished = s.turn.begun+reply.Message.GetText(), "", 0
-			if err := s.add(ctx, reply.Message); err != nil {
-				return err
+			if message.CutOff = flaw.keep && flaw.advice == goOnAdvice; message.GetCutOff() {
+				message.EarlierParts, begun = begun, begun+message.GetText()
 			}
-			var passed bool
-			if passed, err = s.checkUntil(ctx); passed {
-				return nil
+			err = l.askAgain(ctx, message, flaw)
+			if unfinished++; err == nil && unfinished == maxUnfinished {
+				err = fmt.Errorf("%w; the last %s", ErrUnfinished, flaw.problem)
 			}
 		}
-		if err != nil {
+		if done || err != nil {
 			return err
 		}
 	}
 }
 
-func (s *Session) limitReached() error {
-	maxSteps, maxCost := int32(defaultMaxSteps), s.options.GetMaxCostUsd()
-	if s.options.MaxSteps != nil {
-		maxSteps = s.options.GetMaxSteps()
-	}
-	switch {
-	case maxSteps > 0 && s.turn.steps >= maxSteps:
-		return incomplete(fmt.Sprintf("the limit of %d steps was reached (--max-steps)", maxSteps))
-	case maxCost > 0 && s.turn.totals.GetCostUsd() >= maxCost:
-		return incomplete(fmt.Sprintf("the turn has cost $%.4f, and its limit is $%g (--max-cost)", s.turn.totals.GetCostUsd(), maxCost))
-	case maxCost > 0 && (s.model().GetPrices() == nil || s.turn.totals.GetUnpricedRequests() > 0):
-		s.warn("--max-cost cannot be enforced, because the model's price or its token count is unknown")
-	}
-	return nil
+// Answer is the text of a final reply, with the parts before it that the output limit cut off.
+func Answer(reply *transcriptv1.Message) string {
+	return reply.GetEarlierParts() + reply.GetText()
 }
 
-// askToFinish answers a reply that neither calls a tool nor ends the turn. The
-// notice is stored with the reply, so that no resume takes that for an answer.
-func (s *Session) askToFinish(ctx context.Context, reply llm.Reply) error {
-	problem, advice := "empty", "Your reply was empty. Call a tool, or give your final answer."
-	if reply.Finish == llm.FinishLength {
-		problem, advice = "cut off by the output limit", cutOffAdvice(reply)
+// cutOffText is the start of the answer that an earlier run left unfinished, if it did.
+func cutOffText(context *transcriptv1.Context) string {
+	for _, message := range slices.Backward(context.GetMessages()) {
+		switch {
+		case message.GetCutOff():
+			return Answer(message)
+		case message.GetOrigin() == transcriptv1.Origin_ORIGIN_UNSPECIFIED && message.GetSteers() == 0:
+			return ""
+		}
 	}
-	if advice == goOnAdvice {
-		s.turn.begun += reply.Message.GetText()
-	}
-	var err error
-	if isEmpty(reply.Message) {
-		err = s.add(ctx, transcript.Notice(advice))
-	} else {
-		err = s.add(ctx, reply.Message, transcript.Notice(advice))
-	}
-	if s.turn.unfinished++; err == nil && s.turn.unfinished >= maxUnfinished {
-		return fmt.Errorf("%d replies in a row were unfinished; the last was %s", maxUnfinished, problem)
-	}
-	return err
-}
-
-func cutOffAdvice(reply llm.Reply) string {
-	if reply.CutOffCall != "" {
-		return fmt.Sprintf("The output limit cut off your call of %s, so it was not run. Try again in smaller pieces.", reply.CutOffCall)
-	}
-	return goOnAdvice
+	return ""
 }

@@ -3,8 +3,8 @@
 package analysis
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -16,15 +16,20 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	analysisv1 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
-	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/analysis/repl"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/billing"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
@@ -33,210 +38,184 @@ const maxQuestionBytes = 1 << 20
 // Event tells of an analysis's progress.
 type Event = analysisv1.AnalyzeResponse
 
-// Services is what analyses work with.
-type Services struct {
-	Store       storev1.StoreServiceClient
-	Compactor   compactorv1.CompactorServiceClient
-	Credentials llm.Credentials
-	// RetryPatience is how long a provider may keep failing.
-	RetryPatience time.Duration
-}
-
 // Job is one analysis.
 type Job struct {
 	Question string
 	// Model has been resolved.
 	Model    *transcriptv1.Model
 	Policy   *transcriptv1.Policy
+	Prices   models.Prices
 	Settings *analysisv1.Settings
-	// Of Spec, only what says where the workspace is counts. Sandboxes is the service that has it.
-	Spec      *sandboxv1.Spec
-	Sandboxes sandboxv1.SandboxServiceClient
-	// Publish and OnCharge are never called concurrently. OnCharge may be nil.
-	Publish  func(*Event)
+	// Of Spec, only what says where the workspace is counts.
+	Spec *sandboxv1.Spec
+	// Publish is never called concurrently.
+	Publish func(*Event)
+	// OnCharge, if set, is given each charge.
 	OnCharge func(...*transcriptv1.Charge)
 }
 
-// run is what the REPLs of one analysis share. It is safe for concurrent use.
-type run struct {
-	Services
-	job             Job
-	settings        *analysisv1.Settings
-	sessionID       string
-	ledger          *ledger
-	box             *sandbox.Box
-	worker          *model
+// interpreter is a REPL.
+type interpreter interface {
+	Run(context.Context, repl.Cell) repl.Done
+	Close()
+}
+
+// analysis is what the solvers of one job share. It is safe for concurrent use.
+type analysis struct {
+	services agent.Services
+	job      Job
+	settings *analysisv1.Settings
+	caller   *models.Caller
+	// start runs a REPL whose context is the given JSON, or else the workspace.
+	start           func(ctx context.Context, given string) (interpreter, repl.Ready, error)
+	root            *solver
+	limits          limits
 	trace           trace
 	cells, subCalls atomic.Int32
 
-	mu      sync.Mutex
-	journal *journal.Journal
-	totals  *transcriptv1.Totals
-	// unstored are the charges of a write that failed.
-	unstored []*transcriptv1.Charge
+	publishing, storing sync.Mutex
 }
 
 // Run carries out a job. It fails only before `started`, when nothing has been spent or stored.
-func Run(ctx context.Context, services Services, job Job) (*analysisv1.Result, error) {
+func Run(ctx context.Context, services agent.Services, job Job) (*analysisv1.Result, error) {
+	host, err := services.Hosts.For(ctx, job.Spec)
+	if err != nil {
+		return nil, err
+	}
+	// Only the location is stored, so that the agent can continue the session in its usual sandbox.
+	job.Spec = &sandboxv1.Spec{Workspace: job.Spec.GetWorkspace(), Upload: job.Spec.GetUpload(), Host: host.Address}
+	a, err := newAnalysis(ctx, services, job)
+	if err != nil {
+		return nil, err
+	}
+	spec := proto.CloneOf(job.Spec)
+	spec.Image, spec.Network, spec.ReadOnly = a.settings.GetImage(), "none", new(true)
+	prepared, err := sandbox.Prepare(ctx, host.Sandboxes(), spec, a.caller.Events.Publish)
+	if err != nil {
+		return nil, err
+	}
+	log, err := history.OpenNew(ctx, services.Store, spec.GetWorkspace())
+	if err != nil {
+		return nil, err
+	}
+	box := sandbox.New(host.Sandboxes(), log.Session.GetId(), spec, prepared.GetImage())
+	defer box.Close()
+	box.Warm()
+	a.start = a.startIn(box, host.Workspaces())
+	return a.run(ctx, log, prepared.GetImage())
+}
+
+func newAnalysis(ctx context.Context, services agent.Services, job Job) (*analysis, error) {
 	if job.Question = transcript.Clean(job.Question); strings.TrimSpace(job.Question) == "" || len(job.Question) > maxQuestionBytes {
 		return nil, status.Error(codes.InvalidArgument, "give a question, of at most 1 MiB")
 	}
-	settings, warnings, err := services.complete(ctx, job)
+	settings, warnings, err := completeSettings(ctx, services.Credentials, job)
 	if err != nil {
 		return nil, err
 	}
-	r := &run{Services: services, job: job, settings: settings, ledger: newLedger(settings), totals: &transcriptv1.Totals{}}
-	for _, warning := range warnings {
-		r.notify(warning)
-	}
-	spec := r.location()
-	spec.Image, spec.Network, spec.ReadOnly = settings.GetImage(), "none", new(true)
-	image, err := sandbox.Prepare(ctx, job.Sandboxes, spec, func(progress *sandboxv1.Progress) {
-		r.publish(&Event{Event: &analysisv1.AnalyzeResponse_Progress{Progress: progress}})
-	})
-	if err != nil {
-		return nil, err
-	}
+	a := &analysis{services: services, job: job, settings: settings}
+	a.limits.budget, a.limits.maxSubcalls = billing.Strict(settings.GetMaxCostUsd(), settings.GetMaxTokens()), settings.GetMaxSubcalls()
+	a.caller = services.NewCaller(&billing.Bill{OnCharge: job.OnCharge}, a.relay(""))
+	a.caller.Slots = make(chan struct{}, settings.GetConcurrency())
+	a.caller.Events.Warn(warnings...)
+	return a, nil
+}
 
-	session, err := journal.Create(ctx, services.Store, spec.GetWorkspace(), nil)
-	if err != nil {
-		return nil, err
+func (a *analysis) startIn(box *sandbox.Box, workspaces sandboxv1.WorkspaceServiceClient) func(context.Context, string) (interpreter, repl.Ready, error) {
+	return func(ctx context.Context, given string) (_ interpreter, _ repl.Ready, err error) {
+		setup := repl.Setup{Concurrency: a.settings.GetConcurrency(), PromptChars: a.settings.GetSubpromptChars(), Context: given}
+		if given == "" {
+			setup.Files, err = repl.ListFiles(ctx, workspaces, a.job.Spec)
+		}
+		if status.Code(err) == codes.Unimplemented {
+			a.caller.Events.Warn("the sandbox service is too old to apply git's ignore rules, so every file is read whose path has no part that starts with a dot")
+		} else if err != nil {
+			return nil, repl.Ready{}, err
+		}
+		started, err := repl.Start(ctx, box, setup)
+		if err != nil {
+			return nil, repl.Ready{}, err
+		}
+		return started, started.Ready, nil
 	}
-	r.sessionID = session.GetId()
-	r.box = sandbox.New(job.Sandboxes, r.sessionID, spec, image)
-	defer r.box.Close()
-	result, err := r.inSession(ctx, image)
+}
+
+func (a *analysis) run(ctx context.Context, log *history.Log, image string) (*analysisv1.Result, error) {
+	began, id := time.Now(), log.Session.GetId()
+	a.root = a.newSolver(log, "", 1, "")
+	ready, err := a.root.open(ctx, a.job.Question)
 	if err != nil {
+		a.root.close()
 		// Nothing was asked of a model, so there is nothing to list.
-		_, _ = services.Store.DeleteSession(context.WithoutCancel(ctx), &storev1.DeleteSessionRequest{SessionId: r.sessionID})
-	}
-	return result, err
-}
-
-// location is all that the session stores of its sandbox, so that the agent can continue it in the usual one.
-func (r *run) location() *sandboxv1.Spec {
-	spec := r.job.Spec
-	return &sandboxv1.Spec{Workspace: spec.GetWorkspace(), Upload: spec.GetUpload(), Host: spec.GetHost()}
-}
-
-func (r *run) inSession(ctx context.Context, image string) (result *analysisv1.Result, err error) {
-	if r.journal, err = journal.Open(ctx, r.Store, r.sessionID); err != nil {
+		_, _ = a.services.Store.DeleteSession(context.WithoutCancel(ctx), &storev1.DeleteSessionRequest{SessionId: id})
+		if status.Code(err) == codes.Unknown {
+			err = status.Error(codes.FailedPrecondition, transcript.Clean(err.Error()))
+		}
 		return nil, err
 	}
-	defer r.journal.Close()
-	r.journal.OnWait = func() {
-		r.job.Publish(&Event{Event: &analysisv1.AnalyzeResponse_Notice{Notice: "the store does not answer; waiting for it"}})
-	}
-	lead, leadErr := r.newModel(r.job.Model, r.settings.GetRoot(), llm.PurposeStep)
-	r.worker, err = r.newModel(r.settings.GetWorkerModel(), r.settings.GetWorker(), llm.PurposeSubquery)
-	if err := errors.Join(leadErr, err); err != nil {
-		return nil, status.Error(codes.FailedPrecondition, err.Error())
-	}
-
-	began := time.Now()
-	root := &solver{run: r, model: lead, level: 1}
-	defer root.close()
-	if err := root.open(ctx, r.job.Question); status.Code(err) == codes.Unknown {
-		return nil, status.Error(codes.FailedPrecondition, transcript.Clean(err.Error()))
-	} else if err != nil {
-		return nil, err
-	}
-	pack := root.repl.Pack
-	r.publish(&Event{Event: &analysisv1.AnalyzeResponse_Started{Started: &analysisv1.Started{
-		SessionId: r.sessionID, Model: lead.Model, WorkerModel: r.worker.Model, Image: image,
+	defer a.root.close()
+	a.caller.Bill.StartTurn(a.root.turn.GetPrompt(), a.limits.budget)
+	pack := ready.Pack
+	a.publish(&Event{Event: &analysisv1.AnalyzeResponse_Started{Started: &analysisv1.Started{
+		SessionId: id, Model: a.job.Model, WorkerModel: a.settings.GetWorkerModel(), Image: image,
 		Pack: &analysisv1.Pack{
 			Files: pack.Files, Bytes: pack.Bytes, Tokens: pack.Tokens, Refreshed: pack.Refreshed,
 			SkippedBinary: pack.Binary, SkippedLarge: pack.Large, SkippedOther: pack.Other, Took: durationpb.New(time.Since(began)),
 		},
 	}}})
-	return r.finish(ctx, root, r.solveInTime(ctx, root)), nil
+	return a.finish(ctx, a.root.solve(ctx, a.settings.GetMaxTime().AsDuration())), nil
 }
 
-// solveInTime leaves the last tenth of the time for the best answer so far.
-func (r *run) solveInTime(ctx context.Context, root *solver) error {
-	allowed := r.settings.GetMaxTime().AsDuration()
-	if allowed == 0 {
-		return root.solve(ctx, ctx)
-	}
-	late := limit(fmt.Sprintf("the time of %v is used up (analyze.max_time)", allowed))
-	ctx, cancel := context.WithTimeoutCause(ctx, allowed, late)
-	defer cancel()
-	working, cancel := context.WithTimeoutCause(ctx, allowed-allowed/10, late)
-	defer cancel()
-	return root.solve(ctx, working)
-}
-
-// finish stores the answer as the session's last reply, and how the run ended.
-func (r *run) finish(ctx context.Context, root *solver, stopped error) *analysisv1.Result {
+// finish stores the answer as the session's last reply, and how the turn ended.
+func (a *analysis) finish(ctx context.Context, stopped error) *analysisv1.Result {
+	h, turn := a.root.history, a.root.turn
 	result := &analysisv1.Result{
-		SessionId: r.sessionID, Outcome: transcriptv1.Outcome_OUTCOME_DONE, Answer: root.best(), Diff: root.answer.Diff,
-		Cells: r.cells.Load(), SubCalls: r.subCalls.Load(),
+		SessionId: h.Session.GetId(), Answer: a.root.best(), Diff: a.root.answer.Diff,
+		Cells: a.cells.Load(), SubCalls: a.subCalls.Load(), Totals: a.caller.Bill.Totals(),
 	}
-	switch _, limited := errors.AsType[limit](stopped); {
-	case stopped == nil:
-	case ctx.Err() != nil:
-		result.Outcome, result.Reason = transcriptv1.Outcome_OUTCOME_INTERRUPTED, "the analysis was interrupted"
-	case limited:
-		result.Outcome, result.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, stopped.Error()
-	default:
-		result.Outcome, result.Reason = transcriptv1.Outcome_OUTCOME_FAILED, transcript.Clean(rpc.Message(stopped))
+	result.Outcome, result.Reason = outcome.Of(ctx, stopped)
+	if turn.Outcome, turn.Reason = result.GetOutcome(), result.GetReason(); stopped == nil {
+		turn.Answer = written(result)
 	}
 	var err error
-	if result.GetAnswer()+result.GetDiff() != "" {
-		reply := &transcriptv1.Message{Role: transcriptv1.Role_ROLE_ASSISTANT, Text: written(result)}
-		root.fit(ctx, reply, root.history.budget.GetUserMessage())
-		err = root.history.add(ctx, reply)
+	if text := written(result); text != "" {
+		reply := &transcriptv1.Message{Role: transcriptv1.Role_ROLE_ASSISTANT, Text: text}
+		h.Fit(ctx, reply, h.Next(), h.Budget.GetUserMessage())
+		err = h.Add(ctx, reply)
 	}
-	if err == nil {
-		err = r.store(ctx, &storev1.AppendRequest{Outcome: result.GetOutcome(), OutcomeReason: result.GetReason()})
+	if err = cmp.Or(err, h.EndTurn(ctx, turn)); err != nil {
+		h.Events.Notify("the answer could not be stored: " + rpc.Message(err))
 	}
-	if err != nil {
-		r.notify("the answer could not be stored: " + rpc.Message(err))
-	}
-	result.Totals = r.bill()
 	return result
 }
 
-func (r *run) store(ctx context.Context, entry *storev1.AppendRequest) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	entry.Charges = r.unstored
-	err := r.journal.Append(ctx, entry)
-	if err == nil {
-		r.unstored = nil
+// storeCharges is called during the root's cells, since one of those can run for hours.
+// If it fails, the charges go with the next message, whose failure ends the run.
+func (a *analysis) storeCharges(ctx context.Context) {
+	a.storing.Lock()
+	defer a.storing.Unlock()
+	_ = a.root.history.Add(ctx)
+}
+
+func (a *analysis) publish(event *Event) {
+	a.publishing.Lock()
+	defer a.publishing.Unlock()
+	a.job.Publish(event)
+}
+
+// relay passes on those of a loop's events that an analysis's stream has.
+func (a *analysis) relay(name string) func(*events.Event) {
+	return func(event *events.Event) {
+		switch event := event.GetEvent().(type) {
+		case *orchestratorv1.SessionResponse_Notice:
+			a.publish(&Event{Event: &analysisv1.AnalyzeResponse_Notice{Notice: event.Notice}})
+		case *orchestratorv1.SessionResponse_Retry:
+			text := fmt.Sprintf("retrying in %v: %s", event.Retry.GetWait().AsDuration().Round(100*time.Millisecond), event.Retry.GetReason())
+			a.publish(&Event{Event: &analysisv1.AnalyzeResponse_Notice{Notice: text}})
+		case *orchestratorv1.SessionResponse_Progress:
+			a.publish(&Event{Event: &analysisv1.AnalyzeResponse_Progress{Progress: event.Progress}})
+		case *orchestratorv1.SessionResponse_Compaction:
+			a.publish(&Event{Repl: name, Event: &analysisv1.AnalyzeResponse_Compaction{Compaction: event.Compaction}})
+		}
 	}
-	return err
-}
-
-// questionRecord is the number of the question, which follows the settings.
-const questionRecord = 2
-
-// charge stores a cost at once, since one cell can run for hours.
-func (r *run) charge(ctx context.Context, charge *transcriptv1.Charge) {
-	charge.Turn = questionRecord
-	r.mu.Lock()
-	transcript.Add(r.totals, charge)
-	r.unstored = append(r.unstored, charge)
-	if r.job.OnCharge != nil {
-		r.job.OnCharge(proto.CloneOf(charge))
-	}
-	r.mu.Unlock()
-	// If this fails, the charge goes with the next message, whose failure ends the run.
-	_ = r.store(ctx, &storev1.AppendRequest{})
-}
-
-func (r *run) bill() *transcriptv1.Totals {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return proto.CloneOf(r.totals)
-}
-
-func (r *run) publish(event *Event) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.job.Publish(event)
-}
-
-func (r *run) notify(text string) {
-	r.publish(&Event{Event: &analysisv1.AnalyzeResponse_Notice{Notice: transcript.Clean(text)}})
 }

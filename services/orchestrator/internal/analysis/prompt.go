@@ -26,20 +26,21 @@ const (
 	plainRole = "is the same as llm_query here, with context added to the prompt."
 	diffRole  = ` If you are asked for a change, also set answer["diff"] to a unified diff with a/ and b/ paths; build it with difflib.`
 
-	noCall   = `Only code ends the analysis. Call the python tool; to finish, set answer["content"] and answer["ready"] = True.`
+	noCall   = `Go on by calling the python tool. To finish, set answer["content"] and answer["ready"] = True, or give your whole final answer as text again.`
+	badDiff  = `answer["diff"] is no patch that applies: %v. Each of its lines must end with a newline; where a file's last line has none, add the line "\ No newline at end of file". Mend it, and set answer["ready"] again.`
 	lastCall = `The analysis has to stop: %v. This is your last reply, and sub-calls are off. Give your best answer from what you have, and say what is missing: set answer["content"] in one quick cell, or write it as text.`
 )
 
 func (s *solver) role() string {
 	recursion, diff := plainRole, ""
-	if s.level < s.settings.GetDepth() {
+	if s.level < s.analysis.settings.GetDepth() {
 		recursion = childRole
 	}
 	if s.isRoot() {
 		diff = diffRole
 	}
-	return fmt.Sprintf(role, s.settings.GetSubpromptChars(), recursion, diff, maxOutputChars,
-		s.settings.GetIterations(), s.settings.GetMaxSubcalls(), s.settings.GetCellTimeout().AsDuration())
+	return fmt.Sprintf(role, s.analysis.settings.GetSubpromptChars(), recursion, diff, maxOutputChars,
+		s.analysis.settings.GetIterations(), s.analysis.settings.GetMaxSubcalls(), s.analysis.settings.GetCellTimeout().AsDuration())
 }
 
 // describe is all that a model is shown of its context, in at most `room` tokens.
@@ -49,8 +50,14 @@ func describe(ready repl.Ready, room int32, count func(string) int32) string {
 		return "context is a " + transcript.Line(ready.Shape, 100) + "."
 	}
 	totals := fmt.Sprintf(`context is a list of %d files, of about %d tokens in all. Each is {"path": str, "content": str, "tokens": int}. `+
-		"Left out, besides what git ignores: %d binary files, %d files over 1 MiB, and %d links or unreadable files.",
+		"Left out, besides links and what git ignores: %d binary files, %d files over 1 MiB, and %d files that cannot be read.",
 		pack.Files, pack.Tokens, pack.Binary, pack.Large, pack.Other)
+	if len(pack.Folders) > 0 {
+		totals += "\n\nThe largest top-level folders, with their files:"
+	}
+	for _, folder := range pack.Folders {
+		totals += fmt.Sprintf(" %q %d;", folder.Path, folder.Files)
+	}
 	for listed := len(pack.Listing); listed > 0; listed = listed * 3 / 4 {
 		var text strings.Builder
 		fmt.Fprintf(&text, "%s\n\n%d of the files, with their tokens:", totals, listed)

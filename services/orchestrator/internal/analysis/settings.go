@@ -16,6 +16,7 @@ import (
 	"github.com/longhaul/longhaul/internal/llm"
 	analysisv1 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
 )
 
 const (
@@ -38,10 +39,10 @@ func check(settings *analysisv1.Settings) error {
 		{"cell_timeout", settings.GetCellTimeout().AsDuration().Seconds(), unbounded},
 		{"consecutive_errors", float64(settings.GetConsecutiveErrors()), unbounded},
 		{"max_subcalls", float64(settings.GetMaxSubcalls()), unbounded},
-		{"max_cost", settings.GetMaxCostUsd(), unbounded},
+		{"max_cost_usd", settings.GetMaxCostUsd(), unbounded},
 		{"max_tokens", float64(settings.GetMaxTokens()), unbounded},
 		{"max_time", settings.GetMaxTime().AsDuration().Seconds(), unbounded},
-		{"worker_window", float64(settings.GetWorkerModel().GetContextWindow()), unbounded},
+		{"worker_model.context_window", float64(settings.GetWorkerModel().GetContextWindow()), unbounded},
 		{"root.temperature", settings.GetRoot().GetTemperature(), 2},
 		{"root.top_p", settings.GetRoot().GetTopP(), 1},
 		{"root.max_output_tokens", float64(settings.GetRoot().GetMaxOutputTokens()), unbounded},
@@ -56,13 +57,13 @@ func check(settings *analysisv1.Settings) error {
 		if setting.most != unbounded {
 			mend = fmt.Sprintf("from 0 to %.0f", setting.most)
 		}
-		return status.Errorf(codes.InvalidArgument, "analyze.%s is %.10g; it must be %s", setting.name, setting.value, mend)
+		return status.Errorf(codes.InvalidArgument, "Settings.%s is %.10g; it must be %s", setting.name, setting.value, mend)
 	}
 	return nil
 }
 
-// complete fills in the defaults, and looks up the worker model. It may give warnings.
-func (services Services) complete(ctx context.Context, job Job) (*analysisv1.Settings, []string, error) {
+// completeSettings fills in the defaults, and looks up the worker model. It may give warnings.
+func completeSettings(ctx context.Context, credentials llm.Credentials, job Job) (*analysisv1.Settings, []string, error) {
 	if err := check(job.Settings); err != nil {
 		return nil, nil, err
 	}
@@ -74,27 +75,20 @@ func (services Services) complete(ctx context.Context, job Job) (*analysisv1.Set
 	proto.Merge(settings, job.Settings)
 	settings.CellTimeout = durationpb.New(cmp.Or(settings.GetCellTimeout().AsDuration(), time.Minute))
 
-	var warnings []string
-	wanted := settings.GetWorkerModel()
-	if settings.WorkerModel = job.Model; wanted.GetName() != "" && wanted.GetName() != job.Model.GetName() {
-		var err error
-		settings.WorkerModel, warnings, err = llm.Resolve(ctx, services.Credentials, &transcriptv1.Model{
-			Name: wanted.GetName(), ContextWindow: wanted.GetContextWindow(), Prices: wanted.GetPrices(),
-			Api: job.Model.GetApi(), BaseUrl: job.Model.GetBaseUrl(),
-		})
-		if err != nil {
-			return nil, nil, status.Errorf(codes.FailedPrecondition, "analyze.worker_model: %v", err)
-		}
-		for i, warning := range warnings {
-			warnings[i] = strings.ReplaceAll(warning, "--context-window", "analyze.worker_window")
-		}
+	worker, warnings, err := models.Beside(ctx, credentials, job.Model, settings.GetWorkerModel(), job.Prices)
+	if err != nil {
+		return nil, nil, status.Errorf(codes.FailedPrecondition, "Settings.worker_model: %v", err)
 	}
+	for i, warning := range warnings {
+		warnings[i] = strings.ReplaceAll(warning, "Model.context_window", "Settings.worker_model.context_window")
+	}
+	settings.WorkerModel = cmp.Or(worker, job.Model)
 	settings.SubpromptChars = cmp.Or(settings.GetSubpromptChars(), 2*min(settings.GetWorkerModel().GetContextWindow(), maxSubpromptChars/2))
 
 	for _, model := range []*transcriptv1.Model{job.Model, settings.GetWorkerModel(), job.Policy.GetSummaryModel()} {
 		if settings.GetMaxCostUsd() > 0 && model != nil && model.GetPrices() == nil {
 			return nil, nil, status.Errorf(codes.FailedPrecondition,
-				"a budget in dollars needs the price of %s; add [prices.%[1]q] to the config file, or use analyze.max_tokens", model.GetName())
+				"a budget in dollars needs the price of %s; add Options.prices[%[1]q], or use Settings.max_tokens", model.GetName())
 		}
 	}
 	return settings, warnings, nil

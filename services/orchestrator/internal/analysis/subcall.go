@@ -15,6 +15,8 @@ import (
 	analysisv1 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/analysis/repl"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
 )
 
 const (
@@ -26,42 +28,53 @@ const (
 
 // serve answers a cell's sub-call. It runs beside others of the same cell.
 func (s *solver) serve(ctx context.Context, call repl.Call) (reply string, err error) {
-	if err := s.ledger.admit(); err != nil {
+	a := s.analysis
+	if s.concluding != nil {
+		return "", s.concluding
+	}
+	if err := a.limits.admit(); err != nil {
 		return "", err
 	}
 	prompt := transcript.Clean(call.Prompt)
-	if call.Recursive && s.level < s.settings.GetDepth() {
+	switch {
+	case call.Recursive && s.level < a.settings.GetDepth():
 		reply, err = s.recurse(ctx, prompt, call.Context)
-	} else if call.Context != "" {
-		reply, err = s.query(ctx, prompt+"\n\n<context>\n"+transcript.Clean(call.Context)+"\n</context>")
-	} else {
-		reply, err = s.query(ctx, prompt)
+	case call.Context != "":
+		reply, err = a.query(ctx, prompt+"\n\n<context>\n"+transcript.Clean(call.Context)+"\n</context>")
+	default:
+		reply, err = a.query(ctx, prompt)
 	}
+	a.limits.observe(err)
+	a.storeCharges(ctx)
 
-	event := &analysisv1.SubCall{Prompt: transcript.Head(prompt, shownBytes), Reply: transcript.Head(reply, shownBytes), Totals: s.bill()}
+	event := &analysisv1.SubCall{Prompt: transcript.Head(prompt, shownBytes), Reply: transcript.Head(reply, shownBytes), Totals: a.caller.Bill.Totals()}
 	if err != nil {
 		err = errors.New(transcript.Clean(rpc.Message(err)))
 		event.Error = err.Error()
 	}
-	s.trace.add(fmt.Sprintf("sub-call %d, of %d bytes", s.subCalls.Add(1), len(prompt)),
+	a.trace.add(fmt.Sprintf("sub-call %d, of %d bytes", a.subCalls.Add(1), len(prompt)),
 		transcript.Head(prompt, keptPromptBytes)+"\n→ "+cmp.Or(reply, "Error: "+event.GetError()))
-	s.publish(&Event{Repl: s.name, Event: &analysisv1.AnalyzeResponse_SubCall{SubCall: event}})
+	a.publish(&Event{Repl: s.name, Event: &analysisv1.AnalyzeResponse_SubCall{SubCall: event}})
 	return reply, err
 }
 
 // query is one plain request to the worker model.
-func (s *solver) query(ctx context.Context, prompt string) (string, error) {
-	if chars, most := utf8.RuneCountInString(prompt), int(s.settings.GetSubpromptChars()); chars > most {
+func (a *analysis) query(ctx context.Context, prompt string) (string, error) {
+	if chars, most := utf8.RuneCountInString(prompt), int(a.settings.GetSubpromptChars()); chars > most {
 		return "", fmt.Errorf("the prompt has %d characters, and the limit is %d; split it", chars, most)
 	}
-	messages := []*transcriptv1.Message{{Role: transcriptv1.Role_ROLE_USER, Text: prompt}}
-	s.measure(ctx, messages...)
-	size := transcript.Size(&transcriptv1.Context{Settings: &transcriptv1.Settings{Model: s.worker.Model}, Messages: messages})
-	window := s.worker.GetContextWindow()
+	request, worker := a.request(false), a.settings.GetWorkerModel()
+	request.Messages = []*transcriptv1.Message{{Role: transcriptv1.Role_ROLE_USER, Text: prompt}}
+	a.root.history.Measure(ctx, request.Messages...)
+	size, window := transcript.Size(&transcriptv1.Context{Settings: &transcriptv1.Settings{Model: worker}, Messages: request.Messages}), worker.GetContextWindow()
 	if most := window - window/8; size > most {
 		return "", fmt.Errorf("the prompt has %d tokens, and the worker model takes %d; split it", size, most)
 	}
-	reply, err := s.worker.ask(ctx, llm.Request{Messages: messages, MaxOutput: transcript.OutputRoom(window, size)}, size, false)
+	request.MaxOutput = min(request.MaxOutput, transcript.OutputRoom(window, size))
+	reply, err := a.caller.Ask(ctx, worker, request, nil, nil)
+	if counted := reply.Message.GetUsage().GetInputTokens(); counted > 0 && counted < size/2 {
+		a.caller.Events.Warn("the server counts far fewer tokens than the sub-calls have; if it cuts prompts, the answer misses material: raise its context length, or lower the window")
+	}
 	switch text := reply.Message.GetText(); {
 	case err != nil:
 		return "", err
@@ -79,14 +92,14 @@ func (s *solver) query(ctx context.Context, prompt string) (string, error) {
 // recurse has a child with a REPL of its own answer a question.
 func (s *solver) recurse(ctx context.Context, question, given string) (string, error) {
 	name := strings.TrimPrefix(fmt.Sprintf("%s.%d", s.name, s.children.Add(1)), ".")
-	child := &solver{run: s.run, model: s.worker, name: name, level: s.level + 1, given: given}
+	child := s.analysis.newSolver(history.InMemory(), name, s.level+1, given)
 	defer child.close()
-	if err := child.open(ctx, question); err != nil {
+	if _, err := child.open(ctx, question); err != nil {
 		return "", err
 	}
-	err := child.solve(ctx, ctx)
+	err := child.solve(ctx, 0)
 	answer := written(&analysisv1.Result{Answer: child.best(), Diff: child.answer.Diff})
-	if _, limited := errors.AsType[limit](err); limited && answer != "" {
+	if outcome.IsLimit(err) && answer != "" {
 		return fmt.Sprintf("[incomplete: %v]\n%s", err, answer), nil
 	} else if err != nil {
 		return "", err
@@ -111,16 +124,14 @@ func (t *trace) add(heading, body string) {
 	fmt.Fprintf(&t.text, "\n\n── %s\n%s", heading, transcript.Clean(body))
 }
 
-// attachTo moves the trace into the full text of the cell's result, which is stored but not sent.
-func (t *trace) attachTo(result *transcriptv1.Message) {
+// take empties the trace.
+func (t *trace) take() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.omitted > 0 {
 		fmt.Fprintf(&t.text, "\n\n── %d more entries were not kept", t.omitted)
 	}
-	if t.text.Len() > 0 {
-		result.FullText = transcript.Readable(result) + t.text.String()
-	}
-	t.text.Reset()
-	t.omitted = 0
+	text := t.text.String()
+	t.text, t.omitted = strings.Builder{}, 0
+	return text
 }

@@ -13,12 +13,15 @@ import (
 	analysisv1 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/billing"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
-// Tool lets the agent run an analysis. Its cost goes on the agent's bill too, and stays within the turn's --max-cost.
-func Tool(services Services, settings *analysisv1.Settings) tools.Tool {
+// Tool lets the agent run an analysis. Its cost goes on the agent's bill too, and stays within the turn's budget.
+func Tool(services agent.Services, settings *analysisv1.Settings, prices models.Prices, bill *billing.Bill) tools.Tool {
 	type arguments struct {
 		Question string `json:"question"`
 	}
@@ -27,18 +30,18 @@ func Tool(services Services, settings *analysisv1.Settings) tools.Tool {
 		`{"type":"object","properties":{"question":{"type":"string"}},"required":["question"]}`,
 		func(ctx context.Context, call tools.Call, args arguments) (tools.Result, error) {
 			settings := proto.CloneOf(settings)
-			if call.CostLeft > 0 && call.Settings.GetModel().GetPrices() != nil {
-				settings.MaxCostUsd = min(cmp.Or(settings.GetMaxCostUsd(), call.CostLeft), call.CostLeft)
+			if left := bill.Budget().DollarsLeft(); left > 0 && call.Settings.GetModel().GetPrices() != nil {
+				settings.MaxCostUsd = min(cmp.Or(settings.GetMaxCostUsd(), left), left)
 			}
 			result, err := Run(ctx, services, Job{
-				Question: args.Question, Settings: settings, OnCharge: call.Charge, Publish: func(event *Event) { relay(call, event) },
-				Model: call.Settings.GetModel(), Policy: call.Settings.GetPolicy(), Spec: call.Settings.GetSandbox(), Sandboxes: call.Box.Client,
+				Question: args.Question, Settings: settings, OnCharge: bill.Add, Publish: func(event *Event) { show(call, event) },
+				Model: call.Settings.GetModel(), Policy: call.Settings.GetPolicy(), Spec: call.Settings.GetSandbox(), Prices: prices,
 			})
 			switch {
 			case ctx.Err() != nil:
 				return tools.Result{Text: written(result)}, ctx.Err()
 			case err != nil:
-				return tools.Failure(strings.ReplaceAll(rpc.Message(err), "--image", "analyze.image in the user's config file")), nil
+				return tools.Failure(strings.ReplaceAll(rpc.Message(err), "Spec.image", "analyze.image in the user's config file")), nil
 			case result.GetOutcome() == transcriptv1.Outcome_OUTCOME_FAILED:
 				return tools.Failure(tools.WithLine(result.GetReason(), written(result))), nil
 			case result.GetOutcome() == transcriptv1.Outcome_OUTCOME_INCOMPLETE:
@@ -48,8 +51,8 @@ func Tool(services Services, settings *analysisv1.Settings) tools.Tool {
 		})
 }
 
-// relay shows an analysis's progress to the agent's clients.
-func relay(call tools.Call, event *Event) {
+// show tells an analysis's progress to the agent's clients.
+func show(call tools.Call, event *Event) {
 	output := func(line string) {
 		call.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_ToolOutput{
 			ToolOutput: &orchestratorv1.ToolOutput{ToolCallId: call.GetId(), Text: line + "\n"},

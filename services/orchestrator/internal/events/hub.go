@@ -1,27 +1,21 @@
-// Package events hands a session's events to its clients, so that no client can slow the session.
 package events
 
 import (
 	"context"
 	"sync"
 
-	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
-
-// Event is one message of the Session stream.
-type Event = orchestratorv1.SessionResponse
 
 // maxBacklog is how many events wait for a client. Past it, the client is served from the log.
 const maxBacklog = 1024
 
-// Hub is a session's end of its clients' queues.
+// Hub queues a session's events for each client, so that no client can slow the session.
 type Hub struct {
 	mu            sync.Mutex
 	subscriptions map[*Subscription]bool
 	lastRecord    int32
-	// ended is the end of the last turn, until more is said.
+	// ended is the last turn's end, until another turn begins.
 	ended  *Event
 	closed bool
 }
@@ -58,7 +52,7 @@ func (h *Hub) Publish(event *Event) {
 	}
 }
 
-// TurnBegan keeps the last turn's end from clients that come later.
+// TurnBegan forgets the last turn's end, which a client that attaches now would take for the end of this one.
 func (h *Hub) TurnBegan() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -91,6 +85,15 @@ func (h *Hub) Close() {
 	}
 }
 
+// Send queues an event for this client alone.
+func (s *Subscription) Send(event *Event) {
+	s.hub.mu.Lock()
+	defer s.hub.mu.Unlock()
+	if !s.ended {
+		s.push(event)
+	}
+}
+
 func (s *Subscription) push(event *Event) {
 	switch number := event.GetRecord(); {
 	case len(s.queue) < maxBacklog || isReplyToClient(event):
@@ -110,7 +113,7 @@ func isReplyToClient(event *Event) bool {
 		*orchestratorv1.SessionResponse_Configured, *orchestratorv1.SessionResponse_Rejected, *orchestratorv1.SessionResponse_Question:
 		return true
 	}
-	return false
+	return event.GetRequestId() != ""
 }
 
 func (s *Subscription) signal() {
@@ -162,32 +165,4 @@ func (s *Subscription) Forward(ctx context.Context, send func(*Event) error, rep
 			return ctx.Err()
 		}
 	}
-}
-
-// Of is the event that stands for a record; nil for settings, which have none.
-func Of(record *transcriptv1.Record) *Event {
-	event := &Event{Record: record.GetNumber()}
-	switch message := record.GetMessage(); {
-	case record.GetCompaction() != nil:
-		event.Event = &orchestratorv1.SessionResponse_Compaction{Compaction: record.GetCompaction()}
-	case message == nil:
-		return nil
-	case message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT:
-		event.Event = &orchestratorv1.SessionResponse_Reply{Reply: message}
-	case message.GetRole() == transcriptv1.Role_ROLE_TOOL:
-		event.Event = &orchestratorv1.SessionResponse_ToolResult{ToolResult: message}
-	default:
-		event.Event = &orchestratorv1.SessionResponse_Prompt{Prompt: message}
-	}
-	return event
-}
-
-// Notice is the event that tells the user something.
-func Notice(text string) *Event {
-	return &Event{Event: &orchestratorv1.SessionResponse_Notice{Notice: transcript.Clean(text)}}
-}
-
-// Rejected is the event that refuses a request.
-func Rejected(reason string) *Event {
-	return &Event{Event: &orchestratorv1.SessionResponse_Rejected{Rejected: transcript.Clean(reason)}}
 }

@@ -11,17 +11,20 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/longhaul/longhaul/internal/retry"
 	"github.com/longhaul/longhaul/internal/rpc"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 )
 
-const (
-	// Patience is how long sandboxd or its engine may take to come back.
-	Patience = 30 * time.Second
-	// RetryEvery spaces the attempts meanwhile.
-	RetryEvery = 250 * time.Millisecond
-	stopWithin = 15 * time.Second
-)
+const stopWithin = 15 * time.Second
+
+// WhileRestarting repeats a call for as long as sandboxd or its engine may take to come back.
+var WhileRestarting = retry.Policy{
+	First: 250 * time.Millisecond, Patience: 30 * time.Second,
+	Retryable: func(err error) bool { return status.Code(err) == codes.Unavailable },
+}
 
 // StartError is a sandbox that could not be made. No tool can run without one.
 type StartError struct{ Cause error }
@@ -58,22 +61,18 @@ func New(client sandboxv1.SandboxServiceClient, sessionID string, spec *sandboxv
 	return &Box{Client: client, sessionID: sessionID, spec: spec, image: image}
 }
 
-// Prepare gets the image for a spec. onProgress may be nil.
-func Prepare(ctx context.Context, client sandboxv1.SandboxServiceClient, spec *sandboxv1.Spec, onProgress func(*sandboxv1.Progress)) (string, error) {
+// Prepare gets the image for a spec, and sends events about its progress.
+func Prepare(ctx context.Context, client sandboxv1.SandboxServiceClient, spec *sandboxv1.Spec, send func(*events.Event)) (last *sandboxv1.PrepareResponse, err error) {
 	stream, err := client.Prepare(ctx, &sandboxv1.PrepareRequest{Spec: spec})
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	var image string
-	for response, err := range rpc.Each(stream) {
-		if err != nil {
-			return "", err
-		}
-		if image = response.GetImage(); response.GetProgress() != nil && onProgress != nil {
-			onProgress(response.GetProgress())
+	for last, err = range rpc.Each(stream) {
+		if progress := last.GetProgress(); progress != nil {
+			send(&events.Event{Event: &orchestratorv1.SessionResponse_Progress{Progress: progress}})
 		}
 	}
-	return image, nil
+	return last, err
 }
 
 // Warm starts the container in the background, unless it is running.
@@ -96,20 +95,17 @@ func (b *Box) container() *container {
 // hold keeps open the stream that the container lives by.
 func (b *Box) hold(c *container, again bool) {
 	defer c.end()
-	for deadline := time.Now().Add(Patience); ; time.Sleep(RetryEvery) {
-		stream, err := b.start(c)
-		if err == nil {
-			close(c.ready)
-			_, _ = stream.Recv() // It returns when the container is gone.
-			return
-		}
+	policy := WhileRestarting
+	if again {
 		// An engine that is missing from the first is a mistake; one that was there is restarting.
-		mayPass := status.Code(err) == codes.Unavailable || again && status.Code(err) != codes.InvalidArgument
-		if !mayPass || c.alive.Err() != nil || time.Now().After(deadline) {
-			c.err = &StartError{Cause: err}
-			close(c.ready)
-			return
-		}
+		policy.Retryable = func(err error) bool { return status.Code(err) != codes.InvalidArgument }
+	}
+	stream, err := retry.Do(c.alive, policy, func() (rpc.Receiver[sandboxv1.StartResponse], error) { return b.start(c) })
+	if err != nil {
+		c.err = &StartError{Cause: err}
+	}
+	if close(c.ready); err == nil {
+		_, _ = stream.Recv() // It returns when the container is gone.
 	}
 }
 
@@ -117,10 +113,11 @@ func (b *Box) start(c *container) (rpc.Receiver[sandboxv1.StartResponse], error)
 	spec := proto.CloneOf(b.spec)
 	spec.Image = b.image
 	if spec.GetImage() == "" {
-		var err error
-		if spec.Image, err = Prepare(c.alive, b.Client, b.spec, nil); err != nil {
+		prepared, err := Prepare(c.alive, b.Client, b.spec, func(*events.Event) {})
+		if err != nil {
 			return nil, err
 		}
+		spec.Image = prepared.GetImage()
 	}
 	stream, err := b.Client.Start(c.alive, &sandboxv1.StartRequest{SessionId: b.sessionID, Spec: spec})
 	if err != nil {

@@ -26,7 +26,7 @@ func (h Host) Sandboxes() sandboxv1.SandboxServiceClient {
 	return sandboxv1.NewSandboxServiceClient(h.Conn)
 }
 
-// Workspaces is the host's checkpoints and uploads.
+// Workspaces is the host's snapshots and uploads.
 func (h Host) Workspaces() sandboxv1.WorkspaceServiceClient {
 	return sandboxv1.NewWorkspaceServiceClient(h.Conn)
 }
@@ -34,7 +34,7 @@ func (h Host) Workspaces() sandboxv1.WorkspaceServiceClient {
 // Hosts are the sandbox services that an orchestrator may use: at least one.
 type Hosts []Host
 
-// For gives the host that a spec names, which has its checkpoints, HOME and upload.
+// For gives the host that a spec names, which has its snapshots, HOME and upload.
 // A spec that is bound to none gets any that answers.
 func (hosts Hosts) For(ctx context.Context, spec *sandboxv1.Spec) (Host, error) {
 	for _, host := range hosts {

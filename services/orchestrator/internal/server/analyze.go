@@ -7,9 +7,10 @@ import (
 
 	analysisv1 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/analysis"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
 // Analyzer implements AnalysisService. Each analysis counts as one of its server's open sessions.
@@ -20,24 +21,19 @@ type Analyzer struct {
 
 // Analyze implements AnalysisService.
 func (a Analyzer) Analyze(request *analysisv1.AnalyzeRequest, stream grpc.ServerStreamingServer[analysisv1.AnalyzeResponse]) error {
-	ctx, cancel := context.WithCancel(stream.Context())
-	defer cancel()
-	defer context.AfterFunc(a.Server.serving, cancel)()
-	if err := a.Server.takePlace(); err != nil {
+	ctx, cancel := context.WithCancelCause(stream.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(a.Server.serving, func() { cancel(outcome.ErrStopped) })()
+	if err := a.Server.acquireSlot(); err != nil {
 		return err
 	}
-	defer a.Server.freePlace()
+	defer a.Server.releaseSlot()
 
 	services, spec := a.Server.services, request.GetSandbox()
-	if err := agent.CheckWorkspace(spec.GetWorkspace(), request.GetWorkspaceNamed()); err != nil {
+	if err := sandbox.CheckWorkspace(spec.GetWorkspace(), request.GetWorkspaceNamed()); err != nil {
 		return err
 	}
-	host, err := services.Hosts.For(ctx, spec)
-	if err != nil {
-		return err
-	}
-	spec.Host = host.Address
-	chosen, warnings, err := services.Choose(ctx, &transcriptv1.Settings{}, &orchestratorv1.Options{Model: request.GetModel(), Policy: request.GetPolicy(), Prices: request.GetPrices()})
+	chosen, warnings, err := models.Choose(ctx, services.Credentials, nil, &orchestratorv1.Options{Model: request.GetModel(), Policy: request.GetPolicy(), Prices: request.GetPrices()})
 	if err != nil {
 		return err
 	}
@@ -47,9 +43,9 @@ func (a Analyzer) Analyze(request *analysisv1.AnalyzeRequest, stream grpc.Server
 	for _, warning := range warnings {
 		publish(&analysis.Event{Event: &analysisv1.AnalyzeResponse_Notice{Notice: warning}})
 	}
-	result, err := analysis.Run(ctx, services.Analysis(), analysis.Job{
+	result, err := analysis.Run(ctx, services, analysis.Job{
 		Question: request.GetQuestion(), Model: chosen.GetModel(), Policy: chosen.GetPolicy(), Settings: request.GetSettings(),
-		Spec: spec, Sandboxes: host.Sandboxes(), Publish: publish,
+		Spec: spec, Prices: request.GetPrices(), Publish: publish,
 	})
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 )
 
 // ImportSession reads the whole transcript before it stores any of it.
@@ -40,7 +40,7 @@ func (s *Server) ImportSession(stream orchestratorv1.OrchestratorService_ImportS
 	if err := s.measure(stream.Context(), messages); err != nil {
 		return err
 	}
-	session, err := journal.Create(stream.Context(), s.services.Store, first.GetWorkspace(), journal.Records(messages...))
+	session, err := history.Create(stream.Context(), s.services.Store, first.GetWorkspace(), messages...)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (s *Server) ExportSession(request *orchestratorv1.ExportSessionRequest, str
 	if err != nil {
 		return err
 	}
-	for record, err := range s.records(stream.Context(), &storev1.ReadLogRequest{SessionId: session.GetId(), WithFullText: true}) {
+	for record, err := range history.Read(stream.Context(), s.services.Store, &storev1.ReadLogRequest{SessionId: session.GetId(), WithFullText: true}) {
 		if message := record.GetMessage(); message != nil {
 			var line string
 			if line, err = chatlog.Line(message); err == nil {
@@ -83,7 +83,7 @@ func (s *Server) ExportSession(request *orchestratorv1.ExportSessionRequest, str
 	return nil
 }
 
-// ForkSession never parts a call from its result.
+// ForkSession never parts a call from its result, or a message from the start or the end of its turn.
 func (s *Server) ForkSession(ctx context.Context, request *orchestratorv1.ForkSessionRequest) (*orchestratorv1.ForkSessionResponse, error) {
 	session, err := s.find(ctx, request.GetSessionId())
 	if err != nil {
@@ -94,11 +94,11 @@ func (s *Server) ForkSession(ctx context.Context, request *orchestratorv1.ForkSe
 		return nil, status.Errorf(codes.InvalidArgument, "the session has no message %d: its numbers end at %d", through, session.GetLastRecord())
 	}
 	if through > 0 {
-		for record, err := range s.records(ctx, &storev1.ReadLogRequest{SessionId: session.GetId(), First: through + 1}) {
+		for record, err := range history.Read(ctx, s.services.Store, &storev1.ReadLogRequest{SessionId: session.GetId(), First: through + 1}) {
 			if err != nil {
 				return nil, err
 			}
-			if record.GetMessage().GetRole() != transcriptv1.Role_ROLE_TOOL {
+			if record.GetMessage().GetRole() != transcriptv1.Role_ROLE_TOOL && record.GetTurnEnd() == nil && record.GetTurnStart().GetPrompt() != through {
 				break
 			}
 			through = record.GetNumber()
@@ -113,7 +113,7 @@ func (s *Server) ForkSession(ctx context.Context, request *orchestratorv1.ForkSe
 		_, err = host.Workspaces().Fork(ctx, &sandboxv1.ForkRequest{SessionId: session.GetId(), NewSessionId: forked.GetSession().GetId(), Through: through})
 	}
 	if err != nil && status.Code(err) != codes.Unimplemented {
-		slog.WarnContext(ctx, "the fork has none of its parent's checkpoints", "session", forked.GetSession().GetId(), "error", rpc.Message(err))
+		slog.WarnContext(ctx, "the fork has none of its parent's snapshots", "session", forked.GetSession().GetId(), "error", rpc.Message(err))
 	}
 	return &orchestratorv1.ForkSessionResponse{Session: forked.GetSession()}, nil
 }

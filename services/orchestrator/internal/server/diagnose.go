@@ -64,10 +64,10 @@ func (s *Server) diagnoseModel(ctx context.Context, want *transcriptv1.Model) []
 		transcriptv1.Api_API_CHAT: "Chat Completions", transcriptv1.Api_API_RESPONSES: "Responses", transcriptv1.Api_API_ANTHROPIC: "Anthropic Messages",
 	}
 	sources := map[transcriptv1.WindowSource]string{
-		transcriptv1.WindowSource_WINDOW_SOURCE_FLAG:      "from --context-window",
+		transcriptv1.WindowSource_WINDOW_SOURCE_FLAG:      "from Model.context_window",
 		transcriptv1.WindowSource_WINDOW_SOURCE_SERVER:    "from the server",
 		transcriptv1.WindowSource_WINDOW_SOURCE_CATALOGUE: "from the catalogue",
-		transcriptv1.WindowSource_WINDOW_SOURCE_DEFAULT:   "a cautious default, as neither the server nor the catalogue knows it; set --context-window",
+		transcriptv1.WindowSource_WINDOW_SOURCE_DEFAULT:   "a cautious default, as neither the server nor the catalogue knows it; set Model.context_window",
 	}
 	described := fmt.Sprintf("%s, through %s at %s", model.GetName(), apis[model.GetApi()], cmp.Or(model.GetBaseUrl(), "its provider"))
 	window := fmt.Sprintf("%d tokens, %s", model.GetContextWindow(), sources[model.GetWindowSource()])

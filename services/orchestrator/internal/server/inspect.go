@@ -2,15 +2,12 @@ package server
 
 import (
 	"context"
-	"iter"
 
-	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 )
 
 // ListSessions lists the most recently updated first.
@@ -31,7 +28,7 @@ func (s *Server) ReadLog(request *orchestratorv1.ReadLogRequest, stream orchestr
 	if err != nil {
 		return err
 	}
-	for record, err := range s.records(stream.Context(), &storev1.ReadLogRequest{SessionId: session.GetId(), WithFullText: request.GetWithFullText()}) {
+	for record, err := range history.Read(stream.Context(), s.services.Store, &storev1.ReadLogRequest{SessionId: session.GetId(), WithFullText: request.GetWithFullText()}) {
 		if err == nil {
 			err = stream.Send(&orchestratorv1.ReadLogResponse{Record: record})
 		}
@@ -40,24 +37,6 @@ func (s *Server) ReadLog(request *orchestratorv1.ReadLogRequest, stream orchestr
 		}
 	}
 	return nil
-}
-
-// records ranges over part of a log. An error is its last element.
-func (s *Server) records(ctx context.Context, request *storev1.ReadLogRequest) iter.Seq2[*transcriptv1.Record, error] {
-	return func(yield func(*transcriptv1.Record, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		stream, err := s.services.Store.ReadLog(ctx, request)
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		for response, err := range rpc.Each(stream) {
-			if !yield(response.GetRecord(), err) {
-				return
-			}
-		}
-	}
 }
 
 // GetContext gives what the model would be sent now.
@@ -70,15 +49,15 @@ func (s *Server) GetContext(ctx context.Context, request *orchestratorv1.GetCont
 }
 
 func (s *Server) view(ctx context.Context, id string) (*orchestratorv1.GetContextResponse, error) {
-	loaded, err := journal.Load(ctx, s.services.Store, id)
+	loaded, _, err := history.Load(ctx, s.services.Store, id)
 	if err != nil {
 		return nil, err
 	}
 	view := &orchestratorv1.GetContextResponse{Context: loaded, Tokens: transcript.Size(loaded), Scale: transcript.Scale(loaded)}
 	if loaded.GetSettings() != nil {
 		// A compactor that is down should not keep anyone from looking.
-		divided, _ := s.services.Compactor.GetBudget(ctx, &compactorv1.GetBudgetRequest{Settings: loaded.GetSettings()})
-		view.Budget = divided.GetBudget()
+		response, _ := s.services.Compactor.GetBudget(ctx, &compactorv1.GetBudgetRequest{Settings: loaded.GetSettings()})
+		view.Budget = response.GetBudget()
 	}
 	return view, nil
 }

@@ -15,7 +15,7 @@ import (
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 )
 
-// DeleteSession removes a session and its checkpoints.
+// DeleteSession removes a session and its snapshots.
 func (s *Server) DeleteSession(ctx context.Context, request *orchestratorv1.DeleteSessionRequest) (*orchestratorv1.DeleteSessionResponse, error) {
 	session, err := s.find(ctx, request.GetSessionId())
 	if err != nil {
@@ -28,10 +28,10 @@ func (s *Server) DeleteSession(ctx context.Context, request *orchestratorv1.Dele
 	return &orchestratorv1.DeleteSessionResponse{SessionId: session.GetId()}, nil
 }
 
-// PruneSessions removes old sessions and their checkpoints.
+// PruneSessions removes old sessions and their snapshots.
 func (s *Server) PruneSessions(ctx context.Context, request *orchestratorv1.PruneSessionsRequest) (*orchestratorv1.PruneSessionsResponse, error) {
 	if age := request.GetOlderThan(); !age.IsValid() || age.AsDuration() < 0 {
-		return nil, status.Error(codes.InvalidArgument, "say how old the sessions must be, such as --older-than 30d")
+		return nil, status.Error(codes.InvalidArgument, "say how old the sessions must be, in PruneSessionsRequest.older_than")
 	}
 	pruned, err := s.services.Store.PruneSessions(ctx, &storev1.PruneSessionsRequest{Before: timestamppb.New(time.Now().Add(-request.GetOlderThan().AsDuration()))})
 	for _, id := range pruned.GetDeletedIds() {
@@ -45,7 +45,7 @@ func (s *Server) forget(ctx context.Context, id string) {
 	for _, host := range s.services.Hosts {
 		_, err := host.Workspaces().Forget(context.WithoutCancel(ctx), &sandboxv1.ForgetRequest{SessionId: id})
 		if err != nil && status.Code(err) != codes.Unimplemented {
-			slog.WarnContext(ctx, "a deleted session's checkpoints are left", "session", id, "error", rpc.Message(err))
+			slog.WarnContext(ctx, "a deleted session's snapshots are left", "session", id, "error", rpc.Message(err))
 		}
 	}
 }

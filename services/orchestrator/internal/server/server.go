@@ -14,8 +14,9 @@ import (
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/journal"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/session"
 )
 
 // Server holds the sessions that are open on this orchestrator.
@@ -30,12 +31,12 @@ type Server struct {
 	running     sync.WaitGroup
 
 	mu   sync.Mutex
-	open map[string]*agent.Session
+	open map[string]*session.Session
 }
 
 // New makes a server whose turns are interrupted when serving ends.
 func New(serving context.Context, services agent.Services, maxSessions int) *Server {
-	return &Server{services: services, serving: serving, maxSessions: int64(maxSessions), open: map[string]*agent.Session{}}
+	return &Server{services: services, serving: serving, maxSessions: int64(maxSessions), open: map[string]*session.Session{}}
 }
 
 // Wait returns when every session has closed.
@@ -43,35 +44,35 @@ func (s *Server) Wait() {
 	s.running.Wait()
 }
 
-func (s *Server) takePlace() error {
+func (s *Server) acquireSlot() error {
 	if s.opened.Add(1) <= s.maxSessions {
 		return nil
 	}
-	s.freePlace()
+	s.releaseSlot()
 	return status.Errorf(codes.ResourceExhausted, "this orchestrator has %d sessions open, which is its limit (--max-sessions); try again later", s.maxSessions)
 }
 
-func (s *Server) freePlace() {
+func (s *Server) releaseSlot() {
 	s.opened.Add(-1)
 }
 
 // run gives a session its own goroutine, so that it outlives the stream that opened it.
-func (s *Server) run(session *agent.Session) {
+func (s *Server) run(opened *session.Session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.open[session.ID()] = session
+	s.open[opened.ID()] = opened
 	s.running.Go(func() {
-		session.Run(s.freePlace)
+		opened.Run(s.releaseSlot)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.open[session.ID()] == session {
-			delete(s.open, session.ID())
+		if s.open[opened.ID()] == opened {
+			delete(s.open, opened.ID())
 		}
 	})
 }
 
 // live is the session if it is open here, and else nil.
-func (s *Server) live(id string) *agent.Session {
+func (s *Server) live(id string) *session.Session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.open[id]
@@ -79,7 +80,7 @@ func (s *Server) live(id string) *agent.Session {
 
 // hostOf gives the sandbox service that holds a session's files, and the session's spec.
 func (s *Server) hostOf(ctx context.Context, id string) (sandbox.Host, *sandboxv1.Spec, error) {
-	loaded, err := journal.Load(ctx, s.services.Store, id)
+	loaded, _, err := history.Load(ctx, s.services.Store, id)
 	if err != nil {
 		return sandbox.Host{}, nil, err
 	}

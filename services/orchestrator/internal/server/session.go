@@ -13,8 +13,9 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/session"
 )
 
 // followEvery is how often the log of another orchestrator's session is read.
@@ -31,40 +32,40 @@ func (s *Server) Session(stream sessionStream) error {
 		return status.Error(codes.InvalidArgument, "the first request must be `open`")
 	}
 	if attach := first.GetOpen().GetAttach(); attach != nil {
-		return s.attach(stream, attach)
+		return s.attach(stream, attach, first.GetId())
 	}
-	if err := s.takePlace(); err != nil {
+	if err := s.acquireSlot(); err != nil {
 		return err
 	}
 	// A send fails only on a broken stream, which the opening sees in its context.
-	session, client, err := agent.Open(stream.Context(), s.serving, s.services, first.GetOpen(), func(event *events.Event) { _ = stream.Send(event) })
+	opened, client, err := session.Open(stream.Context(), s.serving, s.services, first, func(event *events.Event) { _ = stream.Send(event) })
 	if err != nil {
-		s.freePlace()
+		s.releaseSlot()
 		return err
 	}
-	s.run(session)
-	return s.relay(stream, session, client)
+	s.run(opened)
+	return s.relay(stream, opened, client)
 }
 
-func (s *Server) relay(stream sessionStream, session *agent.Session, client *events.Subscription) error {
-	leave := sync.OnceFunc(func() { session.Leave(client) })
+func (s *Server) relay(stream sessionStream, live *session.Session, client *events.Subscription) error {
+	leave := sync.OnceFunc(func() { live.Leave(client) })
 	defer context.AfterFunc(s.serving, leave)()
 	go func() {
 		defer leave()
 		for request, err := range rpc.Each(stream) {
 			if err == nil {
-				session.Submit(request)
+				live.Submit(client, request)
 			}
 		}
 	}()
-	err := client.Forward(stream.Context(), stream.Send, func(first, last int32) error { return s.replay(stream, session.ID(), first, last) })
+	err := client.Forward(stream.Context(), stream.Send, func(first, last int32) error { return s.replay(stream, live.ID(), first, last) })
 	if err == nil && s.serving.Err() != nil {
 		return errStopping
 	}
 	return err
 }
 
-func (s *Server) attach(stream sessionStream, attach *orchestratorv1.Attach) error {
+func (s *Server) attach(stream sessionStream, attach *orchestratorv1.Attach, requestID string) error {
 	found, err := s.find(stream.Context(), attach.GetSessionId())
 	if err != nil {
 		return err
@@ -73,15 +74,15 @@ func (s *Server) attach(stream sessionStream, attach *orchestratorv1.Attach) err
 	if err != nil {
 		return err
 	}
-	if err := stream.Send(&events.Event{Event: &orchestratorv1.SessionResponse_Opened{Opened: &orchestratorv1.Opened{
+	if err := stream.Send(&events.Event{RequestId: requestID, Event: &orchestratorv1.SessionResponse_Opened{Opened: &orchestratorv1.Opened{
 		Session: found, Model: view.GetContext().GetSettings().GetModel(), Budget: view.GetBudget(),
 		ContextTokens: view.GetTokens(), Todos: transcript.Todos(view.GetContext()),
 	}}}); err != nil {
 		return err
 	}
-	if session := s.live(found.GetId()); session != nil {
-		if client := session.Join(attach); client != nil {
-			return s.relay(stream, session, client)
+	if live := s.live(found.GetId()); live != nil {
+		if client := live.Join(attach); client != nil {
+			return s.relay(stream, live, client)
 		}
 	}
 	return s.follow(stream, found.GetId(), max(attach.GetAfterRecord(), 0))
@@ -89,14 +90,14 @@ func (s *Server) attach(stream sessionStream, attach *orchestratorv1.Attach) err
 
 // follow serves from the log a session that is not open here, until its turn has ended.
 func (s *Server) follow(stream sessionStream, id string, after int32) error {
-	asked := make(chan struct{})
+	asked := make(chan *orchestratorv1.SessionRequest)
 	go func() {
-		for _, err := range rpc.Each(stream) {
+		for request, err := range rpc.Each(stream) {
 			if err != nil {
 				return
 			}
 			select {
-			case asked <- struct{}{}:
+			case asked <- request:
 			case <-stream.Context().Done():
 			}
 		}
@@ -110,12 +111,12 @@ func (s *Server) follow(stream sessionStream, id string, after int32) error {
 			return err
 		}
 		if !session.GetInUse() || session.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
-			return s.sendEnding(stream, session)
+			return s.sendEnding(stream, id)
 		}
 		select {
 		case <-time.After(followEvery):
-		case <-asked:
-			if err := stream.Send(events.Rejected("another process runs this session, so it can only be watched from here")); err != nil {
+		case request := <-asked:
+			if err := stream.Send(events.Rejected(request, "another process runs this session, so it can only be watched from here")); err != nil {
 				return err
 			}
 		case <-stream.Context().Done():
@@ -126,24 +127,31 @@ func (s *Server) follow(stream sessionStream, id string, after int32) error {
 	}
 }
 
-func (s *Server) sendEnding(stream sessionStream, session *transcriptv1.Session) error {
-	view, err := s.view(stream.Context(), session.GetId())
+// sendEnding tells how the last turn of a log ended.
+func (s *Server) sendEnding(stream sessionStream, id string) error {
+	found, err := s.services.Store.GetSession(stream.Context(), &storev1.GetSessionRequest{SessionId: id})
 	if err != nil {
 		return err
 	}
-	billed, err := s.services.Store.GetSession(stream.Context(), &storev1.GetSessionRequest{SessionId: session.GetId()})
+	loaded, _, err := history.Load(stream.Context(), s.services.Store, id)
 	if err != nil {
 		return err
 	}
-	end := agent.StoredEnding(session, view.GetContext())
-	if turns := billed.GetTurns(); len(turns) > 0 {
+	turn := history.LastTurn(found.GetSession(), loaded)
+	end := &orchestratorv1.TurnEnd{
+		Outcome: turn.GetOutcome(), Reason: turn.GetReason(), Answer: turn.GetAnswer(), Steps: turn.GetSteps(), Turn: turn.GetPrompt(), Check: turn.GetCheck(),
+	}
+	if end.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
+		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, "no orchestrator is working on the turn"
+	}
+	if turns := found.GetTurns(); len(turns) > 0 {
 		end.Totals = turns[len(turns)-1].GetTotals()
 	}
 	return stream.Send(&events.Event{Event: &orchestratorv1.SessionResponse_TurnEnd{TurnEnd: end}})
 }
 
 func (s *Server) replay(stream sessionStream, id string, first, last int32) error {
-	for record, err := range s.records(stream.Context(), &storev1.ReadLogRequest{SessionId: id, First: first, Last: last}) {
+	for record, err := range history.Read(stream.Context(), s.services.Store, &storev1.ReadLogRequest{SessionId: id, First: first, Last: last}) {
 		if event := events.Of(record); event != nil {
 			err = stream.Send(event)
 		}

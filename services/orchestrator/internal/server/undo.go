@@ -6,10 +6,10 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/session"
 )
 
-// GetDiff asks the host that has the session's checkpoints.
+// GetDiff asks the host that has the session's snapshots.
 func (s *Server) GetDiff(request *orchestratorv1.GetDiffRequest, stream orchestratorv1.OrchestratorService_GetDiffServer) error {
 	ctx := stream.Context()
 	session, err := s.find(ctx, request.GetSessionId())
@@ -41,11 +41,12 @@ func (s *Server) Undo(ctx context.Context, request *orchestratorv1.UndoRequest) 
 	if err != nil {
 		return nil, err
 	}
-	if session := s.live(found.GetId()); session != nil {
-		if restored, open, err := session.Undo(ctx, request.GetRedo()); open {
+	restore := &sandboxv1.RestoreRequest{SessionId: found.GetId(), Redo: request.GetRedo(), Preview: request.GetPreview(), Recover: request.GetRecover()}
+	if live := s.live(found.GetId()); live != nil {
+		if restored, open, err := live.Undo(ctx, restore); open {
 			return &orchestratorv1.UndoResponse{Restored: restored}, err
 		}
 	}
-	restored, err := agent.UndoClosed(ctx, s.services, found.GetId(), request.GetRedo())
+	restored, err := session.UndoClosed(ctx, s.services, restore)
 	return &orchestratorv1.UndoResponse{Restored: restored}, err
 }

@@ -40,11 +40,8 @@ type Call struct {
 	// Limit is the size at which the result will be capped, as Count measures it.
 	Limit int32
 	Count func(string) int32
-	// A tool that asks a model goes by Settings, puts what it spends on the bill
-	// with Charge, and keeps within CostLeft dollars unless that is 0.
+	// Settings are those of the step that made the call.
 	Settings *transcriptv1.Settings
-	Charge   func(...*transcriptv1.Charge)
-	CostLeft float64
 }
 
 // Result is what a call gave. Its text need not be valid UTF-8.
@@ -53,6 +50,8 @@ type Result struct {
 	Failed bool
 	Diff   string
 	Images []*transcriptv1.Image
+	// Details are stored after the text, for history_read, and are not sent to the model.
+	Details string
 	// Seen is stored with the result, for Files.Restore.
 	Seen []*transcriptv1.FileVersion
 }

@@ -46,8 +46,6 @@ type Cell struct {
 	Code string
 	// Timeout does not count the time for which a call is open.
 	Timeout time.Duration
-	// Stop, once closed, interrupts the cell as its timeout does.
-	Stop <-chan struct{}
 	// Serve answers a call, in a goroutine of its own.
 	Serve func(context.Context, Call) (string, error)
 }
@@ -62,7 +60,7 @@ type code struct {
 	Code string `json:"code"`
 }
 
-// Run runs a cell to its end. Calls that it leaves open are cancelled. If ctx ends, the REPL is lost.
+// Run runs a cell to its end. Calls that it leaves open are cancelled. If ctx ends, it is interrupted as by its timeout.
 func (r *REPL) Run(ctx context.Context, cell Cell) (done Done) {
 	var working sync.WaitGroup
 	serving, stopServing := context.WithCancel(ctx)
@@ -79,12 +77,12 @@ func (r *REPL) Run(ctx context.Context, cell Cell) (done Done) {
 	}
 
 	var kill <-chan time.Time
-	stop := cell.Stop
+	stop := ctx.Done()
 	interrupt := func() {
 		stop, kill = nil, time.After(grace)
 		stopServing()
 		working.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, grace)
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 			defer cancel()
 			r.interrupt(ctx)
 		})
@@ -121,8 +119,6 @@ func (r *REPL) Run(ctx context.Context, cell Cell) (done Done) {
 			interrupt()
 		case <-kill:
 			return lost(errors.New("it did not stop when it was interrupted"))
-		case <-ctx.Done():
-			return lost(ctx.Err())
 		}
 		if timeout != nil {
 			left -= time.Since(began)

@@ -33,6 +33,26 @@ type Setup struct {
 	PromptChars int32 `json:"prompt_chars"`
 	// Context is the JSON of its `context`; empty for the workspace.
 	Context string `json:"context"`
+	// Files are the workspace's paths, each ended by a NUL. If it is nil, the REPL finds them itself, without ignore rules.
+	Files []byte `json:"files"`
+}
+
+// ListFiles gives Setup.Files: what git does not ignore, by the same rules as the snapshots.
+func ListFiles(ctx context.Context, client sandboxv1.WorkspaceServiceClient, spec *sandboxv1.Spec) ([]byte, error) {
+	stream, err := client.ListFiles(ctx, &sandboxv1.ListFilesRequest{Workspace: spec.GetWorkspace(), Upload: spec.GetUpload()})
+	if err != nil {
+		return nil, err
+	}
+	files := []byte{}
+	for response, err := range rpc.Each(stream) {
+		if err != nil {
+			return nil, err
+		}
+		for _, path := range response.GetPaths() {
+			files = append(append(files, path...), 0)
+		}
+	}
+	return files, nil
 }
 
 // Ready describes a REPL's `context`: by Pack if it is the workspace, and else by Shape.
@@ -48,6 +68,11 @@ type Pack struct {
 	Files, Refreshed     int32
 	Bytes, Tokens        int64
 	Binary, Large, Other int32
+	// Folders has at most 30 top-level folders, those with the most files first.
+	Folders []struct {
+		Path  string
+		Files int32
+	}
 	// Listing has at most 200 files, the shallowest first.
 	Listing []struct {
 		Path   string

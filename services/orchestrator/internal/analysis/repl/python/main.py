@@ -49,13 +49,15 @@ class Repl:
         def attempt(prompt: str) -> str:
             try:
                 return self.llm_query(prompt)
-            except QueryError as error:
+            except (QueryError, ValueError) as error:
                 # The other replies have been paid for.
                 return f"Error: {error}"
 
         if isinstance(prompts, str):
             raise TypeError("llm_query_batched takes a list of prompts; for one, use llm_query")
-        checked = [self.checked(prompt) for prompt in prompts]
+        checked = list(prompts)
+        if not all(isinstance(prompt, str) and prompt.strip() for prompt in checked):
+            raise TypeError("each prompt must be a str with text in it")
         pool = ThreadPoolExecutor(self.link.setup.concurrency)
         try:
             return list(pool.map(attempt, checked))
@@ -163,7 +165,7 @@ def main() -> None:
         ready.shape = shape(context)
     else:
         try:
-            context, ready.pack = pack.load(os.getcwd(), os.path.expanduser("~/.cache/longhaul/pack-1.db"))
+            context, ready.pack = pack.load(os.getcwd(), link.setup.files, os.path.expanduser("~/.cache/longhaul/pack-1.db"))
         except pack.TooLarge as error:
             ready.failure = str(error)
     repl = Repl(link, context)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import codecs
+import collections
 import contextlib
 import heapq
 import os
@@ -13,11 +15,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-import ignore
-
 MAX_FILE_BYTES = 1 << 20
 MAX_PACK_BYTES = 512 << 20
 MAX_LISTED = 200
+MAX_FOLDERS = 30
 BYTES_PER_TOKEN = 4
 # On a file system with coarse times, a file this new can change again without its stamp doing so.
 SETTLED_SECONDS = 2
@@ -34,6 +35,11 @@ class Listed(TypedDict):
     tokens: int
 
 
+class Folder(TypedDict):
+    path: str
+    files: int
+
+
 @dataclass
 class Summary:
     files: int = 0
@@ -43,6 +49,7 @@ class Summary:
     binary: int = 0
     large: int = 0
     other: int = 0
+    folders: list[Folder] = field(default_factory=list)
     listing: list[Listed] = field(default_factory=list)
 
 
@@ -50,25 +57,25 @@ class TooLarge(Exception):
     pass
 
 
-def load(root: str, kept: str) -> tuple[list[File], Summary]:
+def load(root: str, listed: str | None, kept: str) -> tuple[list[File], Summary]:
     try:
         os.makedirs(os.path.dirname(kept), exist_ok=True)
-        return refresh(root, kept)
+        return refresh(root, listed, kept)
     except (OSError, sqlite3.Error):
         # The copy is damaged, or has no room. This run does without it, and the next starts it anew.
         with contextlib.suppress(OSError):
             os.remove(kept)
-        return refresh(root, ":memory:")
+        return refresh(root, listed, ":memory:")
 
 
-def refresh(root: str, kept: str) -> tuple[list[File], Summary]:
+def refresh(root: str, listed: str | None, kept: str) -> tuple[list[File], Summary]:
     files: list[File] = []
     summary = Summary()
     with contextlib.closing(sqlite3.connect(kept, timeout=60)) as db, db:
         # A binary file has no content.
         db.execute("CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, content TEXT)")
         stamps: dict[bytes, str] = dict(db.execute("SELECT path, stamp FROM files"))
-        for path, info in walk(root, summary):
+        for path, info in walk(root, listed, summary):
             key, stamp = os.fsencode(path), f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
             row = None
             if stamps.pop(key, None) == stamp:
@@ -94,46 +101,33 @@ def refresh(root: str, kept: str) -> tuple[list[File], Summary]:
 
     files.sort(key=lambda file: file["path"])
     summary.files, summary.tokens = len(files), sum(file["tokens"] for file in files)
+    tops = collections.Counter(file["path"].split("/")[0] for file in files if "/" in file["path"])
+    summary.folders = [Folder(path=path, files=count) for path, count in tops.most_common(MAX_FOLDERS)]
     shallowest = heapq.nsmallest(MAX_LISTED, files, key=lambda file: file["path"].count("/"))
     summary.listing = [Listed(path=file["path"], tokens=file["tokens"]) for file in shallowest]
     return files, summary
 
 
-def walk(root: str, summary: Summary) -> Iterator[tuple[str, os.stat_result]]:
-    """Gives the regular files that are neither ignored nor too large. It follows no link."""
-    folders: list[tuple[list[str], list[ignore.Rule]]] = [([], rules_in(os.path.join(root, ".git/info/exclude"), 0))]
-    while folders:
-        folder, inherited = folders.pop()
-        rules = inherited + rules_in(os.path.join(root, *folder, ".gitignore"), len(folder))
+def walk(root: str, listed: str | None, summary: Summary) -> Iterator[tuple[str, os.stat_result]]:
+    """Gives the listed files that are regular and not too large."""
+    paths = unhidden(root) if listed is None else map(os.fsdecode, base64.b64decode(listed).split(b"\0")[:-1])
+    for path in paths:
         try:
-            entries = list(os.scandir(os.path.join(root, *folder)))
+            info = os.lstat(os.path.join(root, path))
         except OSError:
+            info = None
+        if info is None or not stat.S_ISREG(info.st_mode):
             summary.other += 1
-            continue
-        for entry in entries:
-            path = [*folder, entry.name]
-            try:
-                info = entry.stat(follow_symlinks=False)
-            except OSError:
-                summary.other += 1
-                continue
-            if entry.name == ".git" or ignore.is_ignored(rules, path, stat.S_ISDIR(info.st_mode)):
-                continue
-            if stat.S_ISDIR(info.st_mode):
-                folders.append((path, rules))
-            elif not stat.S_ISREG(info.st_mode):
-                summary.other += 1
-            elif info.st_size > MAX_FILE_BYTES:
-                summary.large += 1
-            else:
-                yield "/".join(path), info
+        elif info.st_size > MAX_FILE_BYTES:
+            summary.large += 1
+        else:
+            yield path, info
 
 
-def rules_in(path: str, depth: int) -> list[ignore.Rule]:
-    try:
-        return ignore.parse(decode(read(path)) or "", depth)
-    except OSError:
-        return []
+def unhidden(root: str) -> Iterator[str]:
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (os.path.relpath(os.path.join(folder, name), root) for name in names if not name.startswith("."))
 
 
 def read(path: str) -> bytes:

@@ -28,6 +28,8 @@ class Setup:
     prompt_chars: int
     # JSON; empty for the workspace.
     context: str
+    # Base64 of the workspace's paths, each ended by a NUL; None if they are not known.
+    files: str | None
 
 
 class Link:

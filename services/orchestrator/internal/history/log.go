@@ -1,0 +1,207 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/longhaul/longhaul/internal/retry"
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+const (
+	// How long a write waits for a store that is down, and how long once its work is cancelled.
+	storePatience, cancelledPatience = 10 * time.Minute, 3 * time.Second
+	storeRetryEvery                  = 100 * time.Millisecond
+)
+
+// Log is the one writer of a session's records, and holds the context that they give. It is for one goroutine.
+type Log struct {
+	// Session is kept current as to its last record, its count of messages, its outcome and its totals.
+	// Its last turn is as it was when the log was opened.
+	Session *transcriptv1.Session
+	Context *transcriptv1.Context
+	// Repairs tell the user of stored compactions that were ignored.
+	Repairs []string
+
+	// store is nil for a log in memory.
+	store      storev1.StoreServiceClient
+	keepsTurns bool
+	fence      int64
+	leased     context.Context
+	release    context.CancelFunc
+}
+
+// InMemory makes a log that is never stored.
+func InMemory() *Log {
+	return &Log{Session: &transcriptv1.Session{}, Context: &transcriptv1.Context{}, release: func() {}}
+}
+
+// Create makes a session of messages. Nothing is stored unless all are.
+func Create(ctx context.Context, store storev1.StoreServiceClient, workspace string, messages ...*transcriptv1.Message) (*transcriptv1.Session, error) {
+	stream, err := store.CreateSession(ctx)
+	if err != nil {
+		return nil, err
+	}
+	records := Records(messages...)
+	err = stream.Send(&storev1.CreateSessionRequest{Workspace: workspace})
+	for i := 0; i < len(records) && err == nil; i++ {
+		number(records[i], int32(i+1))
+		err = stream.Send(&storev1.CreateSessionRequest{Records: records[i : i+1]})
+	}
+	// A stream that the store has ended gives its reason to the receiver.
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	created, err := stream.CloseAndRecv()
+	return created.GetSession(), err
+}
+
+// Open takes a session's lease and loads its context.
+func Open(ctx context.Context, store storev1.StoreServiceClient, id string) (*Log, error) {
+	l := &Log{store: store}
+	var err error
+	if l.Session, err = l.lease(ctx, id); err != nil {
+		return nil, err
+	}
+	if l.Context, l.Repairs, err = Load(ctx, store, id); err != nil {
+		l.Close()
+		return nil, err
+	}
+	l.Session.LastTurn = LastTurn(l.Session, l.Context)
+	return l, nil
+}
+
+// OpenNew makes an empty session, and opens it.
+func OpenNew(ctx context.Context, store storev1.StoreServiceClient, workspace string) (*Log, error) {
+	created, err := Create(ctx, store, workspace)
+	if err != nil {
+		return nil, err
+	}
+	return Open(ctx, store, created.GetId())
+}
+
+// LastTurn is a session's latest turn, which is derived if its store keeps no turns. It is nil before the first prompt.
+func LastTurn(session *transcriptv1.Session, context *transcriptv1.Context) *transcriptv1.Turn {
+	return cmp.Or(session.GetLastTurn(), transcript.LastTurn(context, session.GetOutcome(), session.GetOutcomeReason()))
+}
+
+func (l *Log) lease(ctx context.Context, id string) (*transcriptv1.Session, error) {
+	leased, release := context.WithCancel(context.WithoutCancel(ctx))
+	stream, err := l.store.Lease(leased, &storev1.LeaseRequest{SessionId: id, Renew: l.fence})
+	var granted *storev1.LeaseResponse
+	if err == nil {
+		granted, err = stream.Recv()
+	}
+	if err != nil {
+		release()
+		return nil, err
+	}
+	go func() {
+		_, _ = stream.Recv() // It returns when the lease is lost or given up.
+		release()
+	}()
+	l.fence, l.keepsTurns, l.leased, l.release = granted.GetFence(), granted.GetKeepsTurns(), leased, release
+	return granted.GetSession(), nil
+}
+
+// Close gives up the lease.
+func (l *Log) Close() {
+	l.release()
+}
+
+// Next is the number that the next record will have.
+func (l *Log) Next() int32 {
+	return l.Session.GetLastRecord() + 1
+}
+
+// write numbers an entry's records, stores it, and applies it. Cancelling ctx does not stop it: what
+// has happened must be written down. It takes the full text off the messages, as the context has no use for it.
+func (l *Log) write(ctx context.Context, entry *storev1.AppendRequest, onWait func()) error {
+	entry.SessionId = l.Session.GetId()
+	entry.Records = slices.DeleteFunc(entry.GetRecords(), func(record *transcriptv1.Record) bool {
+		return !l.keepsTurns && cmp.Or(record.GetTurnStart(), record.GetTurnEnd()) != nil
+	})
+	for i, record := range entry.GetRecords() {
+		number(record, l.Next()+int32(i))
+	}
+	if l.store != nil {
+		if err := l.persist(ctx, entry, onWait); err != nil {
+			return err
+		}
+	}
+	for _, record := range entry.GetRecords() {
+		if message := record.GetMessage(); message != nil {
+			message.FullText = ""
+			l.Session.Messages++
+			if message.GetOrigin() != transcriptv1.Origin_ORIGIN_PIN {
+				l.Session.Outcome, l.Session.OutcomeReason = transcriptv1.Outcome_OUTCOME_UNSPECIFIED, ""
+			}
+		}
+		l.Session.LastRecord++
+		transcript.Apply(l.Context, record)
+	}
+	if entry.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED || entry.GetReopen() {
+		l.Session.Outcome, l.Session.OutcomeReason = entry.GetOutcome(), entry.GetOutcomeReason()
+	}
+	l.Session.Totals = cmp.Or(l.Session.GetTotals(), &transcriptv1.Totals{})
+	for _, charge := range entry.GetCharges() {
+		transcript.Add(l.Session.GetTotals(), charge)
+	}
+	return nil
+}
+
+// persist outlasts a restart of the store. If another writer came in between,
+// the lease or the append is refused, and the log stays that writer's.
+func (l *Log) persist(ctx context.Context, entry *storev1.AppendRequest, onWait func()) error {
+	began, uncancelled, onWait := time.Now(), context.WithoutCancel(ctx), sync.OnceFunc(onWait)
+	_, err := retry.Do(uncancelled, retry.Policy{
+		First: storeRetryEvery, Patience: storePatience, OnRetry: func(error, time.Duration) { onWait() },
+		Retryable: func(err error) bool {
+			return status.Code(err) == codes.Unavailable && (ctx.Err() == nil || time.Since(began) < cancelledPatience)
+		},
+	}, func() (*storev1.AppendResponse, error) {
+		if l.leased.Err() != nil {
+			if _, err := l.lease(ctx, entry.GetSessionId()); err != nil {
+				return nil, err
+			}
+		}
+		entry.Fence = l.fence
+		return l.store.Append(uncancelled, entry)
+	})
+	if status.Code(err) == codes.Unavailable {
+		return status.Errorf(codes.Unavailable, "the store does not answer; start it, then resume (%s)", rpc.Message(err))
+	}
+	return err
+}
+
+// number gives a record, and what it holds, a place in a log.
+func number(record *transcriptv1.Record, n int32) {
+	record.Number, record.Time = n, timestamppb.Now()
+	switch kind := record.GetKind().(type) {
+	case *transcriptv1.Record_Message:
+		kind.Message.Number = n
+	case *transcriptv1.Record_Compaction:
+		kind.Compaction.Number = n
+	}
+}
+
+// Records wraps messages.
+func Records(messages ...*transcriptv1.Message) []*transcriptv1.Record {
+	records := make([]*transcriptv1.Record, len(messages))
+	for i, message := range messages {
+		records[i] = &transcriptv1.Record{Kind: &transcriptv1.Record_Message{Message: message}}
+	}
+	return records
+}

@@ -1,0 +1,167 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+)
+
+// maxWaiting bounds the requests that a session holds before it has got to them.
+const maxWaiting = 64
+
+// inbox queues what clients ask of a session.
+type inbox struct {
+	mu      sync.Mutex
+	arrived *sync.Cond
+	waiting []item
+	// requests counts those among the items that wait.
+	requests int
+	clients  int
+	// answerer is the client who can be asked questions.
+	answerer *events.Subscription
+	// working is set while a turn runs.
+	working bool
+
+	serving context.Context
+	// current is the context of all that was asked since the last interrupt.
+	current   context.Context
+	interrupt context.CancelFunc
+}
+
+// item is a client's request, a function to run between turns, or else a client that leaves once the work before it is done.
+type item struct {
+	ctx     context.Context
+	client  *events.Subscription
+	request *orchestratorv1.SessionRequest
+	run     func()
+}
+
+func (i item) startsTurn() bool {
+	return i.request.GetPrompt() != nil || i.request.GetResume() != nil
+}
+
+func (i item) reject(err error) {
+	i.client.Send(events.Rejected(i.request, rpc.Message(err)))
+}
+
+// newInbox begins with one client. When serving ends, all work is interrupted.
+func newInbox(serving context.Context, first *events.Subscription) *inbox {
+	in := &inbox{serving: serving, clients: 1, answerer: first}
+	in.arrived = sync.NewCond(&in.mu)
+	in.current, in.interrupt = context.WithCancel(serving)
+	return in
+}
+
+// Join adds a client, who must Leave. It gives nil if the session is closing.
+func (s *Session) Join(attach *orchestratorv1.Attach) *events.Subscription {
+	s.inbox.mu.Lock()
+	defer s.inbox.mu.Unlock()
+	if s.inbox.clients == 0 {
+		return nil
+	}
+	s.inbox.clients++
+	client := s.hub.Subscribe(attach.GetAfterRecord())
+	if attach.GetAnswers() {
+		s.inbox.answerer = client
+		s.tools.questions.Attend()
+	}
+	return client
+}
+
+// Leave ends a client's events once the work asked for so far is done.
+func (s *Session) Leave(client *events.Subscription) {
+	s.inbox.mu.Lock()
+	defer s.inbox.mu.Unlock()
+	if client == s.inbox.answerer {
+		s.tools.questions.Abandon()
+	}
+	s.inbox.waiting = append(s.inbox.waiting, item{client: client})
+	s.inbox.arrived.Signal()
+}
+
+// Submit takes a client's request, and never waits.
+func (s *Session) Submit(client *events.Subscription, request *orchestratorv1.SessionRequest) {
+	in, err := s.inbox, checkRequest(request)
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	next := item{ctx: in.current, client: client, request: request}
+	switch {
+	case err != nil:
+		next.reject(err)
+	case request.GetInterrupt() != nil:
+		in.interrupt()
+		in.current, in.interrupt = context.WithCancel(in.serving)
+	case request.GetAnswer() != nil:
+		if !s.tools.questions.Answer(request.GetAnswer()) {
+			next.reject(errors.New("no such question is waiting for an answer"))
+		}
+	case in.requests >= maxWaiting:
+		next.reject(fmt.Errorf("%d requests are waiting already; send this one again later", maxWaiting))
+	default:
+		in.waiting, in.requests = append(in.waiting, next), in.requests+1
+		in.arrived.Signal()
+	}
+}
+
+// next waits for an item. It reports false when the last client leaves.
+func (in *inbox) next() (item, bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for len(in.waiting) == 0 {
+		in.arrived.Wait()
+	}
+	first := in.waiting[0]
+	in.waiting, in.working = slices.Delete(in.waiting, 0, 1), first.startsTurn()
+	if first.request != nil {
+		in.requests--
+	} else if first.client != nil {
+		if in.clients--; in.clients == 0 {
+			in.interrupt()
+			return item{}, false
+		}
+	}
+	return first, true
+}
+
+// setIdle comes before the end of a turn is told, so that a client who has heard of it finds the session idle.
+func (in *inbox) setIdle() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.working = false
+}
+
+// whenIdle has the session's goroutine call run, and waits for that, unless the session is busy or closing.
+func (in *inbox) whenIdle(run func()) (open, busy bool) {
+	done := make(chan struct{})
+	in.mu.Lock()
+	open, busy = in.clients > 0, in.working || slices.ContainsFunc(in.waiting, item.startsTurn)
+	if open && !busy {
+		// It goes first, as the last client may be about to leave.
+		in.waiting = slices.Insert(in.waiting, 0, item{run: func() { defer close(done); run() }})
+		in.arrived.Signal()
+		defer func() { <-done }()
+	}
+	in.mu.Unlock()
+	return open, busy
+}
+
+// steering takes the requests for the turn that runs under ctx. Those from after an interrupt wait for the next turn.
+func (in *inbox) steering(ctx context.Context) (taken []item) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.waiting = slices.DeleteFunc(in.waiting, func(next item) bool {
+		mine := next.request != nil && next.ctx.Done() == ctx.Done()
+		if mine {
+			taken = append(taken, next)
+		}
+		return mine
+	})
+	in.requests -= len(taken)
+	return taken
+}

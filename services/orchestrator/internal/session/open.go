@@ -1,0 +1,107 @@
+package session
+
+import (
+	"cmp"
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/longhaul/longhaul/internal/telemetry"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/billing"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
+)
+
+// Open makes or takes over a session for one client, who must Leave. It sends that client progress
+// and then `opened`, and spends no tokens. ctx is the opening's; serving ends when the orchestrator stops.
+func Open(ctx, serving context.Context, services agent.Services, request *orchestratorv1.SessionRequest, send func(*events.Event)) (*Session, *events.Subscription, error) {
+	open := request.GetOpen()
+	open.Options = cmp.Or(open.GetOptions(), &orchestratorv1.Options{})
+	if err := cmp.Or(checkID(request), checkOptions(open.GetOptions())); err != nil {
+		return nil, nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	log, err := openTarget(ctx, services.Store, open)
+	if err != nil {
+		return nil, nil, err
+	}
+	planned, err := newPlan(ctx, services, open, log, send)
+	if err == nil && log == nil {
+		log, err = history.OpenNew(ctx, services.Store, planned.settings.GetSandbox().GetWorkspace())
+	}
+	if err != nil {
+		if log != nil {
+			log.Close()
+		}
+		return nil, nil, err
+	}
+
+	s := newSession(telemetry.WithSession(serving, log.Session.GetId()), services, open, log, planned)
+	settings := planned.settings
+	settings.Sandbox.Env = nil
+	if !open.GetWithoutSandbox() || s.history.Settings() == nil {
+		s.tools.addOptional(ctx, services, s.options, func(warning string) { send(events.Notice(warning)) })
+		settings.SystemPrompt = systemPrompt(settings.GetSandbox(), append(s.tools.mcp.Instructions(), s.options.GetInstructions()...))
+		settings.Tools = s.tools.forModel(settings.GetModel()).Definitions()
+	}
+	if err = s.history.AnswerOpenCalls(ctx); err == nil {
+		err = s.history.Configure(ctx, settings)
+	}
+	if err != nil {
+		s.close()
+		return nil, nil, err
+	}
+	for _, repair := range log.Repairs {
+		send(events.Notice(repair))
+	}
+	opened := s.describe()
+	opened.Image = planned.prepared.GetImage()
+	send(&events.Event{RequestId: request.GetId(), Event: &orchestratorv1.SessionResponse_Opened{Opened: opened}})
+	return s, s.inbox.answerer, nil
+}
+
+func newSession(serving context.Context, services agent.Services, open *orchestratorv1.Open, log *history.Log, planned plan) *Session {
+	spec := planned.settings.GetSandbox()
+	s := &Session{
+		id: log.Session.GetId(), services: services, options: open.GetOptions(), hub: events.NewHub(log.Session.GetLastRecord()),
+		lastTurn: log.Session.GetLastTurn(), created: open.GetTarget() == nil, background: newBackground(serving),
+	}
+	s.caller = services.NewCaller(&billing.Bill{}, s.hub.Publish)
+	s.snapshots = &snapshots{client: planned.host.Workspaces(), sessionID: s.id, spec: spec, events: s.caller.Events, background: s.background}
+	s.history = services.NewHistory(log, s.caller)
+	s.history.Changes, s.history.Check = s.snapshots.changes, s.lastTurn.GetCheck()
+	s.tools = newToolbox(sandbox.New(planned.host.Sandboxes(), s.id, proto.CloneOf(spec), planned.prepared.GetImage()), services.Store, s.history)
+	s.inbox = newInbox(serving, s.hub.Subscribe(log.Session.GetLastRecord()))
+	if !open.GetWithoutSandbox() {
+		s.environment = &environment{spec: spec, prepared: planned.prepared, restarted: log.Session.GetMessages() > 0}
+	}
+	return s
+}
+
+// openTarget leases the session that the client names. It gives nil if that names none.
+func openTarget(ctx context.Context, store storev1.StoreServiceClient, open *orchestratorv1.Open) (*history.Log, error) {
+	switch target := open.GetTarget().(type) {
+	case *orchestratorv1.Open_SessionId:
+		found, err := store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: target.SessionId})
+		if err != nil {
+			return nil, err
+		}
+		return history.Open(ctx, store, found.GetSession().GetId())
+	case *orchestratorv1.Open_Latest:
+		workspace := open.GetOptions().GetSandbox().GetWorkspace()
+		found, err := store.ListSessions(ctx, &storev1.ListSessionsRequest{Workspace: workspace, Limit: 1})
+		if err != nil {
+			return nil, err
+		}
+		if workspace == "" || len(found.GetSessions()) == 0 {
+			return nil, status.Errorf(codes.NotFound, "there is no session to continue in %q; start one, or see OrchestratorService.ListSessions", workspace)
+		}
+		return history.Open(ctx, store, found.GetSessions()[0].GetId())
+	}
+	return nil, nil
+}

@@ -1,0 +1,110 @@
+// Package session is one open session: it takes its clients' requests in order, and runs the agent loop for each turn.
+package session
+
+import (
+	"context"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
+)
+
+// Session is an open session. Its exported methods are safe for concurrent use;
+// all else belongs to the goroutine that calls Run.
+type Session struct {
+	id        string
+	services  agent.Services
+	options   *orchestratorv1.Options
+	inbox     *inbox
+	hub       *events.Hub
+	history   *history.History
+	caller    *models.Caller
+	tools     *toolbox
+	snapshots *snapshots
+	// environment is nil if no tool is expected to run.
+	environment *environment
+	// lastTurn is the latest turn as it stands; nil before the first prompt.
+	lastTurn *transcriptv1.Turn
+	// created is set for a session that this opening made.
+	created    bool
+	background *background
+}
+
+// background runs the work that outlives a turn, but not its session.
+type background struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+func newBackground(ctx context.Context) *background {
+	b := &background{}
+	b.ctx, b.cancel = context.WithCancel(ctx)
+	return b
+}
+
+func (b *background) start(work func(context.Context)) {
+	b.running.Go(func() { work(b.ctx) })
+}
+
+func (b *background) stop() {
+	b.cancel()
+	b.running.Wait()
+}
+
+// ID is the whole ID of the session.
+func (s *Session) ID() string { return s.id }
+
+// Run takes requests until the last client has left, and then closes the session.
+// It ends that client's stream only after onClosed, so the client can rely on the session being free.
+func (s *Session) Run(onClosed func()) {
+	defer s.hub.Close()
+	defer onClosed()
+	defer s.close()
+	for next, ok := s.inbox.next(); ok; next, ok = s.inbox.next() {
+		switch {
+		case next.run != nil:
+			next.run()
+		case next.request == nil:
+			next.client.End()
+		case next.startsTurn():
+			(&turn{session: s}).run(next)
+		default:
+			if err := s.handle(next); err != nil {
+				next.reject(err)
+			}
+		}
+	}
+}
+
+func (s *Session) close() {
+	var closing sync.WaitGroup
+	closing.Go(s.tools.close)
+	defer closing.Wait()
+
+	s.background.stop()
+	if err := s.history.Flush(s.background.ctx); err != nil {
+		s.history.Events.Notify("the last summary or its cost could not be stored: " + rpc.Message(err))
+	}
+	s.history.Close()
+	if s.created && s.history.Session.GetMessages() == 0 {
+		// Nothing was said, so there is nothing to list or to continue.
+		_, _ = s.services.Store.DeleteSession(context.Background(), &storev1.DeleteSessionRequest{SessionId: s.id})
+	}
+}
+
+func (s *Session) describe() *orchestratorv1.Opened {
+	h := s.history
+	described := proto.CloneOf(h.Session)
+	described.Model, described.LastTurn = h.Model().GetName(), proto.CloneOf(s.lastTurn)
+	return &orchestratorv1.Opened{Session: described, Model: h.Model(), Budget: h.Budget, ContextTokens: h.Size(), Todos: transcript.Todos(h.Context)}
+}

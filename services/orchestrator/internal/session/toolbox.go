@@ -1,0 +1,80 @@
+package session
+
+import (
+	"context"
+	"sync"
+
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/analysis"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/billing"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/mcptools"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
+)
+
+const (
+	lostNote     = "[the sandbox was lost during this call, which may or may not have taken effect]"
+	replacedNote = "[this is a new sandbox: /workspace and HOME are as they were, but processes and all other files are gone]"
+)
+
+// toolbox is a session's tools, and the sandbox that they run in.
+type toolbox struct {
+	box       *sandbox.Box
+	store     storev1.StoreServiceClient
+	bill      *billing.Bill
+	events    *events.Sink
+	files     tools.Files
+	questions *tools.Questions
+	mcp       mcptools.Set
+	// optional are the tools that the opening's options add to the standard ones.
+	optional tools.Set
+}
+
+func newToolbox(box *sandbox.Box, store storev1.StoreServiceClient, h *history.History) *toolbox {
+	b := &toolbox{box: box, store: store, bill: h.Bill, events: h.Events, questions: tools.NewQuestions()}
+	b.files.Restore(h.Context.GetMessages())
+	return b
+}
+
+func (b *toolbox) addOptional(ctx context.Context, services agent.Services, options *orchestratorv1.Options, warn func(string)) {
+	if options.GetInteractive() {
+		b.optional = append(b.optional, b.questions.Tool())
+	}
+	if skills := options.GetSkills(); len(skills) > 0 {
+		b.optional = append(b.optional, tools.Skills(skills))
+	}
+	if wanted := options.GetAnalysis(); wanted != nil {
+		b.optional = append(b.optional, analysis.Tool(services, wanted, options.GetPrices(), b.bill))
+	}
+	b.optional = append(b.optional, b.mcp.Connect(ctx, b.box, options.GetMcpServers(), warn)...)
+}
+
+func (b *toolbox) forModel(model *transcriptv1.Model) tools.Set {
+	return append(tools.Standard(model), b.optional...)
+}
+
+// use makes the loss of the container part of a result, since the work can go on in another.
+func (b *toolbox) use(ctx context.Context, call tools.Call, run func(context.Context, tools.Call) (tools.Result, error)) (tools.Result, error) {
+	call.Box, call.Store, call.Files = b.box, b.store, &b.files
+	result, err := run(ctx, call)
+	if b.box.Replaced() {
+		result.Text = tools.WithLine(result.Text, replacedNote)
+	}
+	if ctx.Err() == nil && sandbox.IsLost(err) {
+		b.events.Notify("the sandbox was lost; another will be started")
+		return tools.Result{Text: tools.WithLine(result.Text, lostNote), Failed: true}, nil
+	}
+	return result, err
+}
+
+func (b *toolbox) close() {
+	var closing sync.WaitGroup
+	closing.Go(b.mcp.Close)
+	b.box.Close()
+	closing.Wait()
+}

@@ -1,0 +1,68 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/longhaul/longhaul/internal/transcript"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/billing"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
+)
+
+// Undo restores the workspace between two turns. It reports false if the session has closed.
+func (s *Session) Undo(ctx context.Context, request *sandboxv1.RestoreRequest) (restored *sandboxv1.Restored, open bool, err error) {
+	open, busy := s.inbox.whenIdle(func() { restored, err = undo(ctx, s.history, s.snapshots.client, request) })
+	if busy {
+		err = status.Error(codes.FailedPrecondition, "the session is at work; interrupt it first")
+	}
+	return restored, open, err
+}
+
+// UndoClosed restores the workspace of a session that no one has open.
+func UndoClosed(ctx context.Context, services agent.Services, request *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error) {
+	log, err := history.Open(ctx, services.Store, request.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	host, err := services.Hosts.For(ctx, log.Context.GetSettings().GetSandbox())
+	if err != nil {
+		return nil, err
+	}
+	return undo(ctx, services.NewHistory(log, services.NewCaller(&billing.Bill{}, func(*events.Event) {})), host.Workspaces(), request)
+}
+
+func undo(ctx context.Context, h *history.History, workspaces sandboxv1.WorkspaceServiceClient, request *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error) {
+	if err := h.AnswerOpenCalls(ctx); err != nil {
+		return nil, err
+	}
+	// A restore that has begun is finished, and the model is told.
+	ctx = context.WithoutCancel(ctx)
+	response, err := workspaces.Restore(ctx, request)
+	if err != nil || request.GetPreview() {
+		return response.GetRestored(), err
+	}
+	// A finished turn stays finished.
+	return response.GetRestored(), h.Append(ctx, &storev1.AppendRequest{
+		Records: history.Records(transcript.Notice(undoNotice(response.GetRestored(), request.GetRedo() || request.GetRecover() > 0))),
+		Outcome: h.Session.GetOutcome(), OutcomeReason: h.Session.GetOutcomeReason(),
+	}, "")
+}
+
+func undoNotice(restored *sandboxv1.Restored, redo bool) string {
+	what := fmt.Sprintf("The user undid the changes to /workspace made since message %d.", restored.GetTurn())
+	if redo {
+		what = fmt.Sprintf("The user brought back the changes to /workspace made since message %d.", restored.GetTurn())
+	}
+	text := fmt.Sprintf("%s %d files changed; read them again before you rely on them: %s",
+		what, restored.GetTotal(), transcript.Line(strings.Join(restored.GetPaths(), ", "), 600))
+	return transcript.Clean(strings.TrimSpace(text + "\n" + transcript.Line(strings.Join(restored.GetNotices(), "; "), 1000)))
+}
