@@ -44,7 +44,7 @@ func growths(ctx context.Context, compactor compactorv1.CompactorServiceClient, 
 			}
 			steps = append(steps, step)
 		} else {
-			// The recording lacks the system prompt, so all that the first count covers stands for it.
+			// The recording lacks the system prompt, so the first count is taken as its size.
 			session, start = &transcriptv1.Context{Settings: &transcriptv1.Settings{PrefixTokens: c.Tokens}}, c.message
 		}
 		messages[c.message].Usage = &transcriptv1.Usage{InputTokens: c.Tokens}

@@ -127,21 +127,22 @@ func TestWhatIsNoSummaryNeverReplacesTheOneBefore(t *testing.T) {
 		reason   string
 		requests int
 	}{
-		"OK":             {llmtest.Reply{Text: "OK."}, "too little", 3},
-		"nothing":        {llmtest.Reply{Text: " \n"}, "empty", 3},
-		"a call":         {callsBash, "called a tool", 3},
-		"a call as text": {llmtest.Reply{Text: "The plan:" + plan + "\n<tool_call>{\"name\": \"bash\", \"arguments\": {}}</tool_call>"}, "written as text", 3},
-		"the next step":  {llmtest.Reply{Text: "Good. Now I'll write the loader." + plan}, "went on with the task", 3},
-		"code":           {llmtest.Reply{Text: "Hier ist der Lader:\n```go\n" + plan + plan + "\n```"}, "too little", 3},
-		"a final answer": {llmtest.Reply{Text: "## Changes\nThe parser is ported, and its tests pass."}, "much less", 3},
-		"a loop":         {llmtest.Reply{Text: strings.Repeat("The file was read. ", 60)}, "too little", 3},
-		"a later loop":   {llmtest.Reply{Text: inForm("")[:strings.Index(inForm(""), "## Current")] + prose(300)}, "repeated itself", 3},
-		"bare headings":  {llmtest.Reply{Text: "## Goal\n## Constraints\n## Decisions\n## Done\n## Current state\n## Next steps\n## Errors to avoid" + plan}, "nothing under", 3},
-		"cut off":        {llmtest.Reply{Text: inForm("Half."), Length: true}, "cut off", 1},
-		"too long":       {llmtest.Reply{Text: inForm(prose(9000))}, "far past", 1},
-		"a server fault": {llmtest.Reply{Status: 500, Error: "on fire"}, "on fire", 3},
-		"a long pause":   {llmtest.Reply{Status: 429, Error: "slow down", RetryAfter: time.Minute}, "slow down", 1},
-		"a refusal":      {refusal, "no credit", 1},
+		"OK":              {llmtest.Reply{Text: "OK."}, "too little", 3},
+		"nothing":         {llmtest.Reply{Text: " \n"}, "empty", 3},
+		"a call":          {callsBash, "called a tool", 3},
+		"a call as text":  {llmtest.Reply{Text: "The plan:" + plan + "\n<tool_call>{\"name\": \"bash\", \"arguments\": {}}</tool_call>"}, "written as text", 3},
+		"the next step":   {llmtest.Reply{Text: "Good. Now I'll write the loader." + plan}, "went on with the task", 3},
+		"a narrated step": {llmtest.Reply{Text: "That file was fine, so the loader comes next." + plan}, "nor the content", 3},
+		"code":            {llmtest.Reply{Text: "Hier ist der Lader:\n```go\n" + plan + plan + "\n```"}, "too little", 3},
+		"a final answer":  {llmtest.Reply{Text: "## Changes\nThe parser is ported, and its tests pass."}, "much less", 3},
+		"a loop":          {llmtest.Reply{Text: strings.Repeat("The file was read. ", 60)}, "too little", 3},
+		"a later loop":    {llmtest.Reply{Text: inForm("")[:strings.Index(inForm(""), "## Current")] + prose(300)}, "repeated itself", 3},
+		"bare headings":   {llmtest.Reply{Text: "## Goal\n## Constraints\n## Decisions\n## Done\n## Current state\n## Next steps\n## Errors to avoid" + plan}, "nothing under", 3},
+		"cut off":         {llmtest.Reply{Text: inForm("Half."), Length: true}, "cut off", 1},
+		"too long":        {llmtest.Reply{Text: inForm(prose(9000))}, "far past", 1},
+		"a server fault":  {llmtest.Reply{Status: 500, Error: "on fire"}, "on fire", 3},
+		"a long pause":    {llmtest.Reply{Status: 429, Error: "slow down", RetryAfter: time.Minute}, "slow down", 1},
+		"a refusal":       {refusal, "no credit", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

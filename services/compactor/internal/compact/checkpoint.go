@@ -19,10 +19,10 @@ const (
 	maxOmittedNumbers = 200
 )
 
-// narrative is how a checkpoint tells of the steps that left the view.
+// narrative is the summary and the digest, which stand for the steps that left the view.
 type narrative struct {
 	summary string
-	// through is the last message that the summary tells of, and digest has a line for each later step.
+	// through is the last message that the summary covers, and digest has a line for each later step.
 	through int32
 	digest  []string
 }
@@ -41,11 +41,11 @@ type draft struct {
 
 // checkpoint stands for all but the kept messages, in three quarters of what a compaction retains.
 // The summary's share is set aside whatever its length, so no other part depends on it.
-func (j *Job) checkpoint(kept []*transcriptv1.Message, told narrative) draft {
+func (j *Job) checkpoint(kept []*transcriptv1.Message, past narrative) draft {
 	inView := byNumber(kept)
 	leaving := slices.DeleteFunc(slices.Clone(j.messages), func(message *transcriptv1.Message) bool { return inView[message.GetNumber()] != nil })
 	stored := &transcriptv1.Checkpoint{
-		Summary: told.summary, SummaryThrough: told.through, Digest: told.digest,
+		Summary: past.summary, SummaryThrough: past.through, Digest: past.digest,
 		Files: j.files, Todos: transcript.Todos(j.Context), Skills: j.skills(leaving),
 		LastAnswer: j.lastAnswer, Check: j.check, Environment: j.environment(leaving),
 	}
@@ -58,7 +58,7 @@ func (j *Job) checkpoint(kept []*transcriptv1.Message, told narrative) draft {
 	l.storeMessages(stored, j.users)
 	stored.OmittedUserMessages = int32(len(l.omitted)-len(lost)) + lostCount
 
-	rendered := transcript.Notice(l.render(stored, transcript.Fit(told.summary, 0, summaryShare, tokens.Count), j.unlistedChanges))
+	rendered := transcript.Notice(l.render(stored, transcript.Fit(past.summary, 0, summaryShare, tokens.Count), j.unlistedChanges))
 	for i, image := range images {
 		if l.images[i].shown {
 			rendered.Images = append(rendered.Images, image)

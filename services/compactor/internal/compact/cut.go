@@ -29,7 +29,7 @@ func (j *Job) Cut() Cut {
 		}
 		checkpoint = j.checkpointBound(at)
 	}
-	tail, fits := squeeze(j.messages[at:], j.ceiling()-checkpoint)
+	tail, fits := shortenStep(j.messages[at:], j.newestStepLimit()-checkpoint)
 	if !fits {
 		at, tail = len(j.messages), nil
 		checkpoint = j.checkpointBound(at)
@@ -45,8 +45,8 @@ func (c Cut) Through() int32 {
 
 // Summarized replaces the messages before the cut, and all that the last checkpoint told of them, by a summary.
 func (c Cut) Summarized(strategy transcriptv1.Strategy, summary string) *transcriptv1.Compaction {
-	told := narrative{summary: summary, through: c.Through()}
-	return c.job.compaction(strategy, c.job.checkpoint(c.tail, told), c.tail)
+	past := narrative{summary: summary, through: c.Through()}
+	return c.job.compaction(strategy, c.job.checkpoint(c.tail, past), c.tail)
 }
 
 // Digested replaces the messages before the cut by a line for each of the latest steps. It always fits.
@@ -55,9 +55,9 @@ func (c Cut) Digested() *transcriptv1.Compaction {
 }
 
 func (j *Job) digested(at int) narrative {
-	told := j.previousNarrative()
-	told.digest = last(slices.Concat(told.digest, digest(j.messages[:at])), maxDigestLines)
-	return told
+	past := j.previousNarrative()
+	past.digest = last(slices.Concat(past.digest, digest(j.messages[:at])), maxDigestLines)
+	return past
 }
 
 // checkpointBound is the most that the checkpoint will take, whatever summary is written.
@@ -66,10 +66,10 @@ func (j *Job) checkpointBound(at int) int32 {
 	return withDigest.rendered.GetTokens() + summaryFrameTokens + j.Estimated(j.Budget.GetSummary())
 }
 
-// ceiling is what the checkpoint and the newest step may take before that step is
+// newestStepLimit is what the checkpoint and the newest step may take before that step is
 // shortened. The model has not seen its results, so they get more than the
 // allowance, unless a refusal has just shown that the sizes are not to be trusted.
-func (j *Job) ceiling() int32 {
+func (j *Job) newestStepLimit() int32 {
 	if j.Trigger == transcriptv1.Trigger_TRIGGER_OVERFLOW {
 		return j.allowance()
 	}
@@ -78,9 +78,9 @@ func (j *Job) ceiling() int32 {
 
 // WantedTail is where the tail starts if it has both the messages and the tokens that the policy keeps.
 func (j *Job) WantedTail() int {
-	wantTokens := j.Estimated(j.Budget.GetKeepTokens()) - j.lead()
+	wantTokens := j.Estimated(j.Budget.GetKeepTokens()) - j.growthBeforeSwap()
 	if policy := j.Context.GetSettings().GetPolicy(); j.Trigger == transcriptv1.Trigger_TRIGGER_MANUAL && (policy == nil || policy.KeepTokens == nil) {
-		// Someone who asks for a compaction wants one, also of a context smaller than the usual tail.
+		// The default tail could hold all of a small context, which would make the request do nothing.
 		wantTokens = 0
 	}
 	at := min(max(len(j.messages)-int(j.Budget.GetKeepMessages()), 0), j.newestStep())

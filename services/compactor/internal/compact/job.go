@@ -22,7 +22,7 @@ type Job struct {
 	Scale   float64
 
 	messages []*transcriptv1.Message
-	// The rest is what the checkpoint is made from, whichever messages are kept.
+	// The fields below go into the checkpoint, whichever messages are kept.
 	users      []userMessage
 	lastAnswer int32
 	files      []*transcriptv1.FileUse
@@ -54,8 +54,8 @@ func NewJob(request *compactorv1.CompactRequest) (*Job, error) {
 	return job, nil
 }
 
-// Needed reports whether the next request cannot be sent as it is.
-func (j *Job) Needed() bool {
+// MustShrink reports whether the next request cannot be sent as it is.
+func (j *Job) MustShrink() bool {
 	return j.Trigger == transcriptv1.Trigger_TRIGGER_OVERFLOW || j.Size > j.Budget.GetLimit()
 }
 
@@ -64,8 +64,8 @@ func (j *Job) Estimated(tokens int32) int32 {
 	return int32(float64(tokens) / j.Scale)
 }
 
-// lead is how much the context will still grow before a compaction begun in the background is swapped in.
-func (j *Job) lead() int32 {
+// growthBeforeSwap is how much the context will still grow before a compaction begun in the background is swapped in.
+func (j *Job) growthBeforeSwap() int32 {
 	if j.Trigger != transcriptv1.Trigger_TRIGGER_THRESHOLD {
 		return 0
 	}
@@ -74,7 +74,7 @@ func (j *Job) lead() int32 {
 
 // allowance is what the checkpoint and the kept messages may take together.
 func (j *Job) allowance() int32 {
-	return j.Estimated(j.Budget.GetRetained()) - j.lead()
+	return j.Estimated(j.Budget.GetRetained()) - j.growthBeforeSwap()
 }
 
 // Keeping makes the compaction that leaves `kept` in view: some of the job's

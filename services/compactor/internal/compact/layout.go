@@ -142,7 +142,7 @@ func (l *layout) addQuotes(users []userMessage, inView map[int32]*transcriptv1.M
 
 // allocate hands out `room` tokens in two rounds. In the first, each part that the work
 // depends on gets a bounded share, so that no large one starves the rest. In the second,
-// the parts take what they still lack, in order of need. The pins are sure of pinShare.
+// the parts take what they still lack, in order of need. The pins get at least pinShare.
 func (l *layout) allocate(room, pinShare int32, lost []int32) {
 	l.left = room
 	state := slices.DeleteFunc([]*item{l.environment, l.check}, func(it *item) bool { return it.text == "" })

@@ -15,7 +15,7 @@ import (
 const (
 	maxQuestionBytes = 300
 	// A prompt of up to this many tokens may mean little without the reply before it.
-	// The request in progress is given the benefit of the doubt.
+	// The bound is higher for the request in progress, where a lost proposal does most harm.
 	shortReply, shortOpenReply = 50, 200
 )
 
@@ -134,7 +134,7 @@ type keyRequests struct {
 	first int32
 	// turn began the latest turn, and newest is that request or the last that steered it.
 	turn, newest int32
-	// unanswered is the oldest that has no answer. A log from before `steers` shows only by this where the turn began.
+	// unanswered is the oldest that has no answer. In a log whose prompts lack `steers`, it began the turn.
 	unanswered int32
 }
 

@@ -34,9 +34,9 @@ func (l *layout) notices(stored *transcriptv1.Checkpoint, cutInView []int32) (no
 	cut = append(cut, cutInView...)
 	omitted := slices.DeleteFunc(slices.Clone(l.omitted), func(number int32) bool { return slices.Contains(omittedPins, number) })
 
-	tell := func(count int, what string, numbers []int32, mend string) {
+	tell := func(count int, what string, numbers []int32, advice string) {
 		if count > 0 {
-			notices = append(notices, fmt.Sprintf(what, count)+named(numbers, count)+"; "+mend)
+			notices = append(notices, fmt.Sprintf(what, count)+named(numbers, count)+"; "+advice)
 		}
 	}
 	const searchable = "it can still look them up, and /pin keeps a rule in view"

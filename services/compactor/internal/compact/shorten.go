@@ -19,10 +19,10 @@ const (
 	minText = 40
 )
 
-// squeeze fits the newest step into limit, if it can be done. The long arguments of its
+// shortenStep fits the newest step into limit, if it can be done. The long arguments of its
 // calls go first, as they have done their work; then the longest texts are cut alike.
-// What the user wrote is sure of half of the room.
-func squeeze(step []*transcriptv1.Message, limit int32) ([]*transcriptv1.Message, bool) {
+// What the user wrote gets at least half of the room.
+func shortenStep(step []*transcriptv1.Message, limit int32) ([]*transcriptv1.Message, bool) {
 	if transcript.Tokens(step) <= limit {
 		return step, true
 	}
@@ -41,8 +41,8 @@ func squeeze(step []*transcriptv1.Message, limit int32) ([]*transcriptv1.Message
 			others = append(others, size)
 		}
 	}
-	promptShare := fairShare(prompts, max(room/2, room-sumCapped(others, room)))
-	otherShare := fairShare(others, room-sumCapped(prompts, promptShare))
+	promptShare := largestCap(prompts, max(room/2, room-sumCapped(others, room)))
+	otherShare := largestCap(others, room-sumCapped(prompts, promptShare))
 	for i, message := range step {
 		share := otherShare
 		if transcript.IsPrompt(message) {
@@ -68,8 +68,8 @@ func sumCapped(sizes []int32, limit int32) (total int32) {
 	return total
 }
 
-// fairShare is the largest cap on each of sizes under which they add up to at most room.
-func fairShare(sizes []int32, room int32) int32 {
+// largestCap is the largest cap on each of sizes under which they add up to at most room.
+func largestCap(sizes []int32, room int32) int32 {
 	left := room
 	for i, size := range slices.Sorted(slices.Values(sizes)) {
 		if share := left / int32(len(sizes)-i); size > share {

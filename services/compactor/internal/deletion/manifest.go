@@ -14,20 +14,20 @@ import (
 const (
 	maxManifest = 80
 	// The user's words say what is still needed, so more of them is shown.
-	previewBytes, wordsPreviewBytes, callPreviewBytes = 120, 400, 100
+	previewBytes, promptPreviewBytes, callPreviewBytes = 120, 400, 100
 )
 
 // manifest lists protected entries, up to half of its lines and of room, and then the largest.
 func (p *plan) manifest(room int32) string {
-	var words, others []*entry
+	var prompts, others []*entry
 	for i := range slices.Backward(p.entries) {
 		if e := &p.entries[i]; transcript.IsPrompt(e.message) {
-			words = append(words, e)
+			prompts = append(prompts, e)
 		} else if e.protection != "" {
 			others = append(others, e)
 		}
 	}
-	protected, used := list(append(words, others...), maxManifest/2, room/2)
+	protected, used := list(append(prompts, others...), maxManifest/2, room/2)
 	largest, _ := list(p.unlisted(), maxManifest-len(protected), room-used)
 	return lines(append(protected, largest...))
 }
@@ -70,7 +70,7 @@ func (e *entry) line() string {
 	what, preview := "notice", previewBytes
 	switch {
 	case transcript.IsPrompt(e.message):
-		what, preview = "user", wordsPreviewBytes
+		what, preview = "user", promptPreviewBytes
 	case e.call != nil:
 		what = "result of " + transcript.Line(e.call.text, callPreviewBytes)
 	case e.message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT:

@@ -58,7 +58,7 @@ func (p Planner) Compact(ctx context.Context) (*transcriptv1.Compaction, error) 
 		return nil, fmt.Errorf("only %d tokens are not protected, and %d must go", plan.deletable(), least)
 	}
 
-	lastError := p.converse(ctx, plan, min(goal, plan.deletable()))
+	lastError := p.runModel(ctx, plan, min(goal, plan.deletable()))
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
@@ -79,9 +79,9 @@ func (p Planner) Compact(ctx context.Context) (*transcriptv1.Compaction, error) 
 	return nil, shortfall
 }
 
-// converse lets the model add to the plan until it frees `goal` tokens, the model
+// runModel lets the model add to the plan until it frees `goal` tokens, the model
 // stops or fails, or its turns or its window are used up. It returns the last error on the way.
-func (p Planner) converse(ctx context.Context, plan *plan, goal int32) (lastError error) {
+func (p Planner) runModel(ctx context.Context, plan *plan, goal int32) (lastError error) {
 	turns := cmp.Or(p.Job.Context.GetSettings().GetPolicy().GetPlannerTurns(), defaultTurns)
 	request := llm.Request{Purpose: llm.PurposePlan, System: role, Tools: definitions(), LowestEffort: true}
 	size := tokens.Prefix(&transcriptv1.Settings{SystemPrompt: role, Tools: request.Tools})

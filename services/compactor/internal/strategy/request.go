@@ -38,7 +38,7 @@ func (r *run) ask(ctx context.Context, request llm.Request) (llm.Reply, error) {
 	return retry.Do(ctx, r.retryPolicy(), func() (llm.Reply, error) {
 		ctx, abandon := context.WithCancelCause(ctx)
 		defer abandon(nil)
-		r.progress("") // From here on, a caller that cancels has something to pay for.
+		r.progress("") // Tells the caller that a request is in flight, so that it can charge one that it cancels.
 		watch := r.watcher(request)
 		reply, err := client.Stream(ctx, request, func(delta llm.Delta) {
 			if err := watch(delta); err != nil {

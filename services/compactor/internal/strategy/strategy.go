@@ -55,7 +55,7 @@ func Compact(ctx context.Context, request *compactorv1.CompactRequest, connect C
 	if err != nil {
 		return nil, err
 	}
-	if !job.Needed() && compaction.GetTokensAfter() >= job.Size && job.Restored() == nil {
+	if !job.MustShrink() && compaction.GetTokensAfter() >= job.Size && job.Restored() == nil {
 		return nil, Skipped(fmt.Sprintf("the context has only %d tokens, and a checkpoint would not make it smaller", job.Size))
 	}
 	compaction.Totals, compaction.Fallbacks, compaction.Focus = r.totals, r.fallbacks, request.GetFocus()
@@ -69,12 +69,12 @@ func (r *run) tryStrategies(ctx context.Context) (*transcriptv1.Compaction, erro
 	cut := r.Cut()
 	manual := r.Trigger == transcriptv1.Trigger_TRIGGER_MANUAL
 	switch {
-	case cut.At == 0 && r.Needed():
+	case cut.At == 0 && r.MustShrink():
 		r.recordFallback("summary", errors.New("only the newest step is in view"))
 		return cut.Digested(), nil
 	case cut.At == 0:
 		return nil, Skipped("every message in view is among the newest, which are kept")
-	case !r.Needed() && !manual && cut.Saving < r.Budget.GetMinSaving():
+	case !r.MustShrink() && !manual && cut.Saving < r.Budget.GetMinSaving():
 		return nil, Skipped("too little would be saved")
 	}
 
@@ -103,7 +103,7 @@ func (r *run) tryStrategies(ctx context.Context) (*transcriptv1.Compaction, erro
 		return compaction, nil
 	case manual && r.Size < r.Budget.GetThreshold():
 		return nil, fmt.Errorf("%w: %w", ErrNoSummary, err)
-	case !manual && !r.Needed() && r.request.GetKeepTrying() && fault != nil && fault.Kind == llm.Transient:
+	case !manual && !r.MustShrink() && r.request.GetKeepTrying() && fault != nil && fault.Kind == llm.Transient:
 		// The caller asks again when the context has grown, and by then the fault may have passed.
 		return nil, Skipped("no summary could be written yet: " + transcript.Clean(fault.Message))
 	}

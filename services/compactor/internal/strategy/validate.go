@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -26,6 +27,7 @@ var (
 	// anyHeading matches a Markdown heading with something under it.
 	anyHeading = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^#{1,6} \S.*\n\s*[^#\s]`) })
 	codeBlock  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?s)\n```.*?```") })
+	longWord   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\pL\pN_]{5,}`) })
 	// nextStep matches how a model opens a reply in which it goes on with its task, or declines.
 	nextStep = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?i)^(?:(?:ok|okay|sure|good|great|alright|understood|now|next|first|so)\b\W*)*` +
@@ -46,7 +48,7 @@ func validateSummary(text, previous string, length int32, tools []*transcriptv1.
 		return refuse("it was empty")
 	case len(said) < len(text) && len(filled) > 0 && !filled[strings.ToLower(nextStepsHeading)]:
 		return refuse("it repeated itself before it was complete")
-	case isInForm(said):
+	case hasAskedHeadings(said):
 		return nil
 	case transcript.CallAsText(text, tools) != "":
 		return refuse("it was a tool call, written as text")
@@ -56,11 +58,13 @@ func validateSummary(text, previous string, length int32, tools []*transcriptv1.
 		return refuse("it had the headings, and nothing under them")
 	case !anyHeading().MatchString(said) && proseTokens(said) < minProse:
 		return refuse("it said too little")
+	case anyHeading().MatchString(previous) && !anyHeading().MatchString(said) && !carriesOn(said, previous):
+		return refuse("it had neither the headings nor the content of the summary before it")
 	}
 	// A summary carries on the one before it, so it does not shrink much, unless the length
 	// that was asked for has. Giving up the form is a second sign.
 	least := min(proseTokens(previous[:transcript.Repetition(previous)]), length/2) / 3
-	if isInForm(previous) {
+	if hasAskedHeadings(previous) {
 		least *= 2
 	}
 	if proseTokens(said) < least {
@@ -69,7 +73,19 @@ func validateSummary(text, previous string, length int32, tools []*transcriptv1.
 	return nil
 }
 
-func isInForm(text string) bool { return len(filledSections(text)) > len(headings)/2 }
+// carriesOn reports whether a text has at least a quarter of the previous summary's longer words.
+func carriesOn(text, previous string) bool {
+	words := slices.Compact(slices.Sorted(slices.Values(longWord().FindAllString(strings.ToLower(previous), -1))))
+	text, shared := strings.ToLower(text), 0
+	for _, word := range words {
+		if strings.Contains(text, word) {
+			shared++
+		}
+	}
+	return shared*4 >= len(words)
+}
+
+func hasAskedHeadings(text string) bool { return len(filledSections(text)) > len(headings)/2 }
 
 // filledSections has the headings, in lower case, under which a text says something.
 func filledSections(text string) map[string]bool {
