@@ -61,6 +61,29 @@ var fileCases = map[string]func(*testing.T, subject){
 		s.roundTrip(t, s.dir+"/dangling", "made")
 		s.Expect(t, "cd "+s.dir+" && echo $(stat -c %a file made) $(cat file) $(cat held made) $(readlink in/link)", "751 644 new old made ../file")
 	},
+	"a write names the hard links that it splits": func(t *testing.T, s subject) {
+		s.Output(t, "cd "+s.dir+" && echo old >file && ln file 'other name' && ln -s file link")
+		folder := "/workspace/" + s.dir
+		for _, want := range []string{`1 ["` + folder + `/other name"]`, "0 []"} {
+			got, err := s.WriteFile(t.Context(), &sandboxv1.WriteFileRequest{SandboxId: s.ID, Path: s.dir + "/link"})
+			if err != nil || fmt.Sprintf("%d %q", got.GetSplitLinks(), got.GetSplitPaths()) != want || string(got.GetRealPath()) != folder+"/file" {
+				t.Errorf("want %s, got %v, %v", want, got, err)
+			}
+		}
+	},
+	"a tilde is HOME": func(t *testing.T, s subject) {
+		s.roundTrip(t, "~/"+s.dir+"/it's", "at home")
+		s.Expect(t, "cat ~/"+s.dir+"/*; test ! -e './~'", "at home")
+		got, err := s.ReadFile(t.Context(), &sandboxv1.ReadFileRequest{SandboxId: s.ID, Path: "~/" + s.dir + "/./it's"})
+		if want := s.Output(t, "echo ~") + "/" + s.dir + "/it's"; err != nil || string(got.GetRealPath()) != want {
+			t.Errorf("want %s, got %v, %v", want, got, err)
+		}
+		if !slices.ContainsFunc(s.list(t, "~").GetEntries(), func(entry *sandboxv1.Entry) bool { return string(entry.GetName()) == s.dir }) {
+			t.Error("~ does not list HOME")
+		}
+		s.roundTrip(t, "~"+s.dir, "a plain name")
+		s.Output(t, "rm ./~"+s.dir)
+	},
 	"faults have their codes": func(t *testing.T, s subject) {
 		s.Output(t, "cd "+s.dir+" && touch file locked && mkdir folder shut && chmod 0 locked shut && mkfifo pipe && ln -s loop loop")
 		const fine, missing, denied, invalid = codes.OK, codes.NotFound, codes.PermissionDenied, codes.InvalidArgument

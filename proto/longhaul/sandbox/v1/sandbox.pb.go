@@ -1536,7 +1536,9 @@ type ReadFileResponse struct {
 	// The file goes on after `content`.
 	More bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
 	// The size of the whole file.
-	Size          int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	Size int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// The file's absolute path, with symbolic links resolved. It need not be UTF-8.
+	RealPath      []byte `protobuf:"bytes,4,opt,name=real_path,json=realPath,proto3" json:"real_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1590,6 +1592,13 @@ func (x *ReadFileResponse) GetSize() int64 {
 		return x.Size
 	}
 	return 0
+}
+
+func (x *ReadFileResponse) GetRealPath() []byte {
+	if x != nil {
+		return x.RealPath
+	}
+	return nil
 }
 
 type WriteFileRequest struct {
@@ -1658,7 +1667,9 @@ type WriteFileResponse struct {
 	// How many other hard links the file had. They keep the old content.
 	SplitLinks int32 `protobuf:"varint,1,opt,name=split_links,json=splitLinks,proto3" json:"split_links,omitempty"`
 	// The absolute paths of the first of those in /workspace. They need not be UTF-8.
-	SplitPaths    [][]byte `protobuf:"bytes,2,rep,name=split_paths,json=splitPaths,proto3" json:"split_paths,omitempty"`
+	SplitPaths [][]byte `protobuf:"bytes,2,rep,name=split_paths,json=splitPaths,proto3" json:"split_paths,omitempty"`
+	// As in ReadFileResponse.
+	RealPath      []byte `protobuf:"bytes,3,opt,name=real_path,json=realPath,proto3" json:"real_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1703,6 +1714,13 @@ func (x *WriteFileResponse) GetSplitLinks() int32 {
 func (x *WriteFileResponse) GetSplitPaths() [][]byte {
 	if x != nil {
 		return x.SplitPaths
+	}
+	return nil
+}
+
+func (x *WriteFileResponse) GetRealPath() []byte {
+	if x != nil {
+		return x.RealPath
 	}
 	return nil
 }
@@ -1975,21 +1993,23 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1d\n" +
 	"\n" +
 	"start_line\x18\x03 \x01(\x03R\tstartLine\x12\x1b\n" +
-	"\tmax_bytes\x18\x04 \x01(\x05R\bmaxBytes\"T\n" +
+	"\tmax_bytes\x18\x04 \x01(\x05R\bmaxBytes\"q\n" +
 	"\x10ReadFileResponse\x12\x18\n" +
 	"\acontent\x18\x01 \x01(\fR\acontent\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x03R\x04size\"_\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\x12\x1b\n" +
+	"\treal_path\x18\x04 \x01(\fR\brealPath\"_\n" +
 	"\x10WriteFileRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x18\n" +
-	"\acontent\x18\x03 \x01(\fR\acontent\"U\n" +
+	"\acontent\x18\x03 \x01(\fR\acontent\"r\n" +
 	"\x11WriteFileResponse\x12\x1f\n" +
 	"\vsplit_links\x18\x01 \x01(\x05R\n" +
 	"splitLinks\x12\x1f\n" +
 	"\vsplit_paths\x18\x02 \x03(\fR\n" +
-	"splitPaths\"C\n" +
+	"splitPaths\x12\x1b\n" +
+	"\treal_path\x18\x03 \x01(\fR\brealPath\"C\n" +
 	"\x0eListDirRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +

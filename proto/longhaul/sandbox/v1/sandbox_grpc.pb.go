@@ -46,7 +46,7 @@ const (
 //	RESOURCE_EXHAUSTED: past a stated limit, or the disk is full.
 //
 // A relative path starts at /workspace, or at Branch.subfolder in it.
-// HOME is /home/longhaul, and outlasts the container.
+// HOME is /home/longhaul, and outlasts the container. A path that is "~" or starts with "~/" is in it.
 type SandboxServiceClient interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.
@@ -77,8 +77,8 @@ type SandboxServiceClient interface {
 	// ReadFile reads part of a regular file.
 	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (*ReadFileResponse, error)
 	// WriteFile replaces a file atomically, and makes its folders. An existing
-	// file keeps its mode, and a symbolic link is written through. A file with hard links is
-	// overwritten in place, once the new content is known to fit on the disk. Safe to retry.
+	// file keeps its mode, and a symbolic link is written through. Other hard links keep the
+	// old content, since they may be a package manager's shared store. Safe to retry.
 	WriteFile(ctx context.Context, in *WriteFileRequest, opts ...grpc.CallOption) (*WriteFileResponse, error)
 	// ListDir lists a folder, sorted by name.
 	ListDir(ctx context.Context, in *ListDirRequest, opts ...grpc.CallOption) (*ListDirResponse, error)
@@ -228,7 +228,7 @@ func (c *sandboxServiceClient) ListDir(ctx context.Context, in *ListDirRequest, 
 //	RESOURCE_EXHAUSTED: past a stated limit, or the disk is full.
 //
 // A relative path starts at /workspace, or at Branch.subfolder in it.
-// HOME is /home/longhaul, and outlasts the container.
+// HOME is /home/longhaul, and outlasts the container. A path that is "~" or starts with "~/" is in it.
 type SandboxServiceServer interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.
@@ -259,8 +259,8 @@ type SandboxServiceServer interface {
 	// ReadFile reads part of a regular file.
 	ReadFile(context.Context, *ReadFileRequest) (*ReadFileResponse, error)
 	// WriteFile replaces a file atomically, and makes its folders. An existing
-	// file keeps its mode, and a symbolic link is written through. A file with hard links is
-	// overwritten in place, once the new content is known to fit on the disk. Safe to retry.
+	// file keeps its mode, and a symbolic link is written through. Other hard links keep the
+	// old content, since they may be a package manager's shared store. Safe to retry.
 	WriteFile(context.Context, *WriteFileRequest) (*WriteFileResponse, error)
 	// ListDir lists a folder, sorted by name.
 	ListDir(context.Context, *ListDirRequest) (*ListDirResponse, error)

@@ -1395,7 +1395,7 @@ func (x *Message) GetSeen() []*FileVersion {
 // FileVersion identifies a file's content, so that a later write can tell whether it has changed.
 type FileVersion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Absolute, in the sandbox.
+	// In the sandbox, with symbolic links resolved. If there was no such file, as the model gave it.
 	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	Size int64  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
 	// Of at most the first 16 MiB. Empty if there was no such file.

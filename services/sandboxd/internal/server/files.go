@@ -31,7 +31,7 @@ func (s *Server) ReadFile(ctx context.Context, request *sandboxv1.ReadFileReques
 	return response, err
 }
 
-func (s *Server) WriteFile(ctx context.Context, request *sandboxv1.WriteFileRequest) (*sandboxv1.WriteFileResponse, error) {
+func (s *Server) WriteFile(ctx context.Context, request *sandboxv1.WriteFileRequest) (response *sandboxv1.WriteFileResponse, err error) {
 	if len(request.GetContent()) > maxFileBytes {
 		return nil, status.Error(codes.ResourceExhausted, "at most 16 MiB can be written at once: make the file with a command")
 	}
@@ -39,9 +39,11 @@ func (s *Server) WriteFile(ctx context.Context, request *sandboxv1.WriteFileRequ
 	if name := path[strings.LastIndex(path, "/")+1:]; name == "" || name == "." || name == ".." {
 		return nil, status.Errorf(codes.InvalidArgument, "cannot write %.200q: the path must end in a file's name", path)
 	}
-	return &sandboxv1.WriteFileResponse{}, s.onPath(ctx, request.GetSandboxId(), path, func(sh *shell.Shell, path string) error {
-		return sh.WriteFile(ctx, path, request.GetContent())
+	err = s.onPath(ctx, request.GetSandboxId(), path, func(sh *shell.Shell, path string) (err error) {
+		response, err = sh.WriteFile(ctx, path, request.GetContent())
+		return err
 	})
+	return response, err
 }
 
 func (s *Server) ListDir(ctx context.Context, request *sandboxv1.ListDirRequest) (response *sandboxv1.ListDirResponse, err error) {
@@ -52,13 +54,13 @@ func (s *Server) ListDir(ctx context.Context, request *sandboxv1.ListDirRequest)
 	return response, err
 }
 
-// onPath calls work with a shell and the absolute path, which no program can take for an option.
+// onPath calls work with a shell and a path from the root or from HOME, which no program can take for an option.
 func (s *Server) onPath(ctx context.Context, sandboxID, path string, work func(*shell.Shell, string) error) error {
 	held, err := s.find(sandboxID)
 	if err != nil {
 		return err
 	}
-	if !strings.HasPrefix(path, "/") {
+	if !strings.HasPrefix(path, "/") && !strings.HasPrefix(path+"/", "~/") {
 		// Cleaning it would change what ".." means after a link.
 		path = held.Folder + "/" + path
 	}

@@ -22,7 +22,7 @@ const (
 	brokenTransfer = "99"
 )
 
-// ReadFile reads at most limit bytes from a line on. Like the other operations, it takes an absolute path.
+// ReadFile reads at most limit bytes from a line on. Like the other operations, its path starts with "/" or "~/".
 func (s *Shell) ReadFile(ctx context.Context, path string, line int64, limit int) (*sandboxv1.ReadFileResponse, error) {
 	var output bytes.Buffer
 	if err := s.try(ctx, "read", path, fmt.Sprint(line, limit+1), nil, &output); err != nil {
@@ -33,12 +33,23 @@ func (s *Shell) ReadFile(ctx context.Context, path string, line int64, limit int
 	if err != nil {
 		return nil, status.Errorf(codes.Internal, "cannot read %q: the image's stat gave the size %.40q", path, sizeLine)
 	}
-	return &sandboxv1.ReadFileResponse{Content: content[:min(len(content), limit)], More: len(content) > limit, Size: size}, nil
+	realPath, content, _ := bytes.Cut(content, []byte{0})
+	return &sandboxv1.ReadFileResponse{Content: content[:min(len(content), limit)], More: len(content) > limit, Size: size, RealPath: realPath}, nil
 }
 
 // WriteFile replaces a file atomically.
-func (s *Shell) WriteFile(ctx context.Context, path string, content []byte) error {
-	return s.try(ctx, "write", path, fmt.Sprintf("%d .longhaul-%s", len(content), rand.Text()), content, io.Discard)
+func (s *Shell) WriteFile(ctx context.Context, path string, content []byte) (*sandboxv1.WriteFileResponse, error) {
+	var output bytes.Buffer
+	if err := s.try(ctx, "write", path, fmt.Sprintf("%d .longhaul-%s", len(content), rand.Text()), content, &output); err != nil {
+		return nil, err
+	}
+	linksLine, rest, _ := bytes.Cut(output.Bytes(), []byte("\n"))
+	// The file is written, so an odd stat is no reason to fail.
+	links, _ := strconv.ParseInt(string(linksLine), 10, 32)
+	realPath, rest, _ := bytes.Cut(rest, []byte{0})
+	// What follows the last NUL is nothing, or a path that was cut short.
+	others := bytes.Split(rest, []byte{0})
+	return &sandboxv1.WriteFileResponse{RealPath: realPath, SplitLinks: int32(max(links-1, 0)), SplitPaths: others[:len(others)-1]}, nil
 }
 
 var entryKinds = map[byte]sandboxv1.EntryKind{
@@ -64,9 +75,14 @@ func (s *Shell) ListDir(ctx context.Context, path string) (*sandboxv1.ListDirRes
 	return &sandboxv1.ListDirResponse{Entries: entries[:min(len(entries), maxEntries)], More: len(entries) > maxEntries}, nil
 }
 
+// try runs a file operation of shell.sh, and turns its error message into a status.
 func (s *Shell) try(ctx context.Context, verb, path, arguments string, content []byte, output io.Writer) error {
 	defer context.AfterFunc(ctx, s.Close)()
-	s.send(fmt.Sprintf("lh_try lh_%s %s %s", verb, quote(path), arguments))
+	word := quote(path)
+	if inHome, ok := strings.CutPrefix(path, "~"); ok {
+		word = `"$HOME"` + quote(inHome)
+	}
+	s.send(fmt.Sprintf("lh_try lh_%s %s %s", verb, word, arguments))
 	for {
 		word, rest, err := s.next(output)
 		switch word {
@@ -74,22 +90,22 @@ func (s *Shell) try(ctx context.Context, verb, path, arguments string, content [
 			// If the shell stops reading, its reason still has to be heard.
 			go func() { _, _ = s.conn.Write(content) }()
 		case "done":
-			code, complaint, _ := strings.Cut(rest, " ")
+			code, stderr, _ := strings.Cut(rest, " ")
 			if code == "0" {
 				return nil
 			}
 			if code == brokenTransfer {
 				s.Close()
 			}
-			return fileError(verb, path, complaint)
+			return fileError(verb, path, stderr)
 		default:
 			return err
 		}
 	}
 }
 
-// faults are the endings of complaints, as glibc, musl and dash word them.
-var faults = []struct {
+// knownErrors are the endings of error messages, as glibc, musl and dash word them.
+var knownErrors = []struct {
 	endings []string
 	code    codes.Code
 	reason  string
@@ -106,17 +122,17 @@ var faults = []struct {
 	{[]string{"no space left on device", "quota exceeded"}, codes.ResourceExhausted, "the disk is full"},
 }
 
-func fileError(verb, path, complaint string) error {
+func fileError(verb, path, stderr string) error {
 	// Only the ending counts: the rest holds the file's name, which can say anything.
-	lower := strings.ToLower(complaint)
-	for _, fault := range faults {
-		if slices.ContainsFunc(fault.endings, func(ending string) bool { return strings.HasSuffix(lower, ending) }) {
-			return status.Errorf(fault.code, "cannot %s %q: %s", verb, path, fault.reason)
+	lower := strings.ToLower(stderr)
+	for _, known := range knownErrors {
+		if slices.ContainsFunc(known.endings, func(ending string) bool { return strings.HasSuffix(lower, ending) }) {
+			return status.Errorf(known.code, "cannot %s %q: %s", verb, path, known.reason)
 		}
 	}
 	// Busybox's head does not say why a write failed.
 	if verb == "write" && strings.HasSuffix(lower, "i/o error") {
 		return status.Errorf(codes.ResourceExhausted, "cannot write %q: the disk is full or failing", path)
 	}
-	return status.Errorf(codes.InvalidArgument, "cannot %s %q: %.300q", verb, path, complaint)
+	return status.Errorf(codes.InvalidArgument, "cannot %s %q: %.300q", verb, path, stderr)
 }

@@ -45,8 +45,8 @@ func (s *Shell) Run(ctx context.Context, command string, output io.Writer, kille
 
 	result := Result{Code: Killed}
 	var group, relay int
-	// spare calls off the kill, and reports whether that was in time.
-	spare := func() bool { return true }
+	// cancelKill calls off the kill, and reports whether that was in time.
+	cancelKill := func() bool { return true }
 	for exited := false; ; {
 		word, rest, err := s.next(output)
 		number, _ := strconv.Atoi(rest)
@@ -55,13 +55,13 @@ func (s *Shell) Run(ctx context.Context, command string, output io.Writer, kille
 			relay = number
 		case "group":
 			group = number
-			spare = context.AfterFunc(ctx, func() { killer.Kill(number) })
+			cancelKill = context.AfterFunc(ctx, func() { killer.Kill(number) })
 		case "exit":
-			exited, result = true, Result{Code: number, Interrupted: !spare()}
+			exited, result = true, Result{Code: number, Interrupted: !cancelKill()}
 			go after(finished, linger, func() { killer.Kill(relay) })
 		default:
 			if !exited {
-				result.Interrupted = !spare()
+				result.Interrupted = !cancelKill()
 				killer.Kill(group)
 				killer.Kill(relay)
 				s.Close()

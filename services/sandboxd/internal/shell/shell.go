@@ -43,11 +43,11 @@ func Open(ctx context.Context, conn io.ReadWriteCloser) (*Shell, error) {
 	defer context.AfterFunc(ctx, s.Close)()
 	// A checkout on Windows may have changed the line ends.
 	s.send("lh_mark=" + mark + "\n" + strings.ReplaceAll(functions, "\r", ""))
-	var complaint bytes.Buffer
-	_, facts, err := s.next(&complaint)
+	var stderr bytes.Buffer
+	_, facts, err := s.next(&stderr)
 	if err != nil {
 		s.Close()
-		return nil, fmt.Errorf("%w: %.300q", err, bytes.TrimSpace(complaint.Bytes()))
+		return nil, fmt.Errorf("%w: %.300q", err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	home, setsid, _ := strings.Cut(facts, " ")
 	s.OwnsHome, s.hasSetsid = home == "own", setsid != ""

@@ -64,7 +64,7 @@ lh_kill() {
 	done
 }
 
-# lh_try runs a file operation, and tells its status and its complaints.
+# lh_try runs a file operation, and reports its status and its standard error.
 lh_try() {
 	{ lh_error=$(
 		exec 2>&1 >&3
@@ -87,10 +87,16 @@ lh_regular() {
 	[ -f "$1" ] || lh_fail 'Not a regular file'
 }
 
-# lh_read PATH LINE BYTES
+lh_real_path() {
+	readlink -fn "$1"
+	printf '\000'
+}
+
+# lh_read PATH LINE BYTES prints the size and a newline, the real path and a NUL, and the content.
 lh_read() {
 	stat -L -c %s "$1" || exit
 	lh_regular "$1"
+	lh_real_path "$1"
 	if [ "$2" -gt 1 ]; then
 		true <"$1" && tail -n "+$2" "$1" | head -c "$3"
 	else
@@ -98,9 +104,10 @@ lh_read() {
 	fi
 }
 
-# lh_write PATH BYTES TEMPORARY-NAME
+# lh_write PATH BYTES TEMPORARY-NAME prints how many hard links the file had and a newline,
+# then its real path and the other links in /workspace, each with a NUL.
 lh_write() {
-	lh_file=$1 lh_links=0 lh_mode=
+	lh_file=$1 lh_links=0 lh_mode= lh_hard_links=1
 	while [ -L "$lh_file" ]; do
 		[ $((lh_links += 1)) -le 40 ] || lh_fail 'Too many levels of symbolic links'
 		# The dot keeps a name's trailing newlines.
@@ -114,7 +121,9 @@ lh_write() {
 	if [ -e "$lh_file" ]; then
 		lh_regular "$lh_file"
 		# A rename would get past the file's own mode.
-		true >>"$lh_file" && lh_mode=$(stat -c %a "$lh_file") || exit
+		true >>"$lh_file" && lh_stat=$(stat -c '%a %h %i %d' "$lh_file") || exit
+		set -- "$@" $lh_stat
+		lh_mode=$4 lh_hard_links=$5 lh_inode=$6 lh_device=$7
 	elif [ ! -d "$lh_folder" ]; then
 		mkdir -p "$lh_folder" || exit
 	fi
@@ -127,9 +136,16 @@ lh_write() {
 		rm -f "$lh_new"
 		exit 99
 	}
-	{ [ -z "$lh_mode" ] || chmod "$lh_mode" "$lh_new"; } && mv -f "$lh_new" "$lh_file" && exit
-	rm -f "$lh_new"
-	exit 1
+	{ [ -z "$lh_mode" ] || chmod "$lh_mode" "$lh_new"; } && mv -f "$lh_new" "$lh_file" || {
+		rm -f "$lh_new"
+		exit 1
+	}
+	echo "$lh_hard_links"
+	lh_real_path "$lh_file"
+	if [ "$lh_hard_links" -gt 1 ] && [ "$lh_device" = "$(stat -c %d /workspace)" ]; then
+		find /workspace -xdev -inum "$lh_inode" -print0 | head -c 4096
+	fi
+	exit 0
 }
 
 # lh_list PATH COUNT prints the first hidden and the first other entries.
