@@ -1,7 +1,9 @@
 package tools
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -22,18 +24,41 @@ const defaultTimeout, maxTimeout = 300 * time.Second, 24 * time.Hour
 func bash() Tool {
 	type arguments struct {
 		Command        string  `json:"command"`
+		Cwd            string  `json:"cwd"`
 		TimeoutSeconds float64 `json:"timeout_seconds"`
+		TimeoutMS      float64 `json:"timeout_ms"`
 	}
-	return Define(transcript.ToolBash,
+	return defineWithExtras(transcript.ToolBash,
 		"Run a shell command in /workspace. Each call is a new shell with no input. Start a server with & and it outlives the call. Long output is cut in the middle.",
 		`{"type":"object","properties":{"command":{"type":"string"},"timeout_seconds":{"type":"integer","description":"300 by default"}},"required":["command"]}`,
+		`"cwd":{"type":"string"},"timeout_ms":{"type":"number"},`,
 		func(ctx context.Context, call Call, args arguments) (Result, error) {
 			timeout := defaultTimeout
-			if args.TimeoutSeconds > 0 {
-				timeout = time.Duration(min(args.TimeoutSeconds, maxTimeout.Seconds()) * float64(time.Second))
+			if seconds := cmp.Or(args.TimeoutSeconds, args.TimeoutMS/1000); seconds > 0 {
+				timeout = time.Duration(min(seconds, maxTimeout.Seconds()) * float64(time.Second))
 			}
-			return Shell(ctx, call, args.Command, timeout)
+			command := args.Command
+			if args.Cwd != "" {
+				// On the same line, so that the shell's messages keep their line numbers.
+				command = "cd " + shellPath(args.Cwd) + " || exit; " + command
+			}
+			changed := call.watch(ctx, args.Command)
+			result, err := Shell(ctx, call, command, timeout)
+			if err == nil {
+				result.Seen = changed()
+			}
+			return result, err
 		})
+}
+
+// runQuietly runs a command of the tools' own. If it fails, its output is the error.
+func (c Call) runQuietly(ctx context.Context, command string) error {
+	c.Publish = func(*events.Event) {}
+	result, err := Shell(ctx, c, command, time.Minute)
+	if err == nil && result.Failed {
+		return refusal(errors.New(result.Text))
+	}
+	return err
 }
 
 // Shell runs a command in the call's sandbox, and publishes its output as it comes.
@@ -60,7 +85,7 @@ func Shell(ctx context.Context, call Call, command string, timeout time.Duration
 		}
 		return nil
 	})
-	result := Result{Text: output.all.String(), Failed: exit.GetCode() != 0 || exit.GetTimedOut()}
+	result := Result{Text: renderTerminal(output.all.String()), Failed: exit.GetCode() != 0 || exit.GetTimedOut()}
 	switch {
 	case err != nil:
 	case exit.GetTimedOut():

@@ -9,11 +9,9 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 )
 
 const maxDescriptionBytes = 1024
@@ -61,17 +59,15 @@ func (c Call) install(ctx context.Context, skill *orchestratorv1.Skill) (string,
 			continue
 		}
 		target := path.Join(folder, file.GetPath())
-		if err := c.write(ctx, target, file.GetContent()); err != nil {
+		if _, err := c.write(ctx, target, file.GetContent()); err != nil {
 			return "", err
 		}
 		if file.GetExecutable() {
-			executables = append(executables, "'"+strings.ReplaceAll(target, "'", `'\''`)+"'")
+			executables = append(executables, shellQuote(target))
 		}
 	}
 	if len(executables) == 0 {
 		return folder, nil
 	}
-	c.Publish = func(*events.Event) {}
-	_, err := Shell(ctx, c, "chmod +x "+strings.Join(executables, " "), time.Minute)
-	return folder, err
+	return folder, c.runQuietly(ctx, "chmod +x "+strings.Join(executables, " "))
 }

@@ -3,15 +3,15 @@ package tools
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/toolargs"
 	"github.com/longhaul/longhaul/internal/transcript"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -64,9 +64,16 @@ func Failure(reason string) Result {
 // Set is the tools of one session, in the order in which the model is told of them.
 type Set []Tool
 
-// Standard is the tools that every session has.
-func Standard(*transcriptv1.Model) Set {
-	return append(Set{bash(), readFile(), writeFile(), editFile(), listDir(), todo()}, History()...)
+// knowsPatches matches the names of OpenAI's models, also behind a gateway's prefix. Others often get their patch format wrong.
+var knowsPatches = regexp.MustCompile(`(?i)\b(gpt-?(\d|oss)|codex|o[34]\b)`)
+
+// Standard is the tools that every session with a model has.
+func Standard(model *transcriptv1.Model) Set {
+	set := Set{bash(), readFile(), writeFile(), editFile()}
+	if knowsPatches.MatchString(model.GetName()) {
+		set = append(set, applyPatch())
+	}
+	return append(append(set, listDir(), todo()), History()...)
 }
 
 // History is the tools that find again what was compacted or capped.
@@ -92,9 +99,12 @@ func (s Set) Run(ctx context.Context, call Call) (Result, error) {
 			continue
 		}
 		result, err := tool.Run(ctx, call)
+		call.Files.remember(result.Seen)
 		switch status.Code(err) {
 		case codes.NotFound, codes.PermissionDenied, codes.InvalidArgument, codes.ResourceExhausted:
-			return Failure(rpc.Message(err)), nil
+			// What the call did before it failed still counts.
+			result.Text, result.Failed = WithLine(result.Text, Failure(rpc.Message(err)).Text), true
+			return result, nil
 		default:
 			return result, err
 		}
@@ -102,40 +112,30 @@ func (s Set) Run(ctx context.Context, call Call) (Result, error) {
 	return Failure(fmt.Sprintf("there is no tool %q; use one of %s", call.GetName(), strings.Join(names, ", "))), nil
 }
 
-// Define makes a tool whose arguments are checked against its schema's required names and decoded into an A.
+// Define makes a tool whose arguments are checked against its schema and decoded into an A.
 func Define[A any](name, description, schema string, run func(context.Context, Call, A) (Result, error)) Tool {
+	return defineWithExtras(name, description, schema, "", run)
+}
+
+// defineWithExtras also takes arguments that the model is not told of, because it knows them from other agents.
+// They are given as members of a schema's properties, each followed by a comma.
+func defineWithExtras[A any](name, description, schema, extras string, run func(context.Context, Call, A) (Result, error)) Tool {
+	accepted := strings.Replace(schema, `"properties":{`, `"properties":{`+extras, 1)
 	return Tool{
 		Definition: &transcriptv1.Tool{Name: name, Description: description, Parameters: schema},
 		Run: func(ctx context.Context, call Call) (Result, error) {
-			var arguments A
-			err := json.Unmarshal([]byte(call.GetArguments()), &arguments)
-			if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-				err = fmt.Errorf("%q cannot be a JSON %s", mismatch.Field, mismatch.Value)
-			}
-			if err == nil {
-				err = checkRequired(schema, call.GetArguments())
-			}
+			arguments, err := toolargs.Decode[A](accepted, call.GetArguments())
 			if err != nil {
-				return Failure(fmt.Sprintf("%v. The arguments of %s are: %s", err, name, schema)), nil
+				return Failure(fmt.Sprintf("%v, so the call was not run. The arguments of %s are: %s", err, name, schema)), nil
 			}
 			return run(ctx, call, arguments)
 		},
 	}
 }
 
-// checkRequired keeps a forgotten argument from being read as an empty one, which would empty a file.
-func checkRequired(schema, arguments string) error {
-	var wanted struct{ Required []string }
-	var given map[string]json.RawMessage
-	if err := errors.Join(json.Unmarshal([]byte(schema), &wanted), json.Unmarshal([]byte(arguments), &given)); err != nil {
-		return err
-	}
-	for _, name := range wanted.Required {
-		if value, ok := given[name]; !ok || string(value) == "null" {
-			return fmt.Errorf("%q is missing", name)
-		}
-	}
-	return nil
+// refusal marks an error as one that the model can mend. Set.Run makes a failed result of it.
+func refusal(err error) error {
+	return status.Error(codes.InvalidArgument, transcript.Clean(err.Error()))
 }
 
 const (
