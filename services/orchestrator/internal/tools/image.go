@@ -15,7 +15,7 @@ const imageTokens = 1600
 
 // imageType is empty unless data is in a format that every provider takes.
 func imageType(data []byte) string {
-	if mediaType := http.DetectContentType(data); slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, mediaType) {
+	if mediaType := http.DetectContentType(data); slices.Contains(chatlog.ImageTypes, mediaType) {
 		return mediaType
 	}
 	return ""

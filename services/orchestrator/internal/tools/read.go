@@ -35,9 +35,7 @@ func readFile() Tool {
 			if err != nil {
 				return Result{}, err
 			}
-			result, err := call.show(ctx, f, first, count)
-			result.Seen = []*transcriptv1.FileVersion{f.version}
-			return result, err
+			return call.show(ctx, f, first, count)
 		})
 }
 
@@ -54,70 +52,101 @@ func (a readArguments) lines() (first, count int, err error) {
 }
 
 func (c Call) show(ctx context.Context, f *file, first, count int) (Result, error) {
-	size := f.version.GetSize()
+	result := Result{Seen: []*transcriptv1.FileVersion{f.version}}
 	t := decodeText(f.content)
 	switch {
 	case f.missing != nil:
-		return Result{}, f.missing
+		return result, f.missing
 	// Text can start with "GIF89a", but every image has a NUL.
 	case imageType(f.content) != "" && t.isBinary():
-		var result Result
 		note, shown := c.AddImage(&result, f.path, f.content)
 		result.Text, result.Failed = note, !shown
 		return result, nil
 	case t.body == "":
-		return Result{Text: "[the file is empty]"}, nil
+		result.Text = "[the file is empty]"
+		return result, nil
 	}
-
-	rest, more := t.body[lineOffset(t.body, first-1):], f.truncated
-	total := fmt.Sprint(strings.Count(strings.TrimSuffix(t.body, "\n"), "\n") + 1)
+	rest, more, err := c.fromLine(ctx, f, t, first)
+	if err != nil {
+		return Result{}, err
+	}
+	if strings.Contains(transcript.Head(rest, c.pageBytes()), "\x00") {
+		return result, refusal(fmt.Errorf("this is a binary file of %d bytes; look at it with bash", f.version.GetSize()))
+	}
+	total := fmt.Sprint(countLines(t.body))
 	if f.truncated {
-		total = fmt.Sprintf("a file of %d bytes", size)
+		total = fmt.Sprintf("a file of %d bytes", f.version.GetSize())
 	}
-	if f.truncated && len(rest) < c.pageBytes() {
-		if t.utf16 != nil || t.crOnly {
-			return Failure("only the first 16 MiB of a file with " + t.keptFormat() + " can be read; use bash"), nil
-		}
-		later, err := c.read(ctx, &sandboxv1.ReadFileRequest{Path: f.path, StartLine: int64(first), MaxBytes: int32(c.pageBytes())})
-		if err != nil {
-			return Result{}, err
-		}
-		rest, more = string(later.GetContent()), later.GetMore()
+	page := c.pageOfLines(rest, more, first, count)
+	result.Text = page.render(total)
+	if known, err := c.knowsAfter(ctx, f, page); !known {
+		return Result{Text: result.Text}, err
 	}
-	switch {
-	case rest == "" && f.truncated:
-		return Failure(fmt.Sprintf("the file has fewer than %d lines", first)), nil
-	case rest == "":
-		return Failure("the file ends at line " + total), nil
-	case strings.Contains(transcript.Head(rest, c.pageBytes()), "\x00"):
-		return Failure(fmt.Sprintf("this is a binary file of %d bytes; look at it with bash", size)), nil
-	}
+	return result, nil
+}
 
+// fromLine gives a file's text from a line on: all of it, or at least a page and more.
+func (c Call) fromLine(ctx context.Context, f *file, t text, first int) (rest string, more bool, err error) {
+	rest = t.body[lineOffset(t.body, first-1):]
+	switch {
+	case !f.truncated && rest == "":
+		return "", false, refusal(fmt.Errorf("the file ends at line %d", countLines(t.body)))
+	case !f.truncated || len(rest) >= c.pageBytes():
+		return rest, f.truncated, nil
+	case t.utf16 != nil || t.crOnly:
+		return "", false, refusal(fmt.Errorf("only the first 16 MiB of a file with %s can be read; use bash", t.keptFormat()))
+	}
+	later, err := c.read(ctx, &sandboxv1.ReadFileRequest{Path: f.path, StartLine: int64(first), MaxBytes: int32(c.pageBytes())})
+	if err == nil && len(later.GetContent()) == 0 {
+		err = refusal(fmt.Errorf("the file has fewer than %d lines", first))
+	}
+	return string(later.GetContent()), later.GetMore(), err
+}
+
+// filePage is the lines of a file from first to last.
+type filePage struct {
+	text        string
+	first, last int
+	// atEnd says that the file ends here, and cut that its one line was too long for the page.
+	atEnd, cut bool
+}
+
+func (c Call) pageOfLines(rest string, more bool, first, count int) filePage {
 	wanted := rest
 	if count > 0 {
 		wanted = rest[:lineOffset(rest, count)]
 	}
-	page := c.page(wanted)
-	var notes []string
-	switch whole := page[:strings.LastIndexByte(page, '\n')+1]; {
-	case len(page) == len(rest) && !more:
-		if first > 1 {
-			notes = append(notes, fmt.Sprintf("lines %d-%d of %s", first, first+strings.Count(strings.TrimSuffix(page, "\n"), "\n"), total))
-		}
-	case whole == "":
-		notes = append(notes, fmt.Sprintf("line %d of %s is longer than a page: use bash for the rest of it, or read on with offset %d", first, total, first+1))
-	default:
-		next := first + strings.Count(whole, "\n")
-		page, notes = whole, append(notes, fmt.Sprintf("lines %d-%d of %s; read on with offset %d", first, next-1, total, next))
+	page := filePage{text: c.page(wanted), first: first}
+	if page.atEnd = len(page.text) == len(rest) && !more; !page.atEnd {
+		whole := page.text[:strings.LastIndexByte(page.text, '\n')+1]
+		page.text, page.cut = cmp.Or(whole, page.text), whole == ""
+		page.atEnd = page.cut && !more && lineOffset(rest, 1) == len(rest)
 	}
-	if !utf8.ValidString(page) {
+	page.last = first + countLines(page.text) - 1
+	return page
+}
+
+// render adds where the page is in a file of total lines, unless it is the whole file.
+func (p filePage) render(total string) string {
+	var notes []string
+	if p.cut {
+		notes = append(notes, fmt.Sprintf("line %d of %s is longer than a page: use bash for the rest of it", p.first, total))
+	} else if p.first > 1 || !p.atEnd {
+		notes = append(notes, fmt.Sprintf("lines %d-%d of %s", p.first, p.last, total))
+	}
+	if !p.atEnd {
+		notes = append(notes, fmt.Sprintf("read on with offset %d", p.last+1))
+	}
+	if !utf8.ValidString(p.text) {
 		notes = append(notes, replacement+" stands for bytes that are not UTF-8")
 	}
-	if len(notes) > 0 {
-		page = WithLine(page, "["+strings.Join(notes, "; ")+"]")
+	if len(notes) == 0 {
+		return p.text
 	}
-	return Result{Text: page}, nil
+	return WithLine(p.text, "["+strings.Join(notes, "; ")+"]")
 }
+
+func countLines(s string) int { return strings.Count(strings.TrimSuffix(s, "\n"), "\n") + 1 }
 
 // lineOffset is where s goes on after n lines.
 func lineOffset(s string, n int) (offset int) {

@@ -28,8 +28,16 @@ const (
 type Files struct {
 	mu       sync.Mutex
 	versions map[string]*transcriptv1.FileVersion
+	// reread is how far the model has come in reading the stale files again.
+	reread map[string]progress
 	// complete says that the results that are out of the context have been read too.
 	complete bool
+}
+
+// progress is the first lines of a version of a file.
+type progress struct {
+	version *transcriptv1.FileVersion
+	lines   int
 }
 
 // Restore takes up what earlier results showed, when a session is opened.
@@ -46,7 +54,7 @@ func (f *Files) remember(versions []*transcriptv1.FileVersion) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.versions == nil {
-		f.versions = map[string]*transcriptv1.FileVersion{}
+		f.versions, f.reread = map[string]*transcriptv1.FileVersion{}, map[string]progress{}
 	}
 	for _, version := range versions {
 		f.versions[version.GetPath()] = version
@@ -84,11 +92,33 @@ func (c Call) isStale(ctx context.Context, f *file) (bool, error) {
 	return seen != nil && !sameContent(seen, f.version), nil
 }
 
+// knowsAfter reports whether a page leaves the model knowing a file. The change to a stale one can be anywhere, so that takes every page.
+func (c Call) knowsAfter(ctx context.Context, f *file, page filePage) (bool, error) {
+	if page.first == 1 && page.atEnd {
+		return true, nil
+	}
+	if stale, err := c.isStale(ctx, f); !stale {
+		return err == nil, err
+	}
+	c.Files.mu.Lock()
+	defer c.Files.mu.Unlock()
+	read := c.Files.reread[f.version.GetPath()]
+	if !sameContent(read.version, f.version) {
+		read = progress{version: f.version}
+	}
+	if page.first > read.lines+1 {
+		return false, nil
+	}
+	read.lines = max(read.lines, page.last)
+	c.Files.reread[f.version.GetPath()] = read
+	return page.atEnd, nil
+}
+
 // refuseIfStale guards a change that would destroy what the model has not seen.
 func (c Call) refuseIfStale(ctx context.Context, f *file) error {
 	stale, err := c.isStale(ctx, f)
 	if stale {
-		return refusal(fmt.Errorf("%s has changed since you last read it, perhaps by the user's hand, so it was left alone. Read it again with read_file, and keep those changes", f.path))
+		return refusal(fmt.Errorf("%s has changed since you last read it, perhaps by the user, so it was left alone. Read all of it again with read_file and keep those changes, or change only a part", f.path))
 	}
 	return err
 }

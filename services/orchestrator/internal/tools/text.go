@@ -118,7 +118,9 @@ func (t text) replace(edits []udiff.Edit) (string, error) {
 
 // rewrite is a whole new body, with the file's line ends.
 func (t text) rewrite(body string) (string, error) {
-	body = strings.TrimPrefix(body, utf8Mark)
+	if t.mark != "" {
+		body = strings.TrimPrefix(body, utf8Mark)
+	}
 	crlf := strings.Count(t.body, "\r\n")
 	if crlf == 0 && !t.crOnly && utf8.ValidString(t.body) {
 		// Models write LF unless they mean something else, so a CR here is wanted.
