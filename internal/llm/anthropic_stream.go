@@ -3,6 +3,8 @@ package llm
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
+	"strings"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 )
@@ -15,6 +17,7 @@ func readAnthropic(d *draft, data []byte) (bool, error) {
 	switch event.Type {
 	case "message_start":
 		usage := event.Message.Usage
+		d.counts.writtenForMinutes = int32(usage.CacheCreation.Ephemeral5mInputTokens)
 		countAnthropicInput(d, usage.InputTokens, usage.CacheReadInputTokens, usage.CacheCreationInputTokens)
 	case "content_block_start":
 		switch block := event.ContentBlock; block.Type {
@@ -36,6 +39,10 @@ func readAnthropic(d *draft, data []byte) (bool, error) {
 		}
 	case "message_delta":
 		usage := event.Usage
+		var reported reportedCost
+		if json.Unmarshal([]byte(usage.RawJSON()), &reported) == nil {
+			d.counts.cost = reported.dollars()
+		}
 		countAnthropicInput(d, usage.InputTokens, usage.CacheReadInputTokens, usage.CacheCreationInputTokens)
 		d.counts.output, d.counts.reasoning = int32(usage.OutputTokens), int32(usage.OutputTokensDetails.ThinkingTokens)
 		switch reason := event.Delta.StopReason; reason {
@@ -45,13 +52,16 @@ func readAnthropic(d *draft, data []byte) (bool, error) {
 		case anthropic.StopReasonMaxTokens, anthropic.StopReasonModelContextWindowExceeded:
 			d.end(FinishLength, "")
 		default:
-			d.end(FinishOther, string(reason))
+			details := event.Delta.StopDetails
+			d.end(FinishOther, strings.Join(slices.DeleteFunc([]string{string(reason), string(details.Category), details.Explanation}, isBlank), ": "))
 		}
 	case "message_stop":
 		return true, nil
 	}
 	return false, nil
 }
+
+func isBlank(text string) bool { return strings.TrimSpace(text) == "" }
 
 // countAnthropicInput adds up three counts that the API keeps apart. A later event may repeat any of them.
 func countAnthropicInput(d *draft, uncached, cached, written int64) {

@@ -1,8 +1,11 @@
 package llm
 
 import (
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/openai/openai-go/v3"
@@ -14,27 +17,24 @@ import (
 )
 
 const (
-	openRouterURL   = "https://openrouter.ai/api/v1"
-	maxChatID       = 40
-	mistralID       = 9
-	maxCacheKey     = 64
-	unsignedCall    = `{"google":{"thought_signature":"skip_thought_signature_validator"}}`
-	betweenRoles    = "I have the results."
-	imagesOfResults = "The images in the results above:"
+	maxChatID    = 40
+	mistralID    = 9
+	maxCacheKey  = 64
+	unsignedCall = `{"google":{"thought_signature":"skip_thought_signature_validator"}}`
 )
 
 func encodeChat(e *encoder) ([]byte, error) {
 	params := openai.ChatCompletionNewParams{Model: e.model.GetName(), ReasoningEffort: shared.ReasoningEffort(e.effort())}
-	for _, tool := range e.Tools {
-		function := shared.FunctionDefinitionParam{Name: tool.GetName(), Description: openai.String(tool.GetDescription())}
+	for _, tool := range e.offered.list {
+		function := shared.FunctionDefinitionParam{Name: tool.name, Description: openai.String(tool.description())}
 		// As a map, the schema would lose the order of its properties, which models follow.
-		function.SetExtraFields(map[string]any{"parameters": schemaOf(tool)})
+		function.SetExtraFields(map[string]any{"parameters": json.RawMessage(tool.schema)})
 		params.Tools = append(params.Tools, openai.ChatCompletionFunctionTool(function))
 	}
 	if !e.noStreamOptions {
 		params.StreamOptions.IncludeUsage = openai.Bool(true)
 	}
-	if limit := int64(e.outputCap(e.model, e.Request)); limit > 0 && e.completionTokens {
+	if limit := int64(e.outputCap); limit > 0 && e.completionTokens {
 		params.MaxCompletionTokens = openai.Int(limit)
 	} else if limit > 0 {
 		params.MaxTokens = openai.Int(limit)
@@ -42,20 +42,34 @@ func encodeChat(e *encoder) ([]byte, error) {
 	if e.CacheKey != "" && sameEndpoint(baseOf(e.model), openAIURL) {
 		params.PromptCacheKey = openai.String(fitID(e.CacheKey, maxCacheKey))
 	}
-	if strings.Contains(e.model.GetName(), "claude") && sameEndpoint(baseOf(e.model), openRouterURL) {
-		// Claude caches nothing unless it is asked to.
-		params.SetExtraFields(map[string]any{"cache_control": json.RawMessage(`{"type":"ephemeral"}`)})
-	}
 	params.Temperature, params.TopP = e.sampling(e.Temperature), e.sampling(e.TopP)
 
 	var items [][]byte
-	if e.System != "" {
+	if life := e.cacheLife(); e.System != "" && life != notCached {
+		items = append(items, e.marshal(openai.SystemMessage([]openai.ChatCompletionContentPartTextParam{textPart(e.System, life)})))
+	} else if e.System != "" {
 		items = append(items, e.marshal(openai.SystemMessage(e.System)))
 	}
-	for _, message := range e.chatOrder() {
-		items = append(items, e.items(form{message: message, stale: message.GetNumber() < e.refusedBelow()}, e.chatMessage)...)
+	messages := e.chatOrder(e.history())
+	marks := e.cacheMarks(messages)
+	for i, message := range messages {
+		items = append(items, e.items(form{message: message, cache: marks[i]}, e.chatMessage)...)
 	}
 	return e.streamed(params, "messages", items)
+}
+
+// cacheField is Anthropic's cache mark, which gateways take on a part of a message.
+func cacheField(life cacheLife) map[string]any {
+	if life == notCached {
+		return nil
+	}
+	return map[string]any{"cache_control": cacheControl(life)}
+}
+
+func textPart(text string, life cacheLife) openai.ChatCompletionContentPartTextParam {
+	part := openai.ChatCompletionContentPartTextParam{Text: text}
+	part.SetExtraFields(cacheField(life))
+	return part
 }
 
 func (e *encoder) sampling(value *float64) param.Opt[float64] {
@@ -65,14 +79,14 @@ func (e *encoder) sampling(value *float64) param.Opt[float64] {
 	return openai.Float(*value)
 }
 
-// chatOrder is the request's messages, with what this API and this server need between them.
-func (e *encoder) chatOrder() []*transcriptv1.Message {
-	ordered := make([]*transcriptv1.Message, 0, len(e.Messages))
+// chatOrder puts between messages what this API and this server need.
+func (e *encoder) chatOrder(messages []*transcriptv1.Message) []*transcriptv1.Message {
+	ordered := make([]*transcriptv1.Message, 0, len(messages))
 	add := func(message *transcriptv1.Message) {
 		if e.alternate && len(ordered) > 0 && message.GetRole() == transcriptv1.Role_ROLE_USER {
 			switch last := ordered[len(ordered)-1]; last.GetRole() {
 			case transcriptv1.Role_ROLE_TOOL:
-				ordered = append(ordered, &transcriptv1.Message{Role: transcriptv1.Role_ROLE_ASSISTANT, Text: betweenRoles})
+				ordered = append(ordered, fillerReply)
 			case transcriptv1.Role_ROLE_USER:
 				ordered[len(ordered)-1] = joined(last, message)
 				return
@@ -88,22 +102,32 @@ func (e *encoder) chatOrder() []*transcriptv1.Message {
 		ordered = append(ordered, message)
 	}
 	// A result can hold only text, so its images follow the step's results as a user's.
-	var images []*transcriptv1.Image
-	for i, message := range e.Messages {
+	var shown []*transcriptv1.Message
+	for i, message := range messages {
 		if message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT && strings.TrimSpace(message.GetText()) == "" && len(message.GetToolCalls()) == 0 {
 			continue
 		}
 		add(message)
-		if message.GetRole() != transcriptv1.Role_ROLE_TOOL || e.noImages {
-			continue
+		if message.GetRole() == transcriptv1.Role_ROLE_TOOL && len(message.GetImages()) > 0 {
+			shown = append(shown, e.memos.variants.get(variant{message: message, imagesAlone: true}, imagesOfResult))
 		}
-		images = append(images, message.GetImages()...)
-		if len(images) > 0 && (i+1 == len(e.Messages) || e.Messages[i+1].GetRole() != transcriptv1.Role_ROLE_TOOL) {
-			add(&transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Text: imagesOfResults, Images: images})
-			images = nil
+		if i+1 == len(messages) || messages[i+1].GetRole() != transcriptv1.Role_ROLE_TOOL {
+			for _, images := range shown {
+				add(images)
+			}
+			shown = nil
 		}
 	}
 	return ordered
+}
+
+func imagesOfResult(key variant) *transcriptv1.Message {
+	var names []string
+	for _, image := range key.message.GetImages() {
+		names = append(names, strconv.Quote(image.GetName()))
+	}
+	text := fmt.Sprintf("What %s showed above (%s):", cmp.Or(key.message.GetToolName(), "the tool"), strings.Join(names, ", "))
+	return &transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Text: text, Images: key.message.GetImages()}
 }
 
 func joined(first, second *transcriptv1.Message) *transcriptv1.Message {
@@ -113,14 +137,18 @@ func joined(first, second *transcriptv1.Message) *transcriptv1.Message {
 }
 
 func (e *encoder) chatMessage(f form) []json.Marshaler {
-	text, images := e.content(f.message)
-	switch {
-	case f.message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT:
-		return []json.Marshaler{e.chatReply(f.message, f.stale)}
-	case f.message.GetRole() == transcriptv1.Role_ROLE_TOOL:
-		return []json.Marshaler{openai.ToolMessage(text, e.chatID(f.message.GetToolCallId()))}
-	case len(images) == 0:
+	text, images, id := textOf(f.message), f.message.GetImages(), e.chatID(f.message.GetToolCallId())
+	switch role := f.message.GetRole(); {
+	case role == transcriptv1.Role_ROLE_ASSISTANT:
+		return []json.Marshaler{e.chatReply(f.message)}
+	case role == transcriptv1.Role_ROLE_TOOL && f.cache != notCached:
+		return []json.Marshaler{openai.ToolMessage([]openai.ChatCompletionContentPartTextParam{textPart(text, f.cache)}, id)}
+	case role == transcriptv1.Role_ROLE_TOOL:
+		return []json.Marshaler{openai.ToolMessage(text, id)}
+	case len(images) == 0 && (f.cache == notCached || text == ""):
 		return []json.Marshaler{openai.UserMessage(text)}
+	case len(images) == 0:
+		return []json.Marshaler{openai.UserMessage([]openai.ChatCompletionContentPartUnionParam{{OfText: new(textPart(text, f.cache))}})}
 	}
 	var parts []openai.ChatCompletionContentPartUnionParam
 	if text != "" {
@@ -129,17 +157,18 @@ func (e *encoder) chatMessage(f form) []json.Marshaler {
 	for _, image := range images {
 		parts = append(parts, openai.ImageContentPart(openai.ChatCompletionContentPartImageImageURLParam{URL: dataURL(image)}))
 	}
+	parts[len(parts)-1].OfImageURL.SetExtraFields(cacheField(f.cache))
 	return []json.Marshaler{openai.UserMessage(parts)}
 }
 
-func (e *encoder) chatReply(message *transcriptv1.Message, stale bool) openai.ChatCompletionAssistantMessageParam {
+func (e *encoder) chatReply(message *transcriptv1.Message) openai.ChatCompletionAssistantMessageParam {
 	var reply openai.ChatCompletionAssistantMessageParam
 	extras := map[string]any{}
 	if e.fillReasoning {
 		extras["reasoning_content"] = ""
 	}
 	own := e.isOwn(message)
-	for _, part := range partsOf(message, own && !e.noEcho && !stale) {
+	for _, part := range partsOf(message, own && !e.noEcho) {
 		switch {
 		case part.thought != nil && len(part.thought.Details) > 0:
 			extras["reasoning_details"] = part.thought.Details

@@ -15,6 +15,8 @@ type chatChunk struct {
 	Choices []struct {
 		Delta        chatDelta `json:"delta"`
 		FinishReason string    `json:"finish_reason"`
+		// NativeReason is the provider's own, which OpenRouter passes on.
+		NativeReason string `json:"native_finish_reason"`
 	} `json:"choices"`
 	Usage *chatUsage `json:"usage"`
 }
@@ -53,6 +55,10 @@ type chatUsage struct {
 	} `json:"completion_tokens_details"`
 	DeepSeekCached int32 `json:"prompt_cache_hit_tokens"`
 	KimiCached     int32 `json:"cached_tokens"`
+	// Gateways to Claude pass these on.
+	ClaudeCached  int32 `json:"cache_read_input_tokens"`
+	ClaudeWritten int32 `json:"cache_creation_input_tokens"`
+	reportedCost
 }
 
 func isSet(value json.RawMessage) bool { return len(value) > 0 && string(value) != "null" }
@@ -65,22 +71,30 @@ func readChat(d *draft, data []byte) (bool, error) {
 	if usage := chunk.Usage; usage != nil && usage.Prompt+usage.Completion > 0 {
 		// xAI counts reasoning in the total alone.
 		d.counts.input, d.counts.output = usage.Prompt, max(usage.Completion, usage.Total-usage.Prompt)
-		d.counts.cached = cmp.Or(usage.PromptDetails.Cached, usage.DeepSeekCached, usage.KimiCached)
-		d.counts.written, d.counts.reasoning = usage.PromptDetails.CacheWrite, usage.CompletionDetails.Reasoning
+		d.counts.cached = cmp.Or(usage.PromptDetails.Cached, usage.DeepSeekCached, usage.KimiCached, usage.ClaudeCached)
+		d.counts.written, d.counts.reasoning = cmp.Or(usage.PromptDetails.CacheWrite, usage.ClaudeWritten), usage.CompletionDetails.Reasoning
+		d.counts.cost = usage.dollars()
 	}
 	if len(chunk.Choices) == 0 {
 		return false, nil
 	}
 	choice := chunk.Choices[0]
 	readChatDelta(d, choice.Delta)
+	if choice.FinishReason == "" {
+		return false, nil
+	}
+	reasons := strings.TrimSpace(choice.FinishReason + " " + choice.NativeReason)
+	fault := &refusal{words: "the reply ended with " + reasons, text: strings.ToLower(reasons)}
+	if fault.isMalformedCall() {
+		return false, fault
+	}
 	switch choice.FinishReason {
-	case "":
 	case "stop", "tool_calls", "function_call", "eos", "end_turn":
 		d.end(FinishDone, "")
-	case "length", "model_length":
+	case "length", "model_length", "max_tokens", "model_context_window_exceeded":
 		d.end(FinishLength, "")
 	case "error", "network_error", "insufficient_system_resource":
-		return false, &refusal{words: "the reply ended with " + choice.FinishReason}
+		return false, fault
 	default:
 		d.end(FinishOther, choice.FinishReason)
 	}

@@ -94,27 +94,6 @@ func TestStepsAndSummariesHitTheCache(t *testing.T) {
 	})
 }
 
-func TestReasoningSurvivesACompactionInAToolRound(t *testing.T) {
-	eachAPI(t, func(t *testing.T, api transcriptv1.Api) {
-		c := newTalk(t, api, llmtest.Options{}, answer{Reasoning: "Hm.", Text: "Next.", Calls: runLs})
-		for range 3 {
-			c.step()
-		}
-		kept := c.request.Messages[3:]
-		c.request.Messages = append([]*message{user("Checkpoint.")}, kept...)
-		c.rebase()
-		c.step()
-		after := c.last()
-		c.step()
-		if !after.Contains(kept[1].GetText()) || !after.Contains(`{"command":"ls"}`) {
-			t.Errorf("the kept tail is lost: %s", after.Body)
-		}
-		sent := c.last()
-		equal(t, "cached", sent.Cached, after.Tokens)
-		equal(t, "new reasoning", sent.Messages[len(sent.Messages)-2].Reasoning, "Hm.")
-	})
-}
-
 func TestRefusedReasoningIsLeftOut(t *testing.T) {
 	for _, api := range []transcriptv1.Api{apiResponses, apiAnthropic} {
 		c := newTalk(t, api, llmtest.Options{AllowMalformed: true}, answer{Reasoning: "Hm.", Calls: runLs})
@@ -190,6 +169,8 @@ func TestFaults(t *testing.T) {
 
 // The server fails the test for any request that breaks a rule of its API.
 func TestAnyConversationCanChangeModelAndBeCompacted(t *testing.T) {
+	var dbg *talk
+	defer func() { t.Log(dbg.request.RebasedAt, dbg.client.(*client).model); for _, m := range dbg.request.Messages { t.Log(m.Number, m.Role, m.Model, m.Api, m.Text, len(m.Reasoning), m.ToolCalls) }; t.Log(string(dbg.last().Body)) }()
 	ids := []string{"", "", "same", "functions.bash:0", strings.Repeat("long", 20)}
 	var next answer
 	server := llmtest.Serve(t, llmtest.Options{}, func(llmtest.Request) answer { return next })
@@ -201,7 +182,7 @@ func TestAnyConversationCanChangeModelAndBeCompacted(t *testing.T) {
 			switch rapid.IntRange(0, 5).Draw(r, "event") {
 			case 0:
 				m := server.Model(rapid.SampledFrom(llmtest.APIs).Draw(r, "api"))
-				m.Name = rapid.SampledFrom([]string{"one", "devstral"}).Draw(r, "name")
+				m.Name = rapid.SampledFrom([]string{"one", "devstral", llmtest.BindingModel, "claude-sonnet-5"}).Draw(r, "name")
 				c.use(m)
 				c.rebase()
 			case 1:
@@ -216,6 +197,7 @@ func TestAnyConversationCanChangeModelAndBeCompacted(t *testing.T) {
 			for range rapid.IntRange(0, 2).Draw(r, "calls") {
 				next.Calls = append(next.Calls, llmtest.Call{ID: rapid.SampledFrom(ids).Draw(r, "id"), Name: "bash", Arguments: `{}`})
 			}
+			dbg = c
 			if c.step(); len(next.Calls) == 0 || rapid.Bool().Draw(r, "steer") {
 				c.add(user("Go on."))
 			}

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	openAIURL    = "https://api.openai.com/v1"
-	anthropicURL = "https://api.anthropic.com"
+	openAIURL     = "https://api.openai.com/v1"
+	anthropicURL  = "https://api.anthropic.com"
+	openRouterURL = "https://openrouter.ai/api/v1"
 )
 
 // Credentials are the keys of the user who owns this process, and the endpoints

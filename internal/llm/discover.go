@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -124,7 +123,7 @@ func fetch[T any](ctx context.Context, e endpoint, base, path string, body []byt
 		return value, err
 	}
 	if !json.Valid(data) {
-		return value, &Error{Message: fmt.Sprintf("%s did not answer %s with JSON of at most %d MiB; check --base-url", e.host, path, maxListing>>20)}
+		return value, &Error{Message: fmt.Sprintf("%s did not answer %s with JSON of at most %d MiB; check Model.base_url", e.host, path, maxListing>>20)}
 	}
 	// Servers disagree on the types of optional fields. Such a field is left unknown, and the rest is read.
 	_ = json.Unmarshal(data, &value)
@@ -138,6 +137,15 @@ type survey struct {
 	err      error
 	props    llamaProps
 	isOllama bool
+	isStudio bool
+}
+
+// singleSlot reports whether the server, as it ships, has room for only one full request. llama.cpp's
+// default slots share one pool, and each advertises all of it; a number that the user chose gives
+// each its own, but /props does not tell which. LM Studio's slots share too, and Ollama has one.
+func (s survey) singleSlot(name string) bool {
+	const llamaDefaultSlots = 4
+	return s.props.Slots == 1 || s.props.Slots == llamaDefaultSlots || s.isStudio || s.isOllama && !strings.HasSuffix(name, "cloud")
 }
 
 // survey asks in every server's way at once. OpenAI and Anthropic have only their list.
@@ -161,6 +169,7 @@ func (e endpoint) survey(ctx context.Context) survey {
 		found.models = append(found.models, model.entry())
 	}
 	found.err, found.isOllama, found.loaded = err, ollama.Models != nil, append(ollama.loaded(), studio.loaded()...)
+	found.isStudio = studio.Models != nil
 	return found
 }
 
@@ -210,7 +219,7 @@ func (e endpoint) ollamaWindow(ctx context.Context, name string) int32 {
 
 // checkKey is for OpenRouter, whose list of models is public and so proves nothing of a key.
 func (e endpoint) checkKey(ctx context.Context) error {
-	if parsed, err := url.Parse(e.base); err != nil || parsed.Hostname() != "openrouter.ai" {
+	if !sameEndpoint(e.base, openRouterURL) {
 		return nil
 	}
 	_, err := fetch[struct{}](ctx, e, e.base, "key", nil)

@@ -12,7 +12,7 @@ import (
 // draft is a reply while it streams.
 type draft struct {
 	onDelta  func(Delta)
-	text     strings.Builder
+	text     inlineThinking
 	thoughts []*draftThought
 	calls    []*draftCall
 	counts   counts
@@ -22,6 +22,13 @@ type draft struct {
 	ended  bool
 	finish Finish
 	reason string
+}
+
+func newDraft(sent *encoder, onDelta func(Delta)) *draft {
+	return &draft{
+		onDelta: onDelta, text: inlineThinking{onDelta: onDelta, expected: sent.thinksFirst},
+		counts: counts{forHour: sent.cacheLife() == cacheForHour && isClaude(sent.model.GetName())},
+	}
 }
 
 type draftThought struct {
@@ -50,12 +57,12 @@ type draftCall struct {
 }
 
 func (d *draft) isEmpty() bool {
-	return d.text.Len() == 0 && len(d.thoughts) == 0 && len(d.calls) == 0
+	return d.text.size() == 0 && len(d.thoughts) == 0 && len(d.calls) == 0
 }
 
 // size is how many bytes the model has written.
 func (d *draft) size() int {
-	size := d.text.Len()
+	size := d.text.size()
 	for _, block := range d.thoughts {
 		size += block.text.Len()
 	}
@@ -67,13 +74,12 @@ func (d *draft) size() int {
 
 func (d *draft) addText(text string) {
 	if text != "" {
-		d.text.WriteString(text)
-		d.onDelta(Delta{Text: text})
+		d.text.add(text)
 	}
 }
 
 func (d *draft) startThought() *draftThought {
-	started := &draftThought{thought: thought{AfterText: d.text.Len() > 0, AfterCalls: len(d.calls)}}
+	started := &draftThought{thought: thought{AfterText: d.text.size() > 0, AfterCalls: len(d.calls)}}
 	d.thoughts = append(d.thoughts, started)
 	return started
 }
@@ -124,26 +130,36 @@ func (d *draft) end(finish Finish, reason string) {
 }
 
 // finished turns a whole draft into a reply that is safe to store and to send back.
-func (d *draft) finished(model *transcriptv1.Model, request Request) (Reply, error) {
+func (d *draft) finished(sent *encoder) (Reply, error) {
+	model := sent.model
 	if d.finish == FinishLength && d.isEmpty() && d.counts.output == 0 {
-		return d.unfinished(model, request), &Error{Kind: Overflow, Sent: d.counts.input, Message: "the request filled the model's window and left no room for a reply"}
+		return d.unfinished(sent), &Error{Kind: Overflow, Sent: d.counts.input, Message: "the request filled the model's window and left no room for a reply"}
 	}
+	thinking, answer := d.text.finish(d.finish == FinishLength, len(d.thoughts) > 0)
 	message := &transcriptv1.Message{
-		Role: transcriptv1.Role_ROLE_ASSISTANT, Text: valid(d.text.String()), ProviderData: valid(d.phase),
+		Role: transcriptv1.Role_ROLE_ASSISTANT, Text: valid(answer), ProviderData: valid(d.phase),
 		Model: model.GetName(), Api: apiOf(model), Usage: d.counts.priced(model.GetPrices()),
 	}
 	for _, block := range d.thoughts {
 		data, err := block.providerData()
 		if err != nil {
-			return d.unfinished(model, request), &Error{Kind: Transient, Message: "the reply's reasoning is malformed: " + err.Error()}
+			return d.unfinished(sent), &Error{Kind: Transient, Message: "the reply's reasoning is malformed: " + err.Error()}
 		}
 		message.Reasoning = append(message.Reasoning, &transcriptv1.Reasoning{Text: valid(block.text.String()), ProviderData: valid(string(data))})
+	}
+	if thinking != "" {
+		// With no provider data it is never sent back.
+		message.Reasoning = append(message.Reasoning, &transcriptv1.Reasoning{Text: valid(thinking)})
 	}
 	reply := Reply{Message: message, Finish: d.finish}
 	if d.finish == FinishOther {
 		reply.Reason = d.reason
 	}
-	d.addCalls(&reply, request.Messages)
+	d.addCalls(&reply, sent.Messages)
+	for _, call := range message.GetToolCalls() {
+		sent.offered.fromWire(call)
+	}
+	sent.thinksFirst = d.text.unopened
 	return reply, nil
 }
 

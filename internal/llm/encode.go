@@ -7,8 +7,6 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -17,66 +15,58 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-const (
-	// An encoding is dropped once this many requests in a row have not used it.
-	encodingLifetime = 4
-	noOutput         = "(no output)"
-)
+const noOutput = "(no output)"
 
 // form names one way to encode a message.
 type form struct {
 	message *transcriptv1.Message
 	spelling
-	// stale leaves out reasoning that the provider would refuse.
-	stale bool
-	// breakpoint ends a prefix that the provider should cache.
-	breakpoint bool
+	// cache is the life of the prefix that ends with the message.
+	cache cacheLife
 }
 
-type encoding struct {
-	items    [][]byte
-	lastUsed int
-}
-
-// encodings keeps what the SDKs made of each message, so that a step encodes only its new ones.
-type encodings struct {
-	messages map[form]*encoding
-	requests int
-}
-
-func (c *encodings) sweep() {
-	maps.DeleteFunc(c.messages, func(_ form, kept *encoding) bool { return c.requests-kept.lastUsed >= encodingLifetime })
-	c.requests++
-}
-
-// encoder builds the body of one request. It keeps the first error that it meets.
+// encoder builds the body of one request, and remembers what went into it. It keeps the first error that it meets.
 type encoder struct {
 	Request
-	dialect
+	learned
 	model *transcriptv1.Model
-	cache *encodings
+	memos *memos
 	err   error
+
+	// outputCap is 0 for none.
+	outputCap  int32
+	offered    toolSet
+	sentImages []sentImage
+	warnings   []string
 }
 
-// items gives a message's entries in the request's list, from the cache if they are there.
+func newEncoder(request Request, model *transcriptv1.Model, known learned, kept *memos) *encoder {
+	e := &encoder{Request: request, learned: known, model: model, memos: kept, outputCap: known.caps.capFor(model, request)}
+	e.offered = e.chooseTools()
+	e.warn(known.caps.warning())
+	return e
+}
+
+// warn notes what the user must be told if the request is accepted.
+func (e *encoder) warn(warning string) {
+	if warning != "" {
+		e.warnings = append(e.warnings, warning)
+	}
+}
+
+// items gives a message's entries in the request's list.
 func (e *encoder) items(key form, build func(form) []json.Marshaler) [][]byte {
 	key.spelling = e.spelling
-	kept := e.cache.messages[key]
-	if kept == nil {
-		kept = &encoding{}
+	items := e.memos.encodings.get(key, func(key form) (items [][]byte) {
 		for _, item := range build(key) {
-			kept.items = append(kept.items, e.marshal(item))
+			items = append(items, e.marshal(item))
 		}
-		if e.err != nil {
-			return nil
-		}
-		if e.cache.messages == nil {
-			e.cache.messages = map[form]*encoding{}
-		}
-		e.cache.messages[key] = kept
+		return items
+	})
+	if e.err != nil {
+		delete(e.memos.encodings.entries, key)
 	}
-	kept.lastUsed = e.cache.requests
-	return kept.items
+	return items
 }
 
 func (e *encoder) marshal(value json.Marshaler) []byte {
@@ -125,14 +115,6 @@ func apiOf(model *transcriptv1.Model) transcriptv1.Api {
 	return cmp.Or(model.GetApi(), transcriptv1.Api_API_CHAT)
 }
 
-// refusedBelow is the number below which the server has refused this conversation's reasoning.
-func (e *encoder) refusedBelow() int32 {
-	if e.staleKey != e.CacheKey {
-		return 0
-	}
-	return e.staleBelow
-}
-
 // effort is the reasoning effort to ask for; "" for the model's default.
 func (e *encoder) effort() string {
 	if !e.LowestEffort || e.noLowestEffort || e.noReasoning || e.model.GetReasoningEffort() == "none" {
@@ -147,27 +129,16 @@ func (e *encoder) effort() string {
 	return "low"
 }
 
-// content is a message's text, and the images that the model can take.
-func (e *encoder) content(message *transcriptv1.Message) (string, []*transcriptv1.Image) {
-	text, images := message.GetText(), message.GetImages()
-	if e.noImages {
-		for _, image := range images {
-			text += fmt.Sprintf("\n[The image %q was left out: this model takes no images.]", image.GetName())
-		}
-		images = nil
+// textOf fills in an empty result, which some providers refuse.
+func textOf(message *transcriptv1.Message) string {
+	if strings.TrimSpace(message.GetText()) == "" && message.GetRole() == transcriptv1.Role_ROLE_TOOL {
+		return noOutput
 	}
-	if strings.TrimSpace(text) == "" && message.GetRole() == transcriptv1.Role_ROLE_TOOL {
-		text = noOutput
-	}
-	return text, images
+	return message.GetText()
 }
 
 func dataURL(image *transcriptv1.Image) string {
 	return "data:" + image.GetMediaType() + ";base64," + base64.StdEncoding.EncodeToString(image.GetData())
-}
-
-func schemaOf(tool *transcriptv1.Tool) json.RawMessage {
-	return json.RawMessage(cmp.Or(tool.GetParameters(), `{"type":"object","properties":{}}`))
 }
 
 // argumentsOf guards against imported calls, which no client of ours has checked.

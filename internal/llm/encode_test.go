@@ -23,11 +23,11 @@ func TestEncodingsAreKeptWhileTheirMessagesAreSent(t *testing.T) {
 		c.step()
 		equal(t, "first message", c.last().Messages[0].Text, "Start.")
 
-		for range encodingLifetime + 1 {
+		for range memoLifetime + 1 {
 			c.request.Messages = []*message{user("Anew.")}
 			c.step()
 		}
-		equal(t, "encodings", len(c.client.(*client).cache.messages), encodingLifetime)
+		equal(t, "encodings", len(c.client.(*client).memos.encodings.entries), memoLifetime)
 	})
 }
 
@@ -56,11 +56,11 @@ func BenchmarkEncode(b *testing.B) {
 				b.ReportAllocs()
 				for b.Loop() {
 					if kind == "fresh" {
-						encoder.cache = encodings{}
+						encoder.memos = memos{}
 					}
 					last := &c.request.Messages[len(c.request.Messages)-1]
 					*last = result((*last).GetToolCallId(), (*last).GetText())
-					body, _, err := encoder.body(c.request)
+					body, _, err := encoder.body(c.request, encoder.learned)
 					if err != nil {
 						b.Fatal(err)
 					}

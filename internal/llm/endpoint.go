@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -66,7 +67,7 @@ func stayOnOrigin(next *http.Request, via []*http.Request) error {
 	if len(via) < maxRedirects && sameOrigin(next.URL, via[0].URL) {
 		return nil
 	}
-	return &Error{Message: fmt.Sprintf("%s redirects to %s://%s, which was not followed; if you trust it, name it with --base-url",
+	return &Error{Message: fmt.Sprintf("%s redirects to %s://%s, which was not followed; if you trust it, name it with Model.base_url",
 		via[0].URL.Host, next.URL.Scheme, next.URL.Host)}
 }
 
@@ -76,6 +77,8 @@ type endpoint struct {
 	base, host string
 	key        *string
 	variable   string
+	// keyHeader is set once the server has taken the key as X-Api-Key, and not as a bearer token.
+	keyHeader *atomic.Bool
 }
 
 func newEndpoint(credentials Credentials, model *transcriptv1.Model) (endpoint, error) {
@@ -87,22 +90,46 @@ func newEndpoint(credentials Credentials, model *transcriptv1.Model) (endpoint, 
 	key, variable := credentials.keyFor(model.GetApi(), base)
 	switch {
 	case key == "" && isOfficial(base):
-		return endpoint{}, fmt.Errorf("no API key for %s: set %s, or name another server with --base-url", parsed.Host, variable)
+		return endpoint{}, fmt.Errorf("no API key for %s: set %s, or name another server with Model.base_url", parsed.Host, variable)
 	case strings.ContainsFunc(key, unicode.IsControl):
 		return endpoint{}, fmt.Errorf("%s holds a line break or another control character; set it to the key alone", variable)
 	}
-	return endpoint{api: model.GetApi(), base: base, host: parsed.Host, key: &key, variable: variable}, nil
+	return endpoint{api: model.GetApi(), base: base, host: parsed.Host, key: &key, variable: variable, keyHeader: new(atomic.Bool)}, nil
 }
 
-// call makes one request through the API's SDK. The clients are built from
-// options alone, so that they take no key or header from the environment.
+// call makes one request. Some gateways to Anthropic's API read only X-Api-Key, which the SDK
+// no longer sends. Others pass the headers on to Anthropic, which refuses a request that has both.
 func (e endpoint) call(ctx context.Context, method, base, path string, body []byte, purpose Purpose) (*http.Response, error) {
+	keyHeader := e.keyHeader.Load()
+	response, err := e.execute(ctx, method, base, path, body, purpose, keyHeader)
+	if !isDenied(err) || keyHeader || e.api != transcriptv1.Api_API_ANTHROPIC || *e.key == "" || isOfficial(e.base) {
+		return response, err
+	}
+	response, again := e.execute(ctx, method, base, path, body, purpose, true)
+	if again == nil {
+		e.keyHeader.Store(true)
+	} else if isDenied(again) {
+		return nil, err
+	}
+	return response, again
+}
+
+func isDenied(err error) bool {
+	refused, ok := errors.AsType[*refusal](err)
+	return ok && (refused.status == http.StatusUnauthorized || refused.status == http.StatusForbidden)
+}
+
+// execute goes through the API's SDK. The clients are built from options
+// alone, so that they take no key or header from the environment.
+func (e endpoint) execute(ctx context.Context, method, base, path string, body []byte, purpose Purpose, keyHeader bool) (*http.Response, error) {
 	var response *http.Response
 	if e.api == transcriptv1.Api_API_ANTHROPIC {
 		options := []anthropicoption.RequestOption{
 			anthropicoption.WithBaseURL(base), anthropicoption.WithHTTPClient(httpClient), anthropicoption.WithMaxRetries(0),
 		}
-		if *e.key != "" {
+		if keyHeader {
+			options = append(options, anthropicoption.WithHeader("X-Api-Key", *e.key))
+		} else if *e.key != "" {
 			options = append(options, anthropicoption.WithAPIKey(*e.key))
 		}
 		if body != nil {
@@ -215,13 +242,18 @@ func (e endpoint) failure(err error) *Error {
 	} else {
 		failure = e.connectionFailure(err)
 	}
+	failure.Message = e.printable(failure.Message)
+	return &failure
+}
+
+// printable is a text on one line, without the key.
+func (e endpoint) printable(text string) string {
 	// Local servers take placeholders such as "x" or "none", which are also parts of words.
 	const shortestKey = 8
 	if len(*e.key) >= shortestKey {
-		failure.Message = strings.ReplaceAll(failure.Message, *e.key, "[key]")
+		text = strings.ReplaceAll(text, *e.key, "[key]")
 	}
-	failure.Message = oneLine(failure.Message)
-	return &failure
+	return oneLine(text)
 }
 
 func (e endpoint) connectionFailure(err error) Error {
@@ -230,10 +262,10 @@ func (e endpoint) connectionFailure(err error) Error {
 	}
 	if failed, ok := errors.AsType[*net.OpError](err); ok && (failed.Op == "dial" || failed.Op == "proxyconnect") {
 		return Error{Kind: Transient, Unreachable: true,
-			Message: fmt.Sprintf("cannot reach %s: %v; check that the server is running and that --base-url is right", e.host, failed.Err)}
+			Message: fmt.Sprintf("cannot reach %s: %v; check that the server is running and that Model.base_url is right", e.host, failed.Err)}
 	}
 	if untrusted(err) {
-		return Error{Message: fmt.Sprintf("no secure connection to %s: %v; check the base URL's scheme and the server's certificate", e.host, err)}
+		return Error{Message: fmt.Sprintf("no secure connection to %s: %v; check the base URL's scheme and the server's certificate; SSL_CERT_FILE names a private authority's", e.host, err), Lasting: true}
 	}
 	return Error{Kind: Transient, Message: fmt.Sprintf("the reply from %s broke off: %v", e.host, err)}
 }

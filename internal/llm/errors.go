@@ -9,11 +9,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"time"
 	"unicode"
 
@@ -45,6 +42,11 @@ func (r *refusal) isInvalidRequest() bool {
 	return r.status == http.StatusBadRequest || r.status == http.StatusUnprocessableEntity
 }
 
+// isMalformedCall reports whether the server could not parse a call that its model wrote. Another try may well pass.
+func (r *refusal) isMalformedCall() bool {
+	return r.mentions("malformed_function_call", "malformed_response", "tool_use_failed", "output_parse_failed", "error parsing tool call", "failed to parse input at pos")
+}
+
 // newRefusal reads an error body of any shape: wrapped or flat, an array, a string, or no JSON.
 func newRefusal(status int, header http.Header, body []byte) *refusal {
 	r := &refusal{status: status, header: header, words: strings.TrimSpace(string(body))}
@@ -65,7 +67,8 @@ func newRefusal(status int, header http.Header, body []byte) *refusal {
 		r.words += ": " + newRefusal(status, nil, []byte(upstream)).words
 	}
 	r.text = strings.ToLower(strings.Join([]string{
-		r.words, inner.Get("type").String(), inner.Get("code").String(), inner.Get("param").String(), inner.Get("metadata.raw").String(),
+		r.words, inner.Get("type").String(), inner.Get("code").String(), inner.Get("param").String(),
+		inner.Get("details.error_code").String(), inner.Get("metadata.raw").String(),
 	}, " "))
 	r.window, r.sent = number(inner.Get("n_ctx").String()), number(inner.Get("n_prompt_tokens").String())
 	if code := int(inner.Get("code").Int()); status < 400 && code >= 400 && code < 600 {
@@ -94,63 +97,9 @@ func notAStream(body []byte) error {
 	case gjson.ValidBytes(body) && isErrorBody(body):
 		return newRefusal(http.StatusOK, nil, body)
 	case bytes.HasPrefix(body, []byte("{")), bytes.HasPrefix(body, []byte("<")):
-		return &Error{Message: fmt.Sprintf("the server did not answer with an event stream; check --base-url and --api. It sent: %s", body)}
+		return &Error{Message: fmt.Sprintf("the server did not answer with an event stream; check Model.base_url and Model.api. It sent: %s", body)}
 	}
 	return io.ErrUnexpectedEOF
-}
-
-// overflowPatterns match the ways in which servers say that a request is larger than
-// the window. W is the window and N the request's input. The more telling come first.
-var overflowPatterns = sync.OnceValue(func() []*regexp.Regexp {
-	groups := strings.NewReplacer("W", `(?P<window>\d[\d,]*)`, "N", `(?P<sent>\d[\d,]*)`)
-	var patterns []*regexp.Regexp
-	for _, pattern := range []string{
-		`maximum context length is W tokens.*\(N (?:in the messages|in your prompt)`,
-		`maximum context length is W tokens.*(?:resulted in|request has|prompt contains) N`,
-		`maximum context length is W`,
-		`configured limit of W tokens(?:.*resulted in N)?`,
-		`prompt is too long: N tokens > W`,
-		`exceed context limit: N \+ \d+ > W`,
-		`(?:count \(N\) )?exceeds the maximum number of tokens allowed \(W\)`,
-		`request \(N tokens\) exceeds the available context size \(W`,
-		`context length of only W`,
-		`n_ctx: W`,
-		`maximum prompt length is W(?: but the request contains N)?`,
-		`(?:prompt contains N tokens.*)?too large for model with W maximum context length`,
-		`prompt N > W maximum context length`,
-		`context_length_exceeded|exceed_context_size_error|prompt is too long|input is too long`,
-		`exceeds the (?:context window|available context size|maximum number of tokens allowed)`,
-		`(?:longer|greater) than the context length|reduce the length of the messages`,
-	} {
-		patterns = append(patterns, regexp.MustCompile("(?s)"+groups.Replace(pattern)))
-	}
-	return patterns
-})
-
-func (r *refusal) overflow() (window, sent int32, ok bool) {
-	for _, pattern := range overflowPatterns() {
-		match := pattern.FindStringSubmatch(r.text)
-		if match == nil {
-			continue
-		}
-		group := func(name string) int32 {
-			if at := pattern.SubexpIndex(name); at >= 0 {
-				return number(match[at])
-			}
-			return 0
-		}
-		return cmp.Or(r.window, group("window")), cmp.Or(r.sent, group("sent")), true
-	}
-	return 0, 0, false
-}
-
-// number is 0 for what is no count of tokens.
-func number(digits string) int32 {
-	n, err := strconv.ParseInt(strings.ReplaceAll(digits, ",", ""), 10, 32)
-	if err != nil || n < 0 {
-		return 0
-	}
-	return int32(n)
 }
 
 // classify rules out the look-alikes before it looks for an overflow, because they share its words.
@@ -162,17 +111,20 @@ func (e endpoint) classify(r *refusal) Error {
 	fatal := func(mend string) Error { return Error{Message: fmt.Sprintf("%s (%s)", said, mend), Lasting: true} }
 	transient := Error{Kind: Transient, Message: said, RetryAfter: retryAfter(r.header)}
 
-	switch {
+	switch _, _, overRate := r.overRateLimit(); {
 	case r.status == http.StatusUnauthorized || r.mentions("authentication_error", "invalid_api_key"):
 		if *e.key == "" {
-			return fatal("no key was sent: set " + e.variable + " and name this server with --base-url")
+			return fatal("no key was sent: set " + e.variable + " and name this server with Model.base_url")
 		}
 		return fatal("check " + e.variable)
-	case r.status == http.StatusPaymentRequired || r.mentions("insufficient_quota", "credit balance", "insufficient balance", "billing_error"):
-		return fatal("check the account's balance")
-	case r.mentions("request too large") && r.mentions("requested"):
-		return Error{Message: said + " (one request is over the account's rate limit: set --context-window below that limit)"}
-	case r.status == http.StatusTooManyRequests || r.mentions("rate limit", "rate_limit", "too many tokens, please wait", "throttl"):
+	case r.status == http.StatusPaymentRequired || r.mentions("insufficient_quota", "credit balance", "insufficient balance", "billing_error", "spend_limit_reached"):
+		return fatal("check the account's balance and spending limit")
+	case overRate:
+		return Error{Message: said + " (one request is over the account's rate limit: set Model.context_window below that limit)"}
+	case r.status == http.StatusTooManyRequests || r.mentions("rate limit", "rate_limit", "too many tokens, please wait", "throttl"), r.isMalformedCall():
+		return transient
+	case r.mentions("context size has been exceeded", "free space in the kv cache", "failed to find a memory slot"):
+		transient.PoolFull = true
 		return transient
 	}
 	if window, sent, ok := r.overflow(); ok {
@@ -180,17 +132,17 @@ func (e endpoint) classify(r *refusal) Error {
 	}
 	switch {
 	case r.mentions("function tools with reasoning_effort"):
-		return fatal("use --api responses")
+		return fatal("set Model.api to responses")
 	case r.mentions("--jinja", "failed to parse tool call arguments"):
 		// llama.cpp gives these a 500, though they never pass.
 		return Error{Message: said}
 	case r.status == http.StatusNotFound && r.mentions("model"), r.mentions("model_not_found"):
-		return fatal("`agentctl models` lists the models")
+		return fatal("OrchestratorService.ListModels lists the models")
 	case r.status == http.StatusNotFound || r.status == http.StatusMethodNotAllowed:
 		if parsed, err := url.Parse(e.base); err == nil && strings.Trim(parsed.Path, "/") == "" {
 			return fatal("a base URL usually ends in /v1")
 		}
-		return fatal("check --base-url and --api")
+		return fatal("check Model.base_url and Model.api")
 	case r.status == http.StatusRequestTimeout, r.status == http.StatusConflict,
 		r.status >= http.StatusInternalServerError && r.status != http.StatusNotImplemented,
 		r.status == 0 && !r.mentions("invalid", "validation", "permission", "not_found", "policy", "content_filter", "too_large"):

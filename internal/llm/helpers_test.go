@@ -2,6 +2,8 @@ package llm
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -53,7 +55,11 @@ type talk struct {
 }
 
 func newTalk(t testing.TB, api transcriptv1.Api, options llmtest.Options, replies ...answer) *talk {
-	c := &talk{t: t, server: llmtest.Serve(t, options, llmtest.InOrder(replies...))}
+	return scriptedTalk(t, api, options, llmtest.InOrder(replies...))
+}
+
+func scriptedTalk(t testing.TB, api transcriptv1.Api, options llmtest.Options, script func(llmtest.Request) answer) *talk {
+	c := &talk{t: t, server: llmtest.Serve(t, options, script)}
 	c.request = Request{Purpose: PurposeStep, System: "Be brief.", Tools: []*transcriptv1.Tool{bash}, CacheKey: "session"}
 	c.use(c.server.Model(api))
 	c.add(user("Start."))
@@ -107,6 +113,17 @@ func (c *talk) fail() *Error {
 func (c *talk) last() llmtest.Request {
 	requests := c.server.Requests()
 	return requests[len(requests)-1]
+}
+
+// words is a text of so many tokens.
+func words(tokens int) string { return strings.Repeat(" cat", tokens) }
+
+// wantWarnings checks that there is one warning for each part, in order.
+func wantWarnings(t testing.TB, reply Reply, parts ...string) {
+	t.Helper()
+	if !slices.EqualFunc(reply.Warnings, parts, strings.Contains) {
+		t.Errorf("the warnings are %q, want %q", reply.Warnings, parts)
+	}
 }
 
 func equal[T any](t testing.TB, what string, got, want T) {

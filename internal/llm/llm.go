@@ -10,8 +10,9 @@ import (
 
 // Client streams replies from one model. It is safe for concurrent use.
 type Client interface {
-	// Stream makes one request, and does not retry faults of the provider. Those
-	// come back as *Error; a cancelled ctx gives its own error. onDelta may be nil.
+	// Stream makes one request, which it changes to suit a server that refuses it. It does not retry
+	// faults of the provider. Those come back as *Error; a cancelled ctx gives its own error.
+	// onDelta may be nil.
 	//
 	// Beside an error, Reply.Message is nil unless the provider may bill the request. Then
 	// it has only the usage. So a caller charges Reply.Message.GetUsage() whenever that is not nil.
@@ -28,6 +29,8 @@ const (
 	PurposePlan     Purpose = "plan"
 	PurposeSubquery Purpose = "subquery"
 	PurposeTitle    Purpose = "title"
+	PurposeDelegate Purpose = "delegate"
+	PurposeReview   Purpose = "review"
 )
 
 // Request is one model request. Its messages and tools must never change once
@@ -41,7 +44,7 @@ type Request struct {
 	// numbered below it were written after other words than those that now precede them.
 	RebasedAt int32
 	// MaxOutput is the room that the window has left for the reply; 0 for no limit.
-	// The client lowers it to what the model accepts.
+	// The client lowers it to OutputCap, and to what the server accepts.
 	MaxOutput int32
 	// CacheKey is the same for all requests that share a prefix.
 	CacheKey string
@@ -84,7 +87,9 @@ type Reply struct {
 	BrokenArguments map[string]string
 	// CutOffCall names the tool whose call a FinishLength cut off. That call is not in Message.
 	CutOffCall string
-	// Warnings are what the user should know, such as an image or a tool that had to be left out.
+	// CutByWindow marks a FinishLength that would have come later after a smaller context.
+	CutByWindow bool
+	// Warnings are what the user should know, such as an image or a tool that had to be left out. A client gives each once.
 	Warnings []string
 }
 

@@ -18,7 +18,7 @@ import (
 const (
 	// surveyTimeout is for answers that a run depends on; glanceTimeout, for those that it can do without.
 	surveyTimeout = 10 * time.Second
-	glanceTimeout = 30 * time.Millisecond
+	glanceTimeout = 200 * time.Millisecond
 
 	cautiousWindow = 32_768
 	// OpenAI and Anthropic have no current model with less.
@@ -62,18 +62,18 @@ func Resolve(ctx context.Context, credentials Credentials, want *transcriptv1.Mo
 	if found.isOllama && served.window == 0 && model.GetContextWindow() == 0 {
 		served.window = server.ollamaWindow(ctx, model.GetName())
 	}
-	model.SingleSlot = model.GetSingleSlot() || found.props.Slots == 1
+	model.SingleSlot = model.GetSingleSlot() || found.singleSlot(model.GetName())
 	describe(model, served)
 
 	var warnings []string
 	if _, listed := find(found.models, model.GetName()); !listed && found.props.Settings.Window > 0 && len(found.models) > 0 {
 		// llama.cpp answers under any name.
-		warnings = append(warnings, fmt.Sprintf("%s has no model %q, and will answer with its own; for another server, give --base-url", server.host, model.GetName()))
+		warnings = append(warnings, fmt.Sprintf("%s has no model %q, and will answer with its own; for another server, give Model.base_url", server.host, model.GetName()))
 	}
 	switch window := model.GetContextWindow(); {
 	case window == 0:
 		model.ContextWindow, model.WindowSource = guessWindow(server, found), transcriptv1.WindowSource_WINDOW_SOURCE_DEFAULT
-		warnings = append(warnings, fmt.Sprintf("the context window of %s is not known, so %d tokens are assumed; set it with --context-window",
+		warnings = append(warnings, fmt.Sprintf("the context window of %s is not known, so %d tokens are assumed; set it with Model.context_window",
 			model.GetName(), model.GetContextWindow()))
 	case served.window > 0 && window > served.window:
 		warnings = append(warnings, fmt.Sprintf("the context window is set to %d tokens, but %s says that it has %d", window, server.host, served.window))
@@ -92,11 +92,11 @@ func locate(credentials Credentials, want *transcriptv1.Model) (*transcriptv1.Mo
 	hasAnthropic := reveal(credentials.anthropicKey) != "" || credentials.anthropicBase != ""
 	unspecified := model.GetApi() == transcriptv1.Api_API_UNSPECIFIED
 	if base == "" {
-		isClaude := strings.HasPrefix(model.GetName(), "claude-") && (hasAnthropic || credentials.openAIBase == "")
+		wantsClaude := strings.HasPrefix(model.GetName(), "claude-") && (hasAnthropic || credentials.openAIBase == "")
 		switch {
 		case unspecified && !hasOpenAI && !hasAnthropic:
-			return nil, endpoint{}, errors.New("no model to talk to: set OPENAI_API_KEY or ANTHROPIC_API_KEY, or name a local server with --base-url")
-		case model.GetApi() == transcriptv1.Api_API_ANTHROPIC, unspecified && (isClaude || !hasOpenAI && !isOpenAIName(model.GetName())):
+			return nil, endpoint{}, errors.New("no model to talk to: set OPENAI_API_KEY or ANTHROPIC_API_KEY, or name a local server with Model.base_url")
+		case model.GetApi() == transcriptv1.Api_API_ANTHROPIC, unspecified && (wantsClaude || !hasOpenAI && !isOpenAIName(model.GetName())):
 			model.Api, base = transcriptv1.Api_API_ANTHROPIC, cmp.Or(credentials.anthropicBase, anthropicURL)
 		default:
 			base = cmp.Or(credentials.openAIBase, openAIURL)
@@ -142,16 +142,16 @@ func onlyModel(server endpoint, found survey) (string, error) {
 	case len(names) == 1:
 		return names[0], nil
 	case len(names) > 1:
-		return "", fmt.Errorf("%s has %d models; choose one with --model: %s", server.host, len(names), someOf(names))
+		return "", fmt.Errorf("%s has %d models; choose one with Model.name: %s", server.host, len(names), someOf(names))
 	case found.err != nil && !lacksListing(found.err):
 		return "", server.failure(found.err)
 	}
-	return "", fmt.Errorf("%s lists no models; name one with --model, and check --base-url, which usually ends in /v1", server.host)
+	return "", fmt.Errorf("%s lists no models; name one with Model.name, and check Model.base_url, which usually ends in /v1", server.host)
 }
 
 func someOf(names []string) string {
 	if len(names) > maxNamesShown {
-		return strings.Join(names[:maxNamesShown], ", ") + ", and more that `agentctl models` lists"
+		return strings.Join(names[:maxNamesShown], ", ") + ", and more that OrchestratorService.ListModels lists"
 	}
 	return strings.Join(names, ", ")
 }
@@ -209,7 +209,7 @@ func List(ctx context.Context, credentials Credentials, want *transcriptv1.Model
 	}
 	var models []*transcriptv1.Model
 	for _, known := range entries {
-		model := &transcriptv1.Model{Name: known.name, Api: located.GetApi(), BaseUrl: located.GetBaseUrl(), SingleSlot: found.props.Slots == 1}
+		model := &transcriptv1.Model{Name: known.name, Api: located.GetApi(), BaseUrl: located.GetBaseUrl(), SingleSlot: found.singleSlot(known.name)}
 		served, _ := found.about(known.name)
 		describe(model, served)
 		models = append(models, model)

@@ -55,6 +55,14 @@ func TestResolveAsksTheServer(t *testing.T) {
 			},
 			want: &model{Name: "tiny.gguf", ContextWindow: 8192, WindowSource: fromServer, SingleSlot: true},
 		},
+		"llama.cpp as it ships": {
+			pages: map[string]string{"/props": `{"total_slots":4,"default_generation_settings":{"n_ctx":8192}}`},
+			given: &model{Name: "q"}, want: &model{Name: "q", ContextWindow: 8192, WindowSource: fromServer, SingleSlot: true},
+		},
+		"llama.cpp with slots of their own": {
+			pages: map[string]string{"/props": `{"total_slots":2,"default_generation_settings":{"n_ctx":8192}}`},
+			given: &model{Name: "q"}, want: &model{Name: "q", ContextWindow: 8192, WindowSource: fromServer},
+		},
 		"vLLM": {
 			pages: map[string]string{"/v1/models": `{"data":[{"id":"q","max_model_len":4000,"meta":"odd"}]}`},
 			want:  &model{Name: "q", ContextWindow: 4000, WindowSource: fromServer},
@@ -63,18 +71,18 @@ func TestResolveAsksTheServer(t *testing.T) {
 			pages: map[string]string{
 				"/v1/models": `{"data":[{"id":"q:latest"},{"id":"r:8b"}]}`, "/api/ps": `{"models":[{"name":"q:latest","context_length":32000}]}`,
 			},
-			given: &model{Name: "q"}, want: &model{Name: "q", ContextWindow: 32000, WindowSource: fromServer},
+			given: &model{Name: "q"}, want: &model{Name: "q", ContextWindow: 32000, WindowSource: fromServer, SingleSlot: true},
 		},
 		"Ollama that cannot load": {
 			pages: map[string]string{"/api/ps": `{"models":[]}`},
-			given: &model{Name: "q"}, want: &model{Name: "q", ContextWindow: 4096, WindowSource: fromDefault}, warning: "--context-window",
+			given: &model{Name: "q"}, want: &model{Name: "q", ContextWindow: 4096, WindowSource: fromDefault, SingleSlot: true}, warning: "Model.context_window",
 		},
 		"LM Studio": {
 			pages: map[string]string{
 				"/v1/models":     `{"data":[{"id":"q"},{"id":"r"},{"id":"text-embedding"}]}`,
 				"/api/v1/models": `{"models":[{"key":"q","max_context_length":99999,"loaded_instances":[{"id":"q","config":{"context_length":4096}}]}]}`,
 			},
-			want: &model{Name: "q", ContextWindow: 4096, WindowSource: fromServer},
+			want: &model{Name: "q", ContextWindow: 4096, WindowSource: fromServer, SingleSlot: true},
 		},
 		"OpenRouter": {
 			pages: map[string]string{"/v1/models": `{"data":[{"id":"a/b","context_length":9000,"top_provider":{"max_completion_tokens":500},
@@ -97,7 +105,7 @@ func TestResolveAsksTheServer(t *testing.T) {
 			pages: map[string]string{"/v1/models": `{"data":[{"id":"q","max_model_len":4000}]}`},
 			given: &model{ContextWindow: 9000}, want: &model{Name: "q", ContextWindow: 9000, WindowSource: fromFlag}, warning: "it has 4000",
 		},
-		"nothing known": {given: &model{Name: "q"}, want: &model{Name: "q", ContextWindow: 32768, WindowSource: fromDefault}, warning: "--context-window"},
+		"nothing known": {given: &model{Name: "q"}, want: &model{Name: "q", ContextWindow: 32768, WindowSource: fromDefault}, warning: "Model.context_window"},
 	} {
 		base := servePages(t, c.pages)
 		got, warnings, err := Resolve(t.Context(), Credentials{named: base + "/"}, c.given)
@@ -173,12 +181,12 @@ func TestResolveRefusesWhatCannotWork(t *testing.T) {
 	closed := httptest.NewServer(nil)
 	closed.Close()
 	for part, given := range map[string]*model{
-		"should look like":       {BaseUrl: "localhost:8080"},
-		"no password or query":   {BaseUrl: strings.Replace(closed.URL, "//", "//me:secret@", 1)},
-		"use one of none":        {BaseUrl: closed.URL, ReasoningEffort: "hard"},
-		"the server is running":  {BaseUrl: closed.URL},
-		"name one with --model":  {BaseUrl: servePages(t, nil)},
-		"with --model: one, two": {BaseUrl: servePages(t, map[string]string{"/v1/models": `{"data":[{"id":"one"},{"id":"two"}]}`})},
+		"should look like":          {BaseUrl: "localhost:8080"},
+		"no password or query":      {BaseUrl: strings.Replace(closed.URL, "//", "//me:secret@", 1)},
+		"use one of none":           {BaseUrl: closed.URL, ReasoningEffort: "hard"},
+		"the server is running":     {BaseUrl: closed.URL},
+		"name one with Model.name":  {BaseUrl: servePages(t, nil)},
+		"with Model.name: one, two": {BaseUrl: servePages(t, map[string]string{"/v1/models": `{"data":[{"id":"one"},{"id":"two"}]}`})},
 	} {
 		_, _, err := Resolve(t.Context(), Credentials{}, given)
 		wantError(t, err, part)

@@ -2,7 +2,11 @@ package llm
 
 import (
 	"cmp"
+	"encoding/json"
+	"math"
 	"slices"
+
+	"github.com/tidwall/gjson"
 
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -36,10 +40,37 @@ func tier(prices *transcriptv1.Prices, input int32) *transcriptv1.Prices {
 // counts are what a provider has reported of one request.
 type counts struct {
 	input, cached, written, output, reasoning int32
-	// writtenForHour is the part of written that is cached for an hour, at a higher price.
-	writtenForHour int32
+	// forHour is set if the cache was asked to last an hour, at a higher price.
+	// That applies to all that was written, except the part that the provider says is for minutes.
+	forHour           bool
+	writtenForMinutes int32
 	// cost is the provider's own figure in dollars; 0 if it gave none.
 	cost float64
+}
+
+// reportedCost is the part of a usage in which OpenRouter, and others like it, give the bill.
+type reportedCost struct {
+	// Cost is a number of dollars. Some servers have an object under this name.
+	Cost    json.RawMessage `json:"cost"`
+	OwnKey  bool            `json:"is_byok"`
+	Details struct {
+		Upstream json.RawMessage `json:"upstream_inference_cost"`
+	} `json:"cost_details"`
+}
+
+// dollars is 0 if no cost is reported. With the user's own key, Cost is only the gateway's fee.
+func (r reportedCost) dollars() float64 {
+	fee, upstream := gjson.ParseBytes(r.Cost).Float(), gjson.ParseBytes(r.Details.Upstream).Float()
+	if r.OwnKey && upstream == 0 {
+		return 0
+	}
+	if r.OwnKey {
+		fee += upstream
+	}
+	if math.IsInf(fee, 0) {
+		return 0
+	}
+	return fee
 }
 
 // priced makes the counts consistent, and adds their cost where that is known.
@@ -51,18 +82,21 @@ func (c counts) priced(prices *transcriptv1.Prices) *transcriptv1.Usage {
 	case c.cost > 0:
 		usage.CostUsd = new(c.cost)
 	case prices != nil && usage.InputTokens > 0:
-		applied := tier(prices, usage.InputTokens)
-		surcharge := max(hourWriteFactor*applied.GetInput()-applied.GetCacheWrite(), 0)
-		usage.CostUsd = new(Cost(prices, usage) + float64(min(max(c.writtenForHour, 0), usage.CacheWriteTokens))*surcharge/1e6)
+		cost := Cost(prices, usage)
+		if applied := tier(prices, usage.InputTokens); c.forHour {
+			surcharge := max(hourWriteFactor*applied.GetInput()-applied.GetCacheWrite(), 0)
+			cost += float64(max(usage.CacheWriteTokens-max(c.writtenForMinutes, 0), 0)) * surcharge / 1e6
+		}
+		usage.CostUsd = &cost
 	}
 	return usage
 }
 
 // unfinished is the reply to a request that broke off. It has only the usage, with estimates for what was not counted.
-func (d *draft) unfinished(model *transcriptv1.Model, request Request) Reply {
-	known := d.counts
+func (d *draft) unfinished(sent *encoder) Reply {
+	known, model := d.counts, sent.model
 	if known.input == 0 {
-		known.input, known.cached = estimateInput(request)
+		known.input, known.cached = estimateInput(sent.Request)
 	}
 	if !d.ended {
 		known.output = max(known.output, int32(d.size()/bytesPerToken))

@@ -61,6 +61,24 @@ func TestOnlyARequestThatWasTakenIsCharged(t *testing.T) {
 		[]bool{false, true, false, true})
 }
 
+func TestTheProvidersOwnFigureIsTheCost(t *testing.T) {
+	for reported, want := range map[string]float64{
+		`"cost":0.5,"cost_details":{"upstream_inference_cost":0.5}`:                  0.5,
+		`"cost":0.05,"is_byok":true,"cost_details":{"upstream_inference_cost":1}`:    1.05,
+		`"cost":0.05,"is_byok":true,"cost_details":{"upstream_inference_cost":null}`: 2,
+		`"cost":{"total_cost":1}`: 2,
+	} {
+		for api, event := range map[transcriptv1.Api]string{
+			apiChat:      `{"choices":[{"finish_reason":"stop"}],"usage":{"prompt_tokens":1000000,` + reported + `}}`,
+			apiResponses: `{"type":"response.completed","response":{"usage":{"input_tokens":1000000,` + reported + `}}}`,
+			apiAnthropic: `{"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{"input_tokens":1000000,` + reported + `}}`,
+		} {
+			reply := newTalk(t, api, llmtest.Options{Prices: testPrices}, answer{Events: []string{event}}).step()
+			near(t, api.String()+" "+reported, reply.Message.GetUsage().GetCostUsd(), want, 1e-9)
+		}
+	}
+}
+
 func TestALongRequestIsPricedWhollyAtItsTier(t *testing.T) {
 	prices := &transcriptv1.Prices{Input: 1, Output: 10, LongAbove: 200_000, Long: &transcriptv1.Prices{Input: 2, CachedInput: 1, Output: 15}}
 	near(t, "at the limit", Cost(prices, &transcriptv1.Usage{InputTokens: 200_000, OutputTokens: 1000}), 0.21, 1e-9)

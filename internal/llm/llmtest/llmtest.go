@@ -39,6 +39,8 @@ type Options struct {
 	// Slots is reported as llama.cpp reports it.
 	Slots   int
 	NoUsage bool
+	// DropsCacheMarks is a gateway that does not pass cache_control on. NoLongCache refuses a mark for an hour.
+	DropsCacheMarks, NoLongCache bool
 	// AllowMalformed keeps a request that breaks a provider's rules from failing the test. It is still refused.
 	AllowMalformed bool
 }
@@ -49,13 +51,16 @@ type Request struct {
 	Purpose string
 	Model   string
 	System  string
-	// Tools are the names of the tools.
-	Tools     []string
-	Messages  []Message
-	MaxOutput int
-	Effort    string
+	// Tools and Schemas are the names and the schemas of the tools.
+	Tools, Schemas []string
+	Images         []Image
+	Messages       []Message
+	MaxOutput      int
+	Effort         string
 	// Tokens is the request's size, and Cached how much of it the cache had.
 	Tokens, Cached int
+	// Written is how much Claude's cache took in, and WrittenForHour the part of that at the higher price.
+	Written, WrittenForHour int
 	// Malformed is the rule that the request broke, and Overflowed is set if it was
 	// over the window. The script is shown neither kind.
 	Malformed  string
@@ -65,7 +70,7 @@ type Request struct {
 
 	toolsText, settings string
 	wantsUsage          bool
-	written             int
+	marks               []mark
 }
 
 // Message is a user's message, a reply, or one result.
@@ -79,9 +84,8 @@ type Message struct {
 	CallID string
 	Images int
 
-	signature  string
-	breakpoint bool
-	blocks     int
+	signature string
+	blocks    int
 }
 
 // Call is a tool call. In a Reply, an empty ID is filled in.
@@ -131,6 +135,7 @@ type Server struct {
 	requests []Request
 	calls    int
 	meter    meter
+	cache    promptCache
 }
 
 // Serve starts a server that ends with the test. The script is called concurrently
@@ -138,7 +143,8 @@ type Server struct {
 func Serve(t testing.TB, options Options, script func(Request) Reply) *Server {
 	t.Helper()
 	options.Model = cmp.Or(options.Model, ModelName)
-	s := &Server{t: t, options: options, script: script, closing: make(chan struct{}), meter: newMeter()}
+	s := &Server{t: t, options: options, script: script, closing: make(chan struct{}), meter: meter{map[string]int{}}}
+	s.cache.entries = map[digest]cacheEntry{}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/chat/completions", s.model(transcriptv1.Api_API_CHAT, parseChat, writeChat))
 	mux.HandleFunc("POST /v1/responses", s.model(transcriptv1.Api_API_RESPONSES, parseResponses, writeResponses))
@@ -161,7 +167,7 @@ func Serve(t testing.TB, options Options, script func(Request) Reply) *Server {
 // Model describes the server's model as llm.Resolve would, with a window of 128,000 if it has none.
 func (s *Server) Model(api transcriptv1.Api) *transcriptv1.Model {
 	return &transcriptv1.Model{
-		Name: s.options.Model, Api: api, BaseUrl: s.URL, Prices: s.options.Prices, SingleSlot: s.options.Slots == 1,
+		Name: s.options.Model, Api: api, BaseUrl: s.URL, Prices: s.options.Prices, SingleSlot: s.options.Slots == 1 || s.options.Slots == 4,
 		ContextWindow: int32(cmp.Or(s.options.Window, 128_000)), WindowSource: transcriptv1.WindowSource_WINDOW_SOURCE_FLAG,
 	}
 }
@@ -224,7 +230,7 @@ func (s *Server) model(api transcriptv1.Api, parse func(*Request) error, write f
 		}
 		request := Request{API: api, Purpose: r.Header.Get("X-Request-Purpose"), Header: r.Header, Body: body}
 		if err = parse(&request); err == nil {
-			err = checkOrder(request)
+			err = cmp.Or(checkOrder(request), checkItems(&request), checkMarks(request, s.options))
 		}
 		s.admit(&request, err)
 		switch {
@@ -244,7 +250,11 @@ func (s *Server) model(api transcriptv1.Api, parse func(*Request) error, write f
 func (s *Server) admit(request *Request, fault error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	request.Tokens = s.meter.size(*request)
+	sizes := s.meter.sizes(*request)
+	request.Tokens = sizes[len(request.Messages)]
+	if s.options.DropsCacheMarks {
+		request.marks = nil
+	}
 	over := s.options.Window > 0 && request.Tokens > s.options.Window
 	switch {
 	case fault != nil:
@@ -252,7 +262,7 @@ func (s *Server) admit(request *Request, fault error) {
 	case over && !s.options.Truncate:
 		request.Overflowed = true
 	case !over:
-		request.Cached, request.written = s.meter.admit(*request)
+		s.cache.admit(request, sizes)
 	}
 	s.requests = append(s.requests, *request)
 }

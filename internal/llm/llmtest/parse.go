@@ -14,14 +14,14 @@ import (
 var anthropicID = regexp.MustCompile(`^[a-zA-Z0-9_-]+$`)
 
 // parseCommon reads what the three APIs share.
-func parseCommon(r *Request, toolName string) (gjson.Result, error) {
+func parseCommon(r *Request, name, schema string) (gjson.Result, error) {
 	if !json.Valid(r.Body) {
 		return gjson.Result{}, errors.New("the body is not JSON")
 	}
 	body := gjson.ParseBytes(r.Body)
 	r.Model, r.toolsText, r.wantsUsage = body.Get("model").Str, body.Get("tools").Raw, true
 	for _, tool := range body.Get("tools").Array() {
-		r.Tools = append(r.Tools, tool.Get(toolName).Str)
+		r.Tools, r.Schemas = append(r.Tools, tool.Get(name).Str), append(r.Schemas, tool.Get(schema).Raw)
 	}
 	if r.Model == "" || !body.Get("stream").Bool() {
 		return body, errors.New("model and stream are required")
@@ -30,7 +30,7 @@ func parseCommon(r *Request, toolName string) (gjson.Result, error) {
 }
 
 // content reads a string or a list of parts.
-func content(value gjson.Result) (text string, images int) {
+func (r *Request) content(value gjson.Result) (text string, images int) {
 	if !value.IsArray() {
 		return value.Str, 0
 	}
@@ -38,13 +38,14 @@ func content(value gjson.Result) (text string, images int) {
 		text += part.Get("text").Str
 		if strings.Contains(part.Get("type").Str, "image") {
 			images++
+			r.addImage(part)
 		}
 	}
 	return text, images
 }
 
 func parseChat(r *Request) error {
-	body, err := parseCommon(r, "function.name")
+	body, err := parseCommon(r, "function.name", "function.parameters")
 	if err != nil {
 		return err
 	}
@@ -53,7 +54,11 @@ func parseChat(r *Request) error {
 	r.settings = r.Effort
 	for i, item := range body.Get("messages").Array() {
 		message := Message{Role: item.Get("role").Str, CallID: item.Get("tool_call_id").Str, Reasoning: item.Get("reasoning_content").Str}
-		message.Text, message.Images = content(item.Get("content"))
+		message.Text, message.Images = r.content(item.Get("content"))
+		if detail := item.Get("reasoning_details.0"); detail.Exists() && r.cachesOnRequest() {
+			message.Reasoning, message.signature = detail.Get("text").Str, detail.Get("signature").Str
+		}
+		message.blocks = 1 + len(item.Get("tool_calls").Array())
 		for _, call := range item.Get("tool_calls").Array() {
 			if len(call.Get("id").Str) > 40 {
 				return errors.New("a tool call's id is longer than 40 characters")
@@ -68,8 +73,14 @@ func parseChat(r *Request) error {
 		default:
 			r.Messages = append(r.Messages, message)
 		}
+		for _, part := range item.Get("content").Array() {
+			r.readMark(part, len(r.Messages))
+		}
 	}
-	return nil
+	if !strings.Contains(r.Model, "claude") {
+		return nil
+	}
+	return checkSignatures(*r)
 }
 
 // reply is the reply that the next part belongs to.
@@ -81,7 +92,7 @@ func (r *Request) reply() *Message {
 }
 
 func parseResponses(r *Request) error {
-	body, err := parseCommon(r, "name")
+	body, err := parseCommon(r, "name", "parameters")
 	if err != nil {
 		return err
 	}
@@ -106,13 +117,13 @@ func parseResponses(r *Request) error {
 			reply.Calls = append(reply.Calls, Call{message.CallID, item.Get("name").Str, item.Get("arguments").Str})
 		case kind == "function_call_output":
 			message.Role = "tool"
-			message.Text, message.Images = content(item.Get("output"))
+			message.Text, message.Images = r.content(item.Get("output"))
 			r.Messages = append(r.Messages, message)
 		case message.Role == "assistant":
-			text, _ := content(item.Get("content"))
+			text, _ := r.content(item.Get("content"))
 			r.reply().Text += text
 		default:
-			message.Text, message.Images = content(item.Get("content"))
+			message.Text, message.Images = r.content(item.Get("content"))
 			r.Messages = append(r.Messages, message)
 		}
 	}
@@ -120,17 +131,17 @@ func parseResponses(r *Request) error {
 }
 
 func parseAnthropic(r *Request) error {
-	body, err := parseCommon(r, "name")
+	body, err := parseCommon(r, "name", "input_schema")
 	if err != nil {
 		return err
 	}
-	r.System, _ = content(body.Get("system"))
+	r.System, _ = r.content(body.Get("system"))
 	r.MaxOutput, r.Effort = int(body.Get("max_tokens").Int()), body.Get("output_config.effort").Str
 	r.settings = r.Effort + body.Get("thinking").Raw + body.Get("tool_choice").Raw
 	if r.MaxOutput < 1 || int(body.Get("thinking.budget_tokens").Int()) >= r.MaxOutput {
 		return errors.New("max_tokens is required, and must be above the thinking budget")
 	}
-	breakpoints := len(body.Get("system.#.cache_control").Array())
+	r.readMark(body.Get("system.0"), 0)
 	for _, turn := range body.Get("messages").Array() {
 		blocks := turn.Get("content").Array()
 		if len(blocks) == 0 {
@@ -140,17 +151,11 @@ func parseAnthropic(r *Request) error {
 			if err := r.addBlock(turn.Get("role").Str, block); err != nil {
 				return err
 			}
-			last := &r.Messages[len(r.Messages)-1]
-			last.blocks++
-			if block.Get("cache_control").Exists() {
-				last.breakpoint = true
-				breakpoints++
-			}
+			r.Messages[len(r.Messages)-1].blocks++
+			r.readMark(block, len(r.Messages))
 		}
 	}
 	switch {
-	case breakpoints > 4:
-		return errors.New("at most 4 blocks may have cache_control")
 	case len(r.Messages) > 0 && r.Messages[0].Role != "user":
 		return errors.New("the first message must be a user's")
 	case len(r.Messages) > 0 && r.Last().Role == "assistant":
@@ -171,9 +176,10 @@ func (r *Request) addBlock(role string, block gjson.Result) error {
 			r.Messages = append(r.Messages, Message{Role: "user"})
 		}
 		r.Messages[len(r.Messages)-1].Images++
+		r.addImage(block)
 	case role+kind == "usertool_result":
 		result := Message{Role: "tool", CallID: block.Get("tool_use_id").Str}
-		result.Text, result.Images = content(block.Get("content"))
+		result.Text, result.Images = r.content(block.Get("content"))
 		r.Messages = append(r.Messages, result)
 	case role+kind == "assistanttext":
 		r.reply().Text += block.Get("text").Str

@@ -10,15 +10,11 @@ import (
 
 	"github.com/tidwall/gjson"
 	"github.com/tiktoken-go/tokenizer"
-
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 const (
 	tokensPerMessage = 4
 	tokensPerImage   = 1000
-	// lookback is how many blocks before a breakpoint Anthropic looks for a cache entry.
-	lookback = 20
 	// The tokenizer's time grows with the square of an unbroken run, so it is given pieces.
 	countedPiece = 2048
 )
@@ -73,41 +69,40 @@ func prefixes(r Request, settings string) []digest {
 	return chain
 }
 
-func sign(prefix digest, thinking string) string {
+// BindingModel is a model whose signatures bind its thinking to all that came before it.
+const BindingModel = "claude-sonnet-5-5"
+
+func sign(model string, prefix digest, thinking string) string {
+	if !strings.HasSuffix(model, BindingModel) {
+		prefix = digest{}
+	}
 	return fmt.Sprintf("%x", sha256.Sum256(append(prefix[:], thinking...)))
 }
 
 func sealed(model, id string) string { return "sealed-" + model + "-" + id }
 
 // thoughtMark ends the ID of a call that followed thinking, so that a server can tell when that is gone.
-const thoughtMark = "_thought"
+func thoughtMark(model string) string { return "_t" + sign("", digest{}, model)[:6] }
 
-// checkSignatures holds thinking to the conversation that it was written in, and to its tool round.
+// checkSignatures holds thinking to the conversation that it was written in, and to the round of calls that is still open.
 func checkSignatures(r Request) error {
-	chain, round := prefixes(r, ""), 0
+	chain, last := prefixes(r, ""), Message{}
 	for i, message := range r.Messages {
-		if message.signature != "" && message.signature != sign(chain[i], message.Reasoning) {
+		if message.signature != "" && message.signature != sign(r.Model, chain[i], message.Reasoning) {
 			return errors.New("Invalid `signature` in `thinking` block: it is bound to a different conversation") //nolint:staticcheck // The provider's spelling.
 		}
-		if message.Role == "user" {
-			round = i
+		if message.Role == "assistant" {
+			last = message
 		}
 	}
-	for _, message := range r.Messages[round:] {
-		if message.signature == "" && len(message.Calls) > 0 && strings.HasSuffix(message.Calls[0].ID, thoughtMark+r.Model) {
-			return errors.New("expected `thinking` before the `tool_use` of a tool round")
-		}
+	if last.signature == "" && len(last.Calls) > 0 && strings.HasSuffix(last.Calls[0].ID, thoughtMark(r.Model)) {
+		return errors.New("expected `thinking` before the `tool_use` of a tool round")
 	}
 	return nil
 }
 
-// meter counts tokens and plays the prompt cache.
-type meter struct {
-	counts map[string]int
-	cached map[digest]bool
-}
-
-func newMeter() meter { return meter{map[string]int{}, map[digest]bool{}} }
+// meter counts tokens.
+type meter struct{ counts map[string]int }
 
 func (m meter) count(text string) int {
 	total, ok := m.counts[text]
@@ -144,44 +139,4 @@ func (m meter) sizes(r Request) []int {
 		sizes = append(sizes, size)
 	}
 	return sizes
-}
-
-func (m meter) size(r Request) int { return m.sizes(r)[len(r.Messages)] }
-
-// admit enters a request into the cache. OpenAI caches every prefix; Anthropic
-// only those that end at a breakpoint, and finds them only near one.
-func (m meter) admit(r Request) (cached, written int) {
-	chain, sizes := prefixes(r, r.settings), m.sizes(r)
-	if r.API != transcriptv1.Api_API_ANTHROPIC {
-		for i, prefix := range chain {
-			if m.cached[prefix] {
-				cached = sizes[i]
-			}
-			m.cached[prefix] = true
-		}
-		return cached, 0
-	}
-	var marked []int
-	if gjson.GetBytes(r.Body, "system.0.cache_control").Exists() {
-		marked = append(marked, 0)
-	}
-	for i, message := range r.Messages {
-		if message.breakpoint {
-			marked = append(marked, i+1)
-		}
-	}
-	for _, end := range marked {
-		for i, blocks := end, 0; i >= 0 && blocks < lookback; i-- {
-			if m.cached[chain[i]] {
-				cached = max(cached, sizes[i])
-			}
-			if i > 0 {
-				blocks += r.Messages[i-1].blocks
-			}
-		}
-	}
-	for _, end := range marked {
-		m.cached[chain[end]], written = true, max(sizes[end]-cached, 0)
-	}
-	return cached, written
 }

@@ -115,18 +115,35 @@ func (s *stream) finish(done, calls, length string) string {
 	return done
 }
 
+// sign gives the signature of Claude's thinking, and the mark of the calls that follow it.
+func (s *stream) sign() (signature, mark string) {
+	if s.Reasoning == "" {
+		return "", ""
+	}
+	r := s.request
+	return sign(r.Model, prefixes(r, "")[len(r.Messages)], s.Reasoning), thoughtMark(r.Model)
+}
+
 func writeChat(s *stream) {
 	delta := func(delta object) { s.send("", encode(object{"choices": []object{{"index": 0, "delta": delta}}})) }
 	delta(object{"role": "assistant", "content": nil})
-	for _, piece := range halves(s.Reasoning) {
-		delta(object{"reasoning_content": piece})
+	signature, mark := "", ""
+	if s.request.cachesOnRequest() {
+		signature, mark = s.sign()
+	}
+	if signature != "" {
+		delta(object{"reasoning": s.Reasoning, "reasoning_details": []object{{"type": "reasoning.text", "text": s.Reasoning, "signature": signature}}})
+	} else {
+		for _, piece := range halves(s.Reasoning) {
+			delta(object{"reasoning_content": piece})
+		}
 	}
 	for _, piece := range halves(s.Text) {
 		delta(object{"content": piece})
 	}
 	s.fault()
 	for i, call := range s.Calls {
-		delta(object{"tool_calls": []object{{"index": i, "id": call.ID, "type": "function", "function": object{"name": call.Name}}}})
+		delta(object{"tool_calls": []object{{"index": i, "id": call.ID + mark, "type": "function", "function": object{"name": call.Name}}}})
 		for _, piece := range halves(call.Arguments) {
 			delta(object{"tool_calls": []object{{"index": i, "function": object{"arguments": piece}}}})
 		}
@@ -134,7 +151,8 @@ func writeChat(s *stream) {
 	s.send("", encode(object{"choices": []object{{"index": 0, "delta": object{}, "finish_reason": s.finish("stop", "tool_calls", "length")}}}))
 	if s.withUsage {
 		s.send("", encode(object{"choices": []object{}, "usage": object{
-			"prompt_tokens": s.input, "completion_tokens": s.output, "prompt_tokens_details": object{"cached_tokens": s.request.Cached},
+			"prompt_tokens": s.input, "completion_tokens": s.output,
+			"prompt_tokens_details": object{"cached_tokens": s.request.Cached, "cache_write_tokens": s.request.Written},
 		}}))
 	}
 	s.send("", "[DONE]")
@@ -180,7 +198,8 @@ func writeAnthropic(s *stream) {
 	usage, closing := object{}, object{}
 	if s.withUsage {
 		r := s.request
-		usage = object{"input_tokens": s.input - r.Cached - r.written, "cache_read_input_tokens": r.Cached, "cache_creation_input_tokens": r.written}
+		usage = object{"input_tokens": s.input - r.Cached - r.Written, "cache_read_input_tokens": r.Cached, "cache_creation_input_tokens": r.Written}
+		usage["cache_creation"] = object{"ephemeral_1h_input_tokens": r.WrittenForHour, "ephemeral_5m_input_tokens": r.Written - r.WrittenForHour}
 		closing = object{"output_tokens": s.output}
 	}
 	s.event("message_start", object{"message": object{"role": "assistant", "content": []object{}, "usage": usage}})
@@ -197,11 +216,9 @@ func writeAnthropic(s *stream) {
 		s.event("content_block_stop", object{"index": index})
 		index++
 	}
-	mark := ""
-	if s.Reasoning != "" {
-		mark = thoughtMark + s.request.Model
-		prefix := prefixes(s.request, "")[len(s.request.Messages)]
-		block(object{"type": "thinking", "thinking": ""}, "thinking_delta", "thinking", s.Reasoning, sign(prefix, s.Reasoning))
+	signature, mark := s.sign()
+	if signature != "" {
+		block(object{"type": "thinking", "thinking": ""}, "thinking_delta", "thinking", s.Reasoning, signature)
 	}
 	if s.Text != "" {
 		block(object{"type": "text", "text": ""}, "text_delta", "text", s.Text, "")
