@@ -39,6 +39,15 @@ func Readable(message *transcriptv1.Message) string {
 	return strings.Join(lines, "\n")
 }
 
+// Prose is the start of a message's readable text that the user or the model said. A notice has
+// none, and nor has a result, unless it is the user's answer to a question.
+func Prose(message *transcriptv1.Message) string {
+	if IsPrompt(message) || message.GetRole() == transcriptv1.Role_ROLE_ASSISTANT || message.GetToolName() == ToolAskUser {
+		return cmp.Or(message.GetFullText(), message.GetText())
+	}
+	return ""
+}
+
 // unescapeJSON lets a word that follows an escaped line end be found as itself.
 var unescapeJSON = strings.NewReplacer(`\\`, `\`, `\n`, "\n", `\t`, "\t", `\r`, "\r", `\"`, `"`)
 

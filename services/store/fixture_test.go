@@ -91,6 +91,7 @@ func checkFixtureSession(t *testing.T, c *client, want fixtureSession) {
 	same(t, c.log(id), log)
 	same(t, recordNumbers(c.context(id)), want.Context)
 	same(t, c.search(id, "it broke")[0].GetNumber(), int32(4))
+	same(t, query(c.dir, "SELECT DISTINCT rowid >> 20 > 0 FROM search"), []string{"1"})
 
 	w := must(c.lease(id))
 	check(w.append(prompt("resumed")))

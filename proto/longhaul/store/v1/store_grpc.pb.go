@@ -81,9 +81,9 @@ type StoreServiceClient interface {
 	// ReadLog sends a range of records in order.
 	ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadLogResponse], error)
 	// Search finds messages by their readable text: the uncapped text, and each
-	// call's name and arguments. Any query is plain text. The exact phrase ranks
-	// first, then all of its words, then any. Calls of the history tools and their
-	// results are not searched.
+	// call's name and arguments. Any query is plain text, and any of its words may
+	// match. Rare words, the exact phrase, and what the user or the model said rank
+	// higher. Calls of the history tools and their results are not searched.
 	Search(ctx context.Context, in *SearchRequest, opts ...grpc.CallOption) (*SearchResponse, error)
 	// Backup sends a consistent copy of the database, in chunks, while writers go
 	// on. The copy is whole only if the stream ends cleanly.
@@ -314,9 +314,9 @@ type StoreServiceServer interface {
 	// ReadLog sends a range of records in order.
 	ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[ReadLogResponse]) error
 	// Search finds messages by their readable text: the uncapped text, and each
-	// call's name and arguments. Any query is plain text. The exact phrase ranks
-	// first, then all of its words, then any. Calls of the history tools and their
-	// results are not searched.
+	// call's name and arguments. Any query is plain text, and any of its words may
+	// match. Rare words, the exact phrase, and what the user or the model said rank
+	// higher. Calls of the history tools and their results are not searched.
 	Search(context.Context, *SearchRequest) (*SearchResponse, error)
 	// Backup sends a consistent copy of the database, in chunks, while writers go
 	// on. The copy is whole only if the stream ends cleanly.

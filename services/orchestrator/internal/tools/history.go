@@ -3,6 +3,7 @@ package tools
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -13,6 +14,18 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
+const (
+	// searchHits is more than a page holds, because near-duplicates are left out.
+	searchHits      = 40
+	searchPageBytes = 3900
+	// The best hits come with what was said next, which is often the answer or the correction.
+	hitsWithNext, nextBytes = 3, 400
+	// nextRecords is how far after a hit that is looked for.
+	nextRecords = 12
+	// duplicateShare is the share of a snippet's words that an earlier one must have for it to be left out.
+	duplicateShare = 0.7
+)
+
 func historySearch() Tool {
 	type arguments struct {
 		Query string `json:"query"`
@@ -21,20 +34,97 @@ func historySearch() Tool {
 		"Search all of this session, including what was compacted or cut. Give words, a phrase, a path or an identifier.",
 		`{"type":"object","properties":{"query":{"type":"string"}},"required":["query"]}`,
 		func(ctx context.Context, call Call, args arguments) (Result, error) {
-			found, err := call.Store.Search(ctx, &storev1.SearchRequest{SessionId: call.SessionID, Query: args.Query}, grpc.WaitForReady(true))
+			request := &storev1.SearchRequest{SessionId: call.SessionID, Query: args.Query, Limit: searchHits, Before: call.Reply}
+			found, err := call.Store.Search(ctx, request, grpc.WaitForReady(true))
 			if err != nil {
 				return Result{}, err
 			}
 			if len(found.GetHits()) == 0 {
 				return Result{Text: "Nothing matches. Try fewer or other words."}, nil
 			}
-			var text strings.Builder
-			for _, hit := range found.GetHits() {
-				fmt.Fprintf(&text, "message %d (%s), offset %d: %s\n", hit.GetNumber(), author(hit.GetRole(), hit.GetToolName()), hit.GetOffset(), hit.GetSnippet())
-			}
-			// The best hits come first, so it is the end that gives way.
-			return Result{Text: call.page(text.String())}, nil
+			text, err := call.listHits(ctx, found.GetHits())
+			// The best hits come first, so a small window cuts the worst.
+			return Result{Text: call.page(text)}, err
 		})
+}
+
+// listHits gives a line to each hit that says something new, as far as a page goes.
+func (c Call) listHits(ctx context.Context, hits []*transcriptv1.SearchHit) (string, error) {
+	var page strings.Builder
+	var shown []*transcriptv1.SearchHit
+	add := func(label string, hit *transcriptv1.SearchHit) bool {
+		line := fmt.Sprintf("%smessage %d (%s), offset %d: %s\n", label, hit.GetNumber(), author(hit.GetRole(), hit.GetToolName()), hit.GetOffset(), hit.GetSnippet())
+		if page.Len()+len(line) > searchPageBytes || slices.ContainsFunc(shown, func(earlier *transcriptv1.SearchHit) bool { return repeats(hit, earlier) }) {
+			return false
+		}
+		page.WriteString(line)
+		shown = append(shown, hit)
+		return true
+	}
+	listed := 0
+	for _, hit := range hits {
+		if !add("", hit) {
+			continue
+		}
+		if listed++; listed > hitsWithNext {
+			continue
+		}
+		next, err := c.saidAfter(ctx, hit.GetNumber())
+		if err != nil {
+			return "", err
+		}
+		if next != nil {
+			add("  then ", next)
+		}
+	}
+	return page.String(), nil
+}
+
+// repeats reports whether a hit says nearly what an earlier one does.
+func repeats(hit, earlier *transcriptv1.SearchHit) bool {
+	words, earlierWords := wordSet(hit.GetSnippet()), wordSet(earlier.GetSnippet())
+	common := 0
+	for word := range words {
+		if earlierWords[word] {
+			common++
+		}
+	}
+	if hit.GetRole() == transcriptv1.Role_ROLE_USER {
+		return common == len(words) // One changed word may be a correction.
+	}
+	return float64(common) >= duplicateShare*float64(len(words))
+}
+
+func wordSet(text string) map[string]bool {
+	words := map[string]bool{}
+	for word := range strings.FieldsSeq(text) {
+		words[word] = true
+	}
+	return words
+}
+
+// saidAfter gives the start of the next thing that the user or the model said after a message, or nil if there is none nearby.
+func (c Call) saidAfter(ctx context.Context, number int32) (*transcriptv1.SearchHit, error) {
+	last := min(number+nextRecords, c.Reply-1)
+	if last <= number {
+		return nil, nil
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	stream, err := c.Store.ReadLog(ctx, &storev1.ReadLogRequest{SessionId: c.SessionID, First: number + 1, Last: last}, grpc.WaitForReady(true))
+	if err != nil {
+		return nil, err
+	}
+	for response, err := range rpc.Each(stream) {
+		if err != nil {
+			return nil, err
+		}
+		message := response.GetRecord().GetMessage()
+		if said := strings.Join(strings.Fields(transcript.Head(transcript.Prose(message), nextBytes)), " "); said != "" {
+			return &transcriptv1.SearchHit{Number: response.GetRecord().GetNumber(), Role: message.GetRole(), ToolName: message.GetToolName(), Snippet: said}, nil
+		}
+	}
+	return nil, nil
 }
 
 func author(role transcriptv1.Role, tool string) string {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/store/internal/fulltext"
 )
 
@@ -16,6 +17,34 @@ const (
 	// indexBatchBytes bounds how long one of them keeps appends waiting.
 	indexBatchBytes = 64 << 10
 )
+
+// A passage's rowid is its message's ID, then its own number, then a bit that marks prose.
+// The trigger search_delete and the query in rank take it apart.
+const (
+	passageBits = 20
+	maxPassages = 1 << (passageBits - 1)
+)
+
+// indexRow is a passage as it enters the index. Its rowid lacks the message's ID.
+type indexRow struct {
+	rowid int64
+	terms string
+}
+
+func indexRows(message *transcriptv1.Message) (rows []indexRow, size int) {
+	document := fulltext.NewDocument(message)
+	for number, passage := range document.Passages() {
+		if number == maxPassages {
+			break
+		}
+		row := indexRow{rowid: int64(number) << 1, terms: document.Terms(passage)}
+		if passage.Prose {
+			row.rowid |= 1
+		}
+		rows, size = append(rows, row), size+len(row.terms)
+	}
+	return rows, size
+}
 
 type messageKey struct {
 	SessionID string `db:"session_id"`
@@ -45,7 +74,7 @@ func (db *DB) indexInBackground(ctx context.Context) {
 	}
 }
 
-// index takes in the queued messages of one session, or of all for "".
+// index indexes the queued messages of one session, or of all for "".
 func (db *DB) index(ctx context.Context, sessionID string) error {
 	queue, err := all[messageKey](db.read,
 		"SELECT session_id, number FROM search_queue CROSS JOIN messages USING (id) WHERE ? IN ('', session_id) ORDER BY search_queue.id", sessionID)
@@ -56,25 +85,25 @@ func (db *DB) index(ctx context.Context, sessionID string) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		var texts []string
-		for size := 0; size < indexBatchBytes && len(texts) < len(queue); {
-			key := queue[len(texts)]
+		var batch [][]indexRow
+		for size := 0; size < indexBatchBytes && len(batch) < len(queue); {
+			key := queue[len(batch)]
 			record, err := db.readRecord(db.read, key.SessionID, key.Number, true)
 			if err != nil && !errors.Is(err, ErrNotFound) {
 				return err
 			}
-			words := fulltext.Words(fulltext.Searchable(record.GetMessage()))
-			texts, size = append(texts, words), size+len(words)+100
+			rows, bytes := indexRows(record.GetMessage())
+			batch, size = append(batch, rows), size+bytes+100
 		}
-		if err := db.transact(func(tx *statements) error { return indexBatch(tx, queue[:len(texts)], texts) }); err != nil {
+		if err := db.transact(func(tx *statements) error { return indexBatch(tx, queue[:len(batch)], batch) }); err != nil {
 			return err
 		}
-		queue = queue[len(texts):]
+		queue = queue[len(batch):]
 	}
 	return nil
 }
 
-func indexBatch(tx *statements, keys []messageKey, texts []string) error {
+func indexBatch(tx *statements, keys []messageKey, batch [][]indexRow) error {
 	// Claims come first, because FTS5 writes out a segment whenever another statement comes between inserts.
 	claims := make([][]int64, len(keys))
 	for i, key := range keys {
@@ -88,8 +117,11 @@ func indexBatch(tx *statements, keys []messageKey, texts []string) error {
 		if len(claim) == 0 {
 			continue // Another indexer was first, or the session is gone.
 		}
-		if err := tx.exec("INSERT INTO search (rowid, session_id, words) VALUES (?, ?, ?)", claim[0], keys[i].SessionID, texts[i]); err != nil {
-			return err
+		for _, row := range batch[i] {
+			err := tx.exec("INSERT INTO search (rowid, session_id, terms) VALUES (?, ?, ?)", claim[0]<<passageBits|row.rowid, keys[i].SessionID, row.terms)
+			if err != nil {
+				return err
+			}
 		}
 	}
 	return nil

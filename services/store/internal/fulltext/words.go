@@ -1,4 +1,4 @@
-// Package fulltext decides what a word is, alike for the index, for queries and for snippets.
+// Package fulltext decides what a word and a passage are, alike for the index, for queries and for snippets.
 // A change to that needs a migration that queues every message for indexing again.
 package fulltext
 
@@ -8,8 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/longhaul/longhaul/internal/transcript"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/kljensen/snowball/english"
 )
 
 // unspaced are the scripts that put no spaces between words. Each of their characters counts as one.
@@ -42,34 +41,37 @@ func split(text string) iter.Seq2[int, string] {
 	}
 }
 
-// Words is a text as it is indexed: its words in lower case, with spaces between them.
-func Words(text string) string {
-	var words strings.Builder
-	words.Grow(len(text) + 1)
-	for _, word := range split(text) {
-		words.WriteString(strings.ToLower(word))
-		words.WriteByte(' ')
+// maxStemmedBytes is longer than English words are.
+const maxStemmedBytes = 24
+
+// stemmer remembers the stems that it has made, because making one costs more than all else in indexing.
+type stemmer map[string]string
+
+// stem gives the form in which a word is indexed: in lower case and, if it may be English, without its ending.
+func (s stemmer) stem(word string) string {
+	word = strings.ToLower(word)
+	if len(word) > maxStemmedBytes || strings.ContainsFunc(word, func(r rune) bool { return r < 'a' || r > 'z' }) {
+		return word
 	}
-	return words.String()
+	stem, ok := s[word]
+	if !ok {
+		stem = english.Stem(word, true)
+		s[word] = stem
+	}
+	return stem
 }
 
-// Searchable is a message's readable text without the history tools, or else a search
-// would find itself. Their calls are blanked, so offsets are those of the readable text.
-func Searchable(message *transcriptv1.Message) string {
-	if isHistoryTool(message.GetToolName()) {
-		return ""
-	}
-	shown := &transcriptv1.Message{Text: message.GetText(), FullText: message.GetFullText()}
-	for _, call := range message.GetToolCalls() {
-		if isHistoryTool(call.GetName()) {
-			line := transcript.Readable(&transcriptv1.Message{ToolCalls: []*transcriptv1.ToolCall{call}})
-			call = &transcriptv1.ToolCall{Name: strings.Repeat(" ", len(line)-1)}
+// camelParts gives the parts of a camelCase word, and nothing for any other.
+func camelParts(word string) (parts []string) {
+	start, afterLower := 0, false
+	for i, r := range word {
+		if afterLower && unicode.IsUpper(r) {
+			parts, start = append(parts, word[start:i]), i
 		}
-		shown.ToolCalls = append(shown.ToolCalls, call)
+		afterLower = unicode.IsLower(r)
 	}
-	return transcript.Readable(shown)
-}
-
-func isHistoryTool(name string) bool {
-	return name == transcript.ToolHistorySearch || name == transcript.ToolHistoryRead
+	if start == 0 {
+		return nil
+	}
+	return append(parts, word[start:])
 }

@@ -25,7 +25,7 @@ func (s *Server) ReadLog(request *storev1.ReadLogRequest, stream storev1.StoreSe
 }
 
 func (s *Server) Search(ctx context.Context, request *storev1.SearchRequest) (*storev1.SearchResponse, error) {
-	hits, err := s.DB.Search(ctx, request.GetSessionId(), request.GetQuery(), request.GetLimit())
+	hits, err := s.DB.Search(ctx, request)
 	return &storev1.SearchResponse{Hits: hits}, toStatus(err)
 }
 

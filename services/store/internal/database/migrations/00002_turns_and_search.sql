@@ -25,4 +25,15 @@ ALTER TABLE charges ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0;
 
 CREATE INDEX messages_from_user ON messages (session_id, number) WHERE role = 'user' AND origin != 'notice' OR tool_name = 'ask_user';
 CREATE INDEX messages_from_model ON messages (session_id, number) WHERE role = 'assistant';
+
+-- The index has a row for each passage, and is built anew from the queue.
+-- Its rowid is messages.id << 20 | the passage's number << 1 | 1 for prose. The store makes the terms itself.
+DROP TRIGGER search_forgets;
+DROP TABLE search;
+CREATE VIRTUAL TABLE search USING fts5 (session_id, terms, content = '', contentless_delete = 1, tokenize = 'ascii');
+INSERT OR IGNORE INTO search_queue SELECT id FROM messages;
+
+CREATE TRIGGER search_delete AFTER DELETE ON messages BEGIN
+  DELETE FROM search WHERE rowid BETWEEN old.id << 20 AND old.id << 20 | 0xfffff;
+END;
 -- +goose StatementEnd
