@@ -27,8 +27,8 @@ const patience = 3 * time.Minute
 
 var (
 	binaries      string
-	buildAgentctl = sync.OnceValue(func() error { return build("./cmd/agentctl") })
-	buildServices = sync.OnceValue(func() error { return build("./services/.../cmd/...") })
+	buildAgentctl = sync.OnceValue(func() error { return build("..", binaries, "./cmd/agentctl") })
+	buildServices = sync.OnceValue(func() error { return build("..", binaries, "./services/.../cmd/...") })
 )
 
 func TestMain(m *testing.M) {
@@ -41,12 +41,17 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func build(pattern string) error {
+// build compiles the packages of the module in source, into the folder target.
+func build(source, target string, patterns ...string) error {
 	// Leaving out the debugging tables halves the time to link.
-	command := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", binaries, pattern)
-	command.Dir = ".."
-	if output, err := command.CombinedOutput(); err != nil {
-		return fmt.Errorf("building %s: %w\n%s", pattern, err, output)
+	args := []string{"build", "-C", source, "-buildvcs=false", "-ldflags=-s -w", "-o", target + "/"}
+	return execute("go", append(args, patterns...)...)
+}
+
+// execute runs a program, whose output goes into the error if it fails.
+func execute(program string, args ...string) error {
+	if output, err := exec.Command(program, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, output)
 	}
 	return nil
 }
@@ -70,6 +75,17 @@ type user struct {
 	workspace, dataDir, configDir string
 	// env is the whole environment. Of two values for a name, the later counts.
 	env []string
+	// released names the programs that the user has from the last release, not from this tree.
+	released []string
+}
+
+// binary is the path of the user's agentctl, or of one of the user's services.
+func (u *user) binary(name string) string {
+	u.t.Helper()
+	if slices.Contains(u.released, name) {
+		return releasedBinary(u.t, name)
+	}
+	return binary(u.t, name)
 }
 
 // newUser needs Docker. The user's image is dockertest.Debian.
@@ -96,7 +112,7 @@ func (u *user) serveModel(options llmtest.Options, script func(llmtest.Request) 
 // command prepares agentctl in the workspace. It is killed when the test ends, or when patience does.
 func (u *user) command(args ...string) *exec.Cmd {
 	u.t.Helper()
-	path := binary(u.t, "agentctl")
+	path := u.binary("agentctl")
 	ctx, cancel := context.WithTimeout(u.t.Context(), patience)
 	u.t.Cleanup(cancel)
 	command := exec.CommandContext(ctx, path, args...)

@@ -61,7 +61,7 @@ func (s *services) start(name string) {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	command := exec.Command(binary(t, name), append(args, "--listen", s.address(name))...)
+	command := exec.Command(s.u.binary(name), append(args, "--listen", s.address(name))...)
 	command.Env, command.Stderr = s.u.env, log
 	if err := command.Start(); err != nil {
 		t.Fatal(err)
