@@ -112,10 +112,11 @@ var faults = map[string]string{
 		AND NOT EXISTS (SELECT 1 FROM compactions WHERE strategy = 'prune')`,
 }
 
-func (u *user) checkLog() {
+// checkLog looks for every fault but those that are allowed.
+func (u *user) checkLog(allowed ...string) {
 	u.t.Helper()
 	for fault, statement := range faults {
-		if found := query[string](u, statement); len(found) > 0 {
+		if found := query[string](u, statement); len(found) > 0 && !slices.Contains(allowed, fault) {
 			u.t.Errorf("the database has %s: %q", fault, found)
 		}
 	}

@@ -25,22 +25,25 @@ quietly() {
 
 apt_get() { quietly env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 "$@"; }
 
-# need PROGRAM[:PACKAGE]... installs the Debian packages of missing programs.
-# Where it may not install, it names them and fails.
+# install_packages installs Debian packages. Where it may not, it names them and fails.
+install_packages() {
+	if ! debian_root; then
+		say "please install: $*"
+		return 1
+	fi
+	say "installing $*"
+	# One unreachable source fails the update, but need not fail the install.
+	apt_get update || true
+	apt_get install -y --no-install-recommends "$@"
+}
+
+# need PROGRAM[:PACKAGE]... installs the packages of missing programs.
 need() {
 	local item missing=()
 	for item; do
 		have "${item%%:*}" || missing+=("${item#*:}")
 	done
-	[ ${#missing[@]} -gt 0 ] || return 0
-	if ! debian_root; then
-		say "please install: ${missing[*]}"
-		return 1
-	fi
-	say "installing ${missing[*]}"
-	# One unreachable source fails the update, but need not fail the install.
-	apt_get update || true
-	apt_get install -y --no-install-recommends "${missing[@]}"
+	[ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
 }
 
 # Root's programs are not always on root's PATH.

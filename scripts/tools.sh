@@ -1,9 +1,11 @@
 # shellcheck shell=bash
 # Sourced after lib.sh. Installs pinned tools in the user's cache folder, and puts them on PATH.
 
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/longhaul
+
 # pinned NAME VERSION GO_PACKAGE
 pinned() {
-	local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/longhaul/tools/$1-$2
+	local prefix=$cache/tools/$1-$2
 	PATH=$prefix/bin:$PATH
 	[ ! -x "$prefix/bin/$1" ] || return 0
 	say "installing $1 $2"
@@ -20,12 +22,34 @@ need_golangci_lint() { pinned golangci-lint 2.12.2 github.com/golangci/golangci-
 
 need_grpcurl() { pinned grpcurl 1.9.3 github.com/fullstorydev/grpcurl/cmd/grpcurl; }
 
-# need_conda PROGRAM PACKAGE takes a program from PATH, or else from conda-forge.
+# need_conda PROGRAM PACKAGE[=VERSION=BUILD] takes a program from PATH, or else from conda-forge.
 need_conda() {
-	local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/longhaul/tools/$2
+	local package=${2%%=*}
+	local prefix=$cache/tools/$package
 	PATH=$PATH:$prefix/bin
 	! have "$1" || return 0
-	have micromamba || die "please install $1; conda-forge has it in the package $2"
-	say "installing $2"
+	have micromamba || die "please install $1; conda-forge has it in the package $package"
+	say "installing $package"
+	rm -rf "$prefix"
 	quietly micromamba create --yes --prefix "$prefix" --channel conda-forge "$2"
+}
+
+need_llama_server() { need_conda llama-server 'llama.cpp=*=cpu*'; }
+
+need_python() {
+	need python3
+	# Debian ships the part of Python that makes a virtual environment apart.
+	python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+}
+
+# need_pypi NAME REQUIREMENT... keeps PyPI packages in the virtual environment $cache/tools/NAME.
+need_pypi() {
+	local prefix=$cache/tools/$1
+	shift
+	[ "$(cat "$prefix/requirements" 2>/dev/null)" != "$*" ] || return 0
+	need_python
+	say "installing $*"
+	python3 -m venv --clear "$prefix"
+	quietly "$prefix/bin/pip" install "$@"
+	echo "$*" >"$prefix/requirements"
 }

@@ -30,8 +30,12 @@ var probe = sync.OnceValue(func() error {
 
 // Require stops a test that has no engine or no test images. It fails the test
 // when CI or LONGHAUL_REQUIRE_DOCKER is set, and skips it otherwise.
+// With -short, it skips the test whether there is an engine or not.
 func Require(t testing.TB) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out the tests that need Docker")
+	}
 	err := probe()
 	if err == nil {
 		return

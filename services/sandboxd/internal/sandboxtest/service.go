@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"testing"
 
+	"go.uber.org/goleak"
+
 	"github.com/longhaul/longhaul/internal/dockertest"
 	"github.com/longhaul/longhaul/internal/rpc"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -47,11 +49,11 @@ func Serve(t testing.TB, config sandboxd.Config) Client {
 	return Client{sandboxv1.NewSandboxServiceClient(conn)}
 }
 
-// Main is the TestMain of a package that calls Spawn.
+// Main is the TestMain of a package that calls Spawn. It fails if a goroutine outlives the tests.
 func Main(m *testing.M) {
 	text, spawned := os.LookupEnv(configVariable)
 	if !spawned {
-		m.Run()
+		goleak.VerifyTestMain(m)
 		return
 	}
 	if err := serveSpawned(text); err != nil {

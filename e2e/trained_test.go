@@ -1,0 +1,132 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/longhaul/longhaul/internal/dockertest"
+)
+
+const (
+	trainedName   = "smollm2"
+	trainedWindow = 5120
+	trainedCheck  = "PYTHONPATH=src python3 -B -W ignore -m unittest"
+	trainedTask   = "Three tests fail, because expire() in src/cachetools/__init__.py returns None. " +
+		"It must return the list of the (key, value) pairs that it removed. Read that file, and then fix it."
+)
+
+// TestTrainedModel judges Longhaul, not the model: a run may leave the task unsolved, but may not break.
+func TestTrainedModel(t *testing.T) {
+	folder := os.Getenv("LONGHAUL_TRAINED_MODEL")
+	if folder == "" {
+		t.Skip("scripts/trained-model downloads a model and runs this test")
+	}
+	window := strconv.Itoa(trainedWindow)
+	llama := func(t *testing.T) string { return startLlamaServer(t, folder, trainedName+".gguf", trainedWindow) }
+
+	t.Run("llama.cpp", func(t *testing.T) {
+		newTrainedUser(t, folder).runTask("--base-url", llama(t))
+	})
+	t.Run("ollama", func(t *testing.T) {
+		port := freePort(t)
+		baseURL := startModelServer(t, folder, port, documentedCommand(t, "Ollama", documentedWindow, window),
+			"OLLAMA_HOST=127.0.0.1:"+port, "OLLAMA_MODELS="+filepath.Join(folder, "ollama"), "OLLAMA_NO_CLOUD=1")
+		newTrainedUser(t, folder).runTask("--base-url", baseURL, "--model", trainedName)
+	})
+	t.Run("litellm", func(t *testing.T) {
+		port := freePort(t)
+		// LiteLLM wants a key for any server. Left alone, it listens on every address and fetches a list of prices.
+		baseURL := startModelServer(t, folder, port, documentedCommand(t, "LiteLLM", "NAME", trainedName, "URL", llama(t)),
+			"HOST=127.0.0.1", "PORT="+port, "OPENAI_API_KEY=none", "LITELLM_LOCAL_MODEL_COST_MAP=True")
+		newTrainedUser(t, folder).runTask("--base-url", baseURL, "--context-window", window)
+	})
+	t.Run("delete", func(t *testing.T) {
+		u := newTrainedUser(t, folder)
+		u.runTask("--base-url", llama(t), "--strategy", "delete")
+		u.requireAtLeast(1, "SELECT count(*) FROM charges WHERE purpose = 'plan'")
+	})
+	t.Run("analyze", func(t *testing.T) {
+		u := newTrainedUser(t, folder)
+		analyst{u.user}.write(filepath.Join(u.configDir, "agentctl", "config.toml"), fmt.Sprintf("[analyze]\nimage = %q\niterations = 4\n", dockertest.Debian))
+		u.watch("analyze", "--base-url", llama(t), "Which files contain the text 'def expire'?")
+		u.requireAtLeast(1, "SELECT count(*) FROM messages WHERE role = 'assistant'")
+	})
+}
+
+// trainedUser works on a copy of the repository that scripts/trained-model left in folder.
+type trainedUser struct {
+	*user
+	folder string
+}
+
+func newTrainedUser(t *testing.T, folder string) trainedUser {
+	u := trainedUser{newUser(t), folder}
+	if err := os.CopyFS(u.workspace, os.DirFS(filepath.Join(folder, "repository"))); err != nil {
+		t.Fatal(err)
+	}
+	requireText(t, u.inContainer("! "+trainedCheck), "FAILED (errors=3)")
+	return u
+}
+
+// watch shows a command's output as it comes, for as long as the model takes. It keeps the transcript.
+func (u trainedUser) watch(args ...string) (status int) {
+	u.t.Helper()
+	u.t.Logf("$ agentctl %q", args)
+	command := exec.CommandContext(u.t.Context(), u.binary("agentctl"), args...)
+	command.Dir, command.Env, command.Stdout, command.Stderr = u.workspace, u.env, os.Stdout, os.Stdout
+	err := command.Run()
+	for _, id := range query[string](u.user, "SELECT id FROM sessions") {
+		transcript := filepath.Join(u.folder, filepath.Base(u.t.Name())+".jsonl")
+		if err := os.WriteFile(transcript, []byte(u.ok("sessions", "export", id)), 0o600); err != nil {
+			u.t.Fatal(err)
+		}
+	}
+	if status = command.ProcessState.ExitCode(); status != 0 && status != 3 {
+		u.report()
+		u.t.Fatalf("the run neither finished nor stopped as incomplete: %v", err)
+	}
+	return status
+}
+
+// runTask resumes a model that gives up, as its user would, until the context has been compacted twice.
+func (u trainedUser) runTask(flags ...string) {
+	u.t.Helper()
+	const turns, compactions = 4, 2
+	run := slices.Concat([]string{"run", "--network", "none", "--until", trainedCheck, "--max-steps", "6"}, flags)
+	status := u.watch(append(run, trainedTask)...)
+	for turn := 1; turn < turns && status != 0 && query[int](u.user, "SELECT count(*) FROM compactions")[0] < compactions; turn++ {
+		status = u.watch(append(run, "--continue", "The tests still fail. Read tests/test_ttl.py, and go on.")...)
+	}
+	u.report()
+	u.requireNoContainer()
+
+	solved := strings.HasSuffix(u.inContainer(trainedCheck+" || true"), "\nOK")
+	u.t.Logf("solved: %t", solved)
+	if status == 0 && !solved {
+		u.t.Error("the exit status is 0, but the tests fail")
+	}
+	u.checkLog("an unfinished session")
+	u.requireAtLeast(1, "SELECT count(*) FROM messages WHERE tool_status = 'ok'")
+	if status != 0 {
+		u.requireAtLeast(compactions, "SELECT count(*) FROM compactions")
+	}
+}
+
+// report prints the figures of docs/trained-model.md.
+func (u trainedUser) report() {
+	for _, figure := range [][2]string{
+		{"replies", "SELECT count(*) FROM messages WHERE role = 'assistant'"},
+		{"calls", "SELECT count(*) || ' ' || tool_name || ' ' || tool_status FROM messages WHERE role = 'tool' GROUP BY tool_name, tool_status"},
+		{"compactions", "SELECT triggered_by || ' ' || strategy || ' ' || tokens_before || '→' || tokens_after FROM compactions ORDER BY number"},
+		{"requests", `SELECT printf('%d %s (%d in, %d%% cached, %d out)', count(*), purpose, sum(input_tokens),
+			100 * sum(cached_tokens) / sum(input_tokens), sum(output_tokens)) FROM charges GROUP BY purpose`},
+	} {
+		u.t.Logf("%s: %s", figure[0], strings.Join(query[string](u.user, figure[1]), ", "))
+	}
+}
