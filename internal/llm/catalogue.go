@@ -2,100 +2,95 @@ package llm
 
 import (
 	"cmp"
+	_ "embed"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
-	"sync"
-
-	"charm.land/catwalk/pkg/catwalk"
-	"charm.land/catwalk/pkg/embedded"
 
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 const (
-	defaultOpenAIModel    = "gpt-5.6-sol"
-	defaultAnthropicModel = "claude-sonnet-5"
-	geminiURL             = "https://generativelanguage.googleapis.com/v1beta/openai"
-	// GPT-5 models keep part of their window for output, and the catalogue gives only the whole.
-	gpt5Window, gpt5Input = 400_000, 272_000
+	defaultOpenAIModel    = "gpt-6.2-sol"
+	defaultAnthropicModel = "claude-sonnet-5-5"
 )
+
+// catalogue has one model in each line. Its second line names the columns.
+//
+//go:embed catalogue.csv
+var catalogue string
+
+// smallModels are the cheap models that write titles, by host.
+var smallModels = map[string]string{
+	"api.openai.com":                    "gpt-6-luna",
+	"api.anthropic.com":                 "claude-haiku-5-5",
+	"api.deepseek.com":                  "deepseek-flash",
+	"generativelanguage.googleapis.com": "gemini-3.8-flash",
+	"openrouter.ai":                     "anthropic/claude-haiku-5.5",
+}
 
 // entry is what a server or the catalogue knows of a model. Unknown numbers are 0.
 type entry struct {
 	name              string
 	window, maxOutput int32
 	prices            *transcriptv1.Prices
-	// efforts run from the lowest to the highest.
-	efforts []string
+	// lowestEffort is empty for a model that does not reason.
+	lowestEffort string
 }
 
-type provider struct {
-	base, small string
-	models      []entry
-}
-
-// catalogue takes some milliseconds to decode, so it is loaded only for a model that may be in it.
-var catalogue = sync.OnceValue(loadCatalogue)
-
-func loadCatalogue() (providers []provider) {
-	bases := map[catwalk.InferenceProvider]string{
-		catwalk.InferenceProviderOpenAI: openAIURL, catwalk.InferenceProviderAnthropic: anthropicURL, catwalk.InferenceProviderGemini: geminiURL,
+func hostOf(base string) string {
+	parsed, err := url.Parse(base)
+	if err != nil {
+		return ""
 	}
-	for _, source := range embedded.GetAll() {
-		known := provider{base: cmp.Or(bases[source.ID], source.APIEndpoint), small: source.DefaultSmallModelID}
-		for _, model := range source.Models {
-			known.models = append(known.models, catalogueEntry(model, known.base))
+	return strings.ToLower(parsed.Host)
+}
+
+// cataloguedAt lists the models of the provider at a base URL.
+func cataloguedAt(base string) (entries []entry) {
+	prefix := hostOf(base) + ","
+	for line := range strings.Lines(catalogue) {
+		row, ok := strings.CutPrefix(strings.TrimSpace(line), prefix)
+		if !ok {
+			continue
 		}
-		providers = append(providers, known)
+		fields := strings.Split(row, ",")
+		known := entry{name: fields[0], window: number(fields[1]), maxOutput: number(fields[2]), lowestEffort: fields[3], prices: parsePrices(fields[4:8])}
+		if known.prices != nil {
+			known.prices.LongAbove, known.prices.Long = number(fields[8]), parsePrices(fields[9:13])
+		}
+		entries = append(entries, known)
 	}
-	return providers
+	return entries
 }
 
-func catalogueEntry(model catwalk.Model, base string) entry {
-	known := entry{name: model.ID, window: int32(model.ContextWindow), efforts: model.ReasoningLevels}
-	// For other providers the figure is a suggestion, often far below the limit.
-	if isOfficial(base) {
-		known.maxOutput = int32(model.DefaultMaxTokens)
+// parsePrices gives nil for a model without a price, as under a subscription.
+func parsePrices(fields []string) *transcriptv1.Prices {
+	var prices [4]float64
+	for i, field := range fields {
+		prices[i], _ = strconv.ParseFloat(field, 64)
 	}
-	if base == openAIURL && known.window == gpt5Window {
-		known.window = gpt5Input
+	input := prices[0]
+	if input <= 0 {
+		return nil
 	}
-	if model.CostPer1MIn > 0 {
-		// The catalogue puts the two cache prices in either order. Reading is never dearer than plain input, nor writing cheaper.
-		prices := &transcriptv1.Prices{Input: model.CostPer1MIn, CachedInput: model.CostPer1MIn, CacheWrite: model.CostPer1MIn, Output: model.CostPer1MOut}
-		for _, price := range []float64{model.CostPer1MInCached, model.CostPer1MOutCached} {
-			if price > 0 {
-				prices.CachedInput, prices.CacheWrite = min(prices.CachedInput, price), max(prices.CacheWrite, price)
-			}
-		}
-		known.prices = prices
-	}
-	return known
-}
-
-func providerAt(base string) provider {
-	if !isLocal(base) {
-		for _, known := range catalogue() {
-			if sameEndpoint(known.base, base) {
-				return known
-			}
-		}
-	}
-	return provider{}
+	// A provider that names no cache price bills plain input, and none writes its cache for less.
+	return &transcriptv1.Prices{Input: input, CachedInput: cmp.Or(prices[1], input), CacheWrite: max(prices[2], input), Output: prices[3]}
 }
 
 // catalogued looks a model up under its provider. A gateway that serves one of
 // OpenAI's or Anthropic's models under its own name is taken to pass it through.
 func catalogued(model *transcriptv1.Model) (entry, bool) {
 	name := model.GetName()
-	if known, ok := find(providerAt(baseOf(model)).models, name); ok {
+	if known, ok := find(cataloguedAt(baseOf(model)), name); ok {
 		return known, true
 	}
 	switch {
 	case strings.HasPrefix(name, "claude-"):
-		return find(providerAt(anthropicURL).models, name)
+		return find(cataloguedAt(anthropicURL), name)
 	case isOpenAIName(name):
-		return find(providerAt(openAIURL).models, name)
+		return find(cataloguedAt(openAIURL), name)
 	}
 	return entry{}, false
 }
@@ -130,8 +125,7 @@ func alias(name string) string {
 
 // Small is a cheap model of the same provider, for titles. It is nil if none is known.
 func Small(model *transcriptv1.Model) *transcriptv1.Model {
-	source := providerAt(baseOf(model))
-	known, ok := find(source.models, source.small)
+	known, ok := find(cataloguedAt(baseOf(model)), smallModels[hostOf(baseOf(model))])
 	if !ok {
 		return nil
 	}

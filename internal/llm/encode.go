@@ -121,10 +121,7 @@ func (e *encoder) effort() string {
 		return e.model.GetReasoningEffort()
 	}
 	if entry, ok := catalogued(e.model); ok {
-		if len(entry.efforts) == 0 {
-			return ""
-		}
-		return entry.efforts[0]
+		return entry.lowestEffort
 	}
 	return "low"
 }

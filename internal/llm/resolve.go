@@ -202,7 +202,7 @@ func List(ctx context.Context, credentials Credentials, want *transcriptv1.Model
 	found := server.survey(ctx)
 	entries := found.models
 	if lacksListing(found.err) {
-		entries = providerAt(server.base).models
+		entries = cataloguedAt(server.base)
 	}
 	if found.err != nil && len(entries) == 0 {
 		return nil, server.failure(found.err)

@@ -177,6 +177,21 @@ func TestDefaultModelsAreInTheCatalogue(t *testing.T) {
 	equal(t, "local", Small(&model{Name: defaultOpenAIModel, BaseUrl: "http://localhost:8080/v1"}), nil)
 }
 
+func TestTheCatalogueIsWellFormed(t *testing.T) {
+	for line := range strings.Lines(catalogue) {
+		if fields := strings.Split(line, ","); line[0] != '#' && (len(fields) != 14 || number(fields[2]) == 0 || strings.Contains(line, `"`)) {
+			t.Errorf("a line has no window, or not 14 plain fields: %s", line)
+		}
+	}
+	for host, name := range smallModels {
+		equal(t, "the small model of "+host, Small(&model{BaseUrl: "https://" + host + "/v1"}).GetName(), name)
+	}
+	known, _ := catalogued(&model{Name: defaultOpenAIModel, BaseUrl: "http://localhost:4000/v1"})
+	if prices := known.prices; known.window <= prices.GetLongAbove() || prices.GetLong().GetInput() <= prices.GetInput() {
+		t.Errorf("behind a gateway, the default model has the window %d and the prices %v", known.window, prices)
+	}
+}
+
 func TestResolveRefusesWhatCannotWork(t *testing.T) {
 	closed := httptest.NewServer(nil)
 	closed.Close()

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"go.uber.org/goleak"
 
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -21,7 +22,7 @@ func TestMain(m *testing.M) {
 		_ = mcpServer().Run(context.Background(), &mcp.StdioTransport{})
 		return
 	}
-	m.Run()
+	goleak.VerifyTestMain(m)
 }
 
 func mcpServer() *mcp.Server {

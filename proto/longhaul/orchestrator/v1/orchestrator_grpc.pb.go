@@ -80,7 +80,8 @@ type OrchestratorServiceClient interface {
 	ImportSession(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportSessionRequest, ImportSessionResponse], error)
 	// ExportSession sends every message, uncapped, in the form that ImportSession takes.
 	ExportSession(ctx context.Context, in *ExportSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportSessionResponse], error)
-	// ForkSession branches a session. A cut among a reply's results moves on to the last of them.
+	// ForkSession branches a session. A cut among a reply's results moves on to the last of them,
+	// and one just before a turn's start or end record moves past that.
 	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
 	// GetDiff sends what has changed in the workspace since a checkpoint, as a unified diff in pieces.
 	// FAILED_PRECONDITION when the session has no checkpoint.
@@ -389,7 +390,8 @@ type OrchestratorServiceServer interface {
 	ImportSession(grpc.ClientStreamingServer[ImportSessionRequest, ImportSessionResponse]) error
 	// ExportSession sends every message, uncapped, in the form that ImportSession takes.
 	ExportSession(*ExportSessionRequest, grpc.ServerStreamingServer[ExportSessionResponse]) error
-	// ForkSession branches a session. A cut among a reply's results moves on to the last of them.
+	// ForkSession branches a session. A cut among a reply's results moves on to the last of them,
+	// and one just before a turn's start or end record moves past that.
 	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
 	// GetDiff sends what has changed in the workspace since a checkpoint, as a unified diff in pieces.
 	// FAILED_PRECONDITION when the session has no checkpoint.

@@ -28,7 +28,6 @@ const (
 	maxTools = 112
 	// maxName is what every provider takes.
 	maxName        = 64
-	maxResultBytes = 1 << 20
 	// maxInstructionBytes bounds what one server adds to every request.
 	maxInstructionBytes = 4 << 10
 )
@@ -107,7 +106,7 @@ func (s *server) offer(tool *mcp.Tool) tools.Tool {
 	return tools.Tool{
 		Definition: &transcriptv1.Tool{Name: toolName(s.config.GetName(), tool.Name), Description: transcript.Clean(tool.Description), Parameters: string(schema)},
 		Run: func(ctx context.Context, call tools.Call) (tools.Result, error) {
-			result, err := s.call(ctx, tool.Name, call.GetArguments())
+			result, err := s.call(ctx, tool.Name, call)
 			if err == nil || ctx.Err() != nil {
 				return result, ctx.Err()
 			}
@@ -135,41 +134,15 @@ func toolName(server, tool string) string {
 }
 
 // call never repeats a call, which may have taken effect. It is the next one that starts a dead server again.
-func (s *server) call(ctx context.Context, name, arguments string) (tools.Result, error) {
+func (s *server) call(ctx context.Context, name string, call tools.Call) (tools.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerWithin)
 	defer cancel()
 	if err := s.connect(ctx); err != nil {
 		return tools.Result{}, err
 	}
-	answer, err := s.session.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: json.RawMessage(arguments)})
+	answer, err := s.session.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: json.RawMessage(call.GetArguments())})
 	if err != nil {
 		return tools.Result{}, s.explain(err)
 	}
-	text := render(answer)
-	if len(text) > maxResultBytes {
-		text = fmt.Sprintf("%s\n[%d bytes were dropped here]\n%s", transcript.Head(text, maxResultBytes/2), len(text)-maxResultBytes, transcript.Tail(text, maxResultBytes/2))
-	}
-	return tools.Result{Text: text, Failed: answer.IsError}, nil
-}
-
-func render(answer *mcp.CallToolResult) string {
-	var parts []string
-	for _, content := range answer.Content {
-		switch content := content.(type) {
-		case *mcp.TextContent:
-			parts = append(parts, content.Text)
-		case *mcp.ResourceLink:
-			parts = append(parts, content.Name+": "+content.URI)
-		case *mcp.EmbeddedResource:
-			if content.Resource != nil {
-				parts = append(parts, content.Resource.URI+"\n"+content.Resource.Text)
-			}
-		default:
-			parts = append(parts, "[an image or a sound, which a result cannot show]")
-		}
-	}
-	if structured, err := json.Marshal(answer.StructuredContent); len(parts) == 0 && answer.StructuredContent != nil && err == nil {
-		return string(structured)
-	}
-	return strings.Join(parts, "\n")
+	return render(call, answer), nil
 }
