@@ -187,7 +187,7 @@ func TestAnalyzeKeepsVariablesThroughCompaction(t *testing.T) {
 		cells = append(cells, fmt.Sprintf("print(*range(%d, %d))", 1000+i*150, 1150+i*150))
 	}
 	model := a.serveModel(llmtest.Options{Window: 4500}, pythonCells(
-		func(llmtest.Request) llmtest.Reply { return llmtest.Reply{Text: "Numbers were printed."} },
+		func(llmtest.Request) llmtest.Reply { return llmtest.Reply{Text: "Summary: Numbers were printed."} },
 		append(cells, pythonAnswer("treasure"))...))
 	if got := a.ok("analyze", "Where is the treasure?"); got != "42\n" {
 		t.Errorf("got %q", got)

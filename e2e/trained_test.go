@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/longhaul/longhaul/internal/dockertest"
+	"github.com/longhaul/longhaul/internal/llm"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 const (
@@ -41,15 +43,26 @@ func TestTrainedModel(t *testing.T) {
 	})
 	t.Run("litellm", func(t *testing.T) {
 		port := freePort(t)
-		// LiteLLM wants a key for any server. Left alone, it listens on every address and fetches a list of prices.
+		// Left alone, LiteLLM fetches a list of prices from the internet.
 		baseURL := startModelServer(t, folder, port, documentedCommand(t, "LiteLLM", "NAME", trainedName, "URL", llama(t)),
-			"HOST=127.0.0.1", "PORT="+port, "OPENAI_API_KEY=none", "LITELLM_LOCAL_MODEL_COST_MAP=True")
+			"PORT="+port, "LITELLM_LOCAL_MODEL_COST_MAP=True")
 		newTrainedUser(t, folder).runTask("--base-url", baseURL, "--context-window", window)
 	})
 	t.Run("delete", func(t *testing.T) {
 		u := newTrainedUser(t, folder)
 		u.runTask("--base-url", llama(t), "--strategy", "delete")
 		u.requireAtLeast(1, "SELECT count(*) FROM charges WHERE purpose = 'plan'")
+	})
+	// agentctl asks only a hosted provider for titles, so this calls the function that it would.
+	t.Run("title", func(t *testing.T) {
+		client, err := llm.New(llm.Credentials{}, &transcriptv1.Model{Name: trainedName, BaseUrl: llama(t), ContextWindow: trainedWindow})
+		if err != nil {
+			t.Fatal(err)
+		}
+		title, err := llm.Title(t.Context(), client, trainedTask)
+		if t.Logf("title: %q", title); err != nil {
+			t.Error(err)
+		}
 	})
 	t.Run("analyze", func(t *testing.T) {
 		u := newTrainedUser(t, folder)

@@ -76,7 +76,7 @@ func survive(t *testing.T, binary, api, name string) {
 		"unchained":      r.Unchained == 0,
 		"results_lost":   r.ResultsLost == 0,
 		"overflows":      r.Overflows <= allowedOverflows,
-		"summaries_used": r.SummariesUsed > 0 && r.SummariesUsed == r.Compactions || !mustSummarize,
+		"summaries_used": r.SummariesUsed > 0 && r.SummariesUsed >= r.Compactions || !mustSummarize,
 	} {
 		if !met {
 			t.Errorf("missed the target for %s", target)

@@ -86,7 +86,7 @@ func obey(request llmtest.Request) llmtest.Reply {
 	}
 	var steps []string
 	for _, message := range request.Messages {
-		if message.Role == "user" {
+		if message.Role == "user" && !strings.HasPrefix(message.Text, "Today is ") {
 			line, _, _ := strings.Cut(message.Text, "\n")
 			steps = strings.Split(line, " ; ")
 		} else if message.Role == "assistant" && len(steps) > 0 {

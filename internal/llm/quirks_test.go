@@ -234,3 +234,15 @@ func TestChatJoinsRepliesInARow(t *testing.T) {
 	equal(t, "roles", gjson.Get(string(talk.last().Body), "messages.#.role").Raw, `["system","user","assistant","tool"]`)
 	equal(t, "text", gjson.Get(string(talk.last().Body), "messages.2.content").String(), "one\n\ntwo")
 }
+
+func TestOnlyATitleIsTakenForOne(t *testing.T) {
+	for reply, want := range map[string]string{
+		"**Mend the parser.**\n":   "Mend the parser",
+		`Title: "Mend the parser"`: "Mend the parser",
+		"To mend the parser, first open the file, and then change the function that reads a line.": "",
+	} {
+		c := newTalk(t, apiChat, llmtest.Options{}, answer{Text: reply})
+		title, err := Title(t.Context(), c.client, "The parser is broken.")
+		equal(t, reply, []any{title, err, c.last().Purpose}, []any{want, nil, "title"})
+	}
+}

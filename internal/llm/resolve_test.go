@@ -227,9 +227,3 @@ func TestListAndVerify(t *testing.T) {
 		equal(t, "model requests", len(server.Requests()), 0)
 	})
 }
-
-func BenchmarkLoadCatalogue(b *testing.B) {
-	for b.Loop() {
-		loadCatalogue()
-	}
-}

@@ -85,7 +85,7 @@ func (s *Stack) reach(access rpc.Access, flag, address string, service serve) (*
 	if address == "" {
 		return s.embed(service)
 	}
-	conn, err := access.Dial(address)
+	conn, err := access.DialService("the service of "+flag, address)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}

@@ -6,13 +6,13 @@ import (
 	"os"
 )
 
-// Files calls visit with the path of each regular file that git does not ignore. It stores nothing.
+// Files calls visit with the path of each file and link that git does not ignore. It stores nothing.
 func (w *Workspace) Files(ctx context.Context, visit func(path string) error) error {
 	walk := &walker{visit: func(f found) error {
 		switch {
 		case f.ignored, os.SameFile(f.info, w.data):
 			return fs.SkipDir
-		case f.info.Mode().IsRegular():
+		case outline(f.info).Kind.hasContent(), f.info.Mode().IsRegular():
 			return visit(f.path)
 		}
 		return ctx.Err()

@@ -113,7 +113,7 @@ func TestAProviderThatRefusesTheImagesStillSummarizes(t *testing.T) {
 	s := newSession(t, ours, model.Model(pb.Api_API_CHAT), nil)
 	s.prompt("Look.", png("shot", "png"))
 	s.fill(10_000)
-	s.compact(manual, chained)
+	s.compact(manual, pb.Strategy_STRATEGY_SUMMARY)
 }
 
 func TestTheNewestFourImagesAreCarried(t *testing.T) {

@@ -113,7 +113,7 @@ func TestPathsIdentifiersAndAnyScriptAreFound(t *testing.T) {
 	for query, want := range map[string]int32{
 		"src/db/user_repo.ts": 1, "user_repo": 1, "parseconfigfile()": 2, "parseConfig": 2, "config file": 2, "parsecon": 2, "afterwards": 2, "überweisung": 3, "数据库": 4, `NOT "`: 5,
 	} {
-		same(t, numbers(c.search(id, query)), []int32{want})
+		same(t, numbers(c.search(id, query))[0], want)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/internal/gitfiles"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -26,10 +27,10 @@ const (
 )
 
 // Prompt makes a prompt of a text and files. A text file follows the text; an image goes beside it.
-func Prompt(text string, paths []string) (*orchestratorv1.Prompt, error) {
+func Prompt(text string, paths []string, workspace string) (*orchestratorv1.Prompt, error) {
 	prompt := &orchestratorv1.Prompt{Text: transcript.Clean(text)}
 	for _, path := range paths {
-		if err := add(prompt, path); err != nil {
+		if err := add(prompt, path, workspace); err != nil {
 			if failed, ok := errors.AsType[*fs.PathError](err); ok {
 				err = failed.Err
 			}
@@ -39,8 +40,26 @@ func Prompt(text string, paths []string) (*orchestratorv1.Prompt, error) {
 	return prompt, nil
 }
 
-func add(prompt *orchestratorv1.Prompt, path string) error {
-	file, err := os.Open(path)
+// open follows no link that leads out of the workspace, since the model may have made it.
+func open(path, workspace string) (*os.File, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	within := func(path string) bool {
+		relative, err := filepath.Rel(gitfiles.Resolve(workspace), gitfiles.Resolve(path))
+		return workspace != "" && err == nil && filepath.IsLocal(relative)
+	}
+	for step := absolute; step != filepath.Dir(step); step = filepath.Dir(step) {
+		if within(step) && !within(absolute) {
+			return nil, fmt.Errorf("a link leads out of the workspace, to %q; attach that path if you mean it", gitfiles.Resolve(absolute))
+		}
+	}
+	return os.Open(absolute)
+}
+
+func add(prompt *orchestratorv1.Prompt, path, workspace string) error {
+	file, err := open(path, workspace)
 	if err != nil {
 		return err
 	}

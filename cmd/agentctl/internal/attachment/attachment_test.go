@@ -20,7 +20,7 @@ func file(t *testing.T, name, content string) string {
 }
 
 func TestContentDecidesWhatAFileIs(t *testing.T) {
-	prompt, err := Prompt("Look", []string{file(t, "shot.txt", png), file(t, "log.png", "\ufeffone\r\ntwo\r\n"), file(t, "wide", "\xff\xfea\x00")})
+	prompt, err := Prompt("Look", []string{file(t, "shot.txt", png), file(t, "log.png", "\ufeffone\r\ntwo\r\n"), file(t, "wide", "\xff\xfea\x00")}, "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,8 +43,28 @@ func TestRefusals(t *testing.T) {
 		"may have 8 images":      slices.Repeat([]string{file(t, "a.png", png)}, maxImages+1),
 		"half: a prompt and its": {half, half},
 	} {
-		if _, err := Prompt("Look", paths); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Prompt("Look", paths, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestNoLinkLeadsOutOfTheWorkspace(t *testing.T) {
+	outside, inside := file(t, "secret", "secret"), file(t, "notes", "notes")
+	workspace, alias := filepath.Dir(inside), filepath.Join(t.TempDir(), "alias")
+	for link, target := range map[string]string{
+		alias: workspace, workspace + "/out": outside, workspace + "/folder": filepath.Dir(outside), workspace + "/in": inside,
+	} {
+		if err := os.Symlink(target, link); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for path, refused := range map[string]bool{
+		workspace + "/out": true, workspace + "/folder/secret": true, alias + "/out": true,
+		outside: false, workspace + "/in": false, alias + "/notes": false,
+	} {
+		if _, err := Prompt("Look", []string{path}, workspace); (err != nil) != refused {
+			t.Errorf("%s: %v", path, err)
 		}
 	}
 }

@@ -21,6 +21,9 @@ const (
 )
 
 func (p *page) showPrompt(message *transcriptv1.Message) {
+	if message.GetEnvironment() {
+		return
+	}
 	switch text := message.GetText(); message.GetOrigin() {
 	case transcriptv1.Origin_ORIGIN_NOTICE:
 		p.note(clip("to the model: "+text, p.width))

@@ -121,7 +121,7 @@ func (c *conversation) attachFile(path string) {
 		path = filepath.Join(home, path[2:])
 	}
 	paths := append(slices.Clone(c.attachments), path)
-	if _, err := attachment.Prompt("", paths); err != nil {
+	if _, err := attachment.Prompt("", paths, c.session.GetWorkspace()); err != nil {
 		c.refuse(err.Error())
 		return
 	}

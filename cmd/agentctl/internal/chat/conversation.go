@@ -144,7 +144,7 @@ func (c *conversation) enter(text string) {
 const tooLong = "the message is larger than 8 MiB; put the text in a file in the workspace, and name that"
 
 func (c *conversation) prompt(text string) {
-	prompt, err := attachment.Prompt(text, c.attachments)
+	prompt, err := attachment.Prompt(text, c.attachments, c.session.GetWorkspace())
 	if c.attachments = nil; err != nil {
 		c.refuse(err.Error())
 		return

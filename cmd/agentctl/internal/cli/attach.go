@@ -14,29 +14,27 @@ import (
 func (a *app) attachCommand() *cobra.Command {
 	var after int32
 	command := &cobra.Command{
-		Use:   "attach ID",
+		Use:   "attach [ID]",
 		Short: "Follow a session until its turn ends",
 		Long: `Show what a session has done, and follow it until its turn ends. The answer and
 the exit status are those of 'run'. Ctrl-C stops only the watching.`,
 		Example:           `  agentctl attach "$(agentctl run --detach 'Port the parser to Rust')"`,
-		Args:              arguments(1, 1),
+		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			if after < 0 {
 				return usagef("--after cannot be negative")
 			}
-			return a.connectToRunning(ctx, args[0], func(client orchestrator) error {
+			return a.connectToRunning(ctx, args, func(client orchestrator, id string) error {
 				shown := &progress{out: a.stderr, withPrompts: true}
-				last, err := client.Watch(ctx, args[0], after, a.renderer(shown))
+				last, err := client.Watch(ctx, id, after, a.renderer(shown))
 				if shown.endLine(); err == nil {
 					err = a.printTurnEnd(last.GetTurnEnd(), shown)
 				}
 				if ctx.Err() != nil {
-					return exitError{ExitInterrupted, "stopped watching; to stop the turn too: agentctl stop " + shellWord(args[0]) + a.repeat(connectionFlags...)}
+					return exitError{ExitInterrupted, "stopped watching; to stop the turn too: agentctl stop " + shellWord(id) + a.repeat(connectionFlags...)}
 				}
-				if a.offerResume(err, shown) {
-					shown.line("a session does not remember --until, --max-cost, --max-steps or --env, so give those again")
-				}
+				a.offerResume(err, shown, storedTurnFlags(shown.model, shown.session.GetLastTurn().GetLimits()))
 				return err
 			})
 		}),
@@ -53,7 +51,7 @@ func (a *app) stopCommand() *cobra.Command {
 		Args:              arguments(1, 1),
 		ValidArgsFunction: a.completeFirstID,
 		RunE: a.action(func(ctx context.Context, args []string) error {
-			return a.connectToRunning(ctx, args[0], func(client orchestrator) error { return a.stop(ctx, client, args[0]) })
+			return a.connectToRunning(ctx, args, func(client orchestrator, id string) error { return a.stop(ctx, client, id) })
 		}),
 	}
 }

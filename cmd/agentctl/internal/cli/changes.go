@@ -15,14 +15,14 @@ import (
 func (a *app) diffCommand() *cobra.Command {
 	request := &orchestratorv1.GetDiffRequest{}
 	command := &cobra.Command{
-		Use:               "diff ID",
+		Use:               "diff [ID]",
 		Short:             "Show what has changed in a session's workspace",
 		Long:              "Show what has changed in the workspace since the session began, shell edits\nincluded. In a file or a pipe the diff is exact, and fit for 'git apply'.",
 		Example:           "  agentctl diff 3f9a\n  agentctl diff 3f9a --last-turn > turn.patch",
-		Args:              arguments(1, 1),
+		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
-		RunE: a.connected(func(ctx context.Context, client orchestrator, args []string) error {
-			request.SessionId = args[0]
+		RunE: a.onSession(func(ctx context.Context, client orchestrator, id string) error {
+			request.SessionId = id
 			pieces, err := client.GetDiff(ctx, request)
 			if err != nil {
 				return err
@@ -55,16 +55,16 @@ func (a *app) diffCommand() *cobra.Command {
 func (a *app) undoCommand() *cobra.Command {
 	request := &orchestratorv1.UndoRequest{}
 	command := &cobra.Command{
-		Use:   "undo ID",
+		Use:   "undo [ID]",
 		Short: "Put the workspace back as it was before the latest turn",
 		Long: `Put the workspace back as it was before the latest turn that changed it, and
 tell the model. Your own edits since then go too; --redo brings all of it back.
 Each undo goes one turn further. .git and ignored files are left alone.`,
 		Example:           "  agentctl undo 3f9a\n  agentctl undo 3f9a --redo",
-		Args:              arguments(1, 1),
+		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
-		RunE: a.connected(func(ctx context.Context, client orchestrator, args []string) error {
-			request.SessionId = args[0]
+		RunE: a.onSession(func(ctx context.Context, client orchestrator, id string) error {
+			request.SessionId = id
 			response, err := client.Undo(ctx, request)
 			if err != nil {
 				return err

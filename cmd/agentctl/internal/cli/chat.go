@@ -26,7 +26,7 @@ func (a *app) addChat(root *cobra.Command) {
 		if a.flags.Changed("json") {
 			return usagef("the chat has no --json; use 'agentctl run --json'")
 		}
-		if _, err := attachment.Prompt("", attachments); err != nil {
+		if _, err := a.prompt("", attachments); err != nil {
 			return asUsage(err)
 		}
 		return a.chat(ctx, to, chat.Config{Prompt: strings.Join(args, " "), Attachments: attachments})
@@ -72,7 +72,7 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 			result, err = chat.Lines(ctx, setup, input, a.stdout)
 		}
 		if result.SessionID != "" {
-			a.stderr.say("\nto resume: agentctl" + strings.TrimPrefix(a.resumeCommand(result.SessionID), "agentctl run"))
+			a.stderr.say("\nto resume: agentctl" + strings.TrimPrefix(a.resumeCommand(result.SessionID, a.turnFlags()), "agentctl run"))
 		}
 		switch {
 		case err != nil:

@@ -20,13 +20,13 @@ const largestShown = 5
 func (a *app) contextCommand() *cobra.Command {
 	var asText bool
 	command := &cobra.Command{
-		Use:               "context ID",
+		Use:               "context [ID]",
 		Short:             "Show what fills a session's window",
 		Example:           "  agentctl context 3f9a\n  agentctl context 3f9a --text | less",
-		Args:              arguments(1, 1),
+		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
-		RunE: a.connected(func(ctx context.Context, client orchestrator, args []string) error {
-			response, err := client.GetContext(ctx, &orchestratorv1.GetContextRequest{SessionId: args[0]})
+		RunE: a.onSession(func(ctx context.Context, client orchestrator, id string) error {
+			response, err := client.GetContext(ctx, &orchestratorv1.GetContextRequest{SessionId: id})
 			switch {
 			case err != nil:
 				return err

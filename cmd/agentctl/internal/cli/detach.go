@@ -118,15 +118,19 @@ func (a *app) handOver(ctx context.Context, client orchestrator, to target, requ
 		return outcomeError(end)
 	}
 	shown.line("to follow it: agentctl attach " + shown.session.GetId() + a.repeat(connectionFlags...))
-	shown.line("if it stops short, to resume: " + a.resumeCommand(shown.session.GetId()))
+	shown.line("if it stops short, to resume: " + a.resumeCommand(shown.session.GetId(), a.turnFlags()))
 	return a.printNewSession(shown.session)
 }
 
 // connectToRunning is connect, but to the server of a detached run if that is where the session is.
-func (a *app) connectToRunning(ctx context.Context, id string, use func(orchestrator) error) error {
+func (a *app) connectToRunning(ctx context.Context, args []string, use func(client orchestrator, id string) error) error {
 	return a.connect(func(client orchestrator) error {
+		id, err := a.idOrLatest(ctx, client, args)
+		if err != nil {
+			return err
+		}
 		if a.settings.Addr != "" {
-			return use(client)
+			return use(client, id)
 		}
 		found, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: id})
 		if err != nil {
@@ -135,9 +139,9 @@ func (a *app) connectToRunning(ctx context.Context, id string, use func(orchestr
 		name, err := os.Readlink(filepath.Join(a.detachedFolder(), found.GetSession().GetId()))
 		socket := filepath.Join(a.detachedFolder(), name)
 		if err != nil || !found.GetSession().GetInUse() || !isListening(socket) {
-			return use(client)
+			return use(client, id)
 		}
-		return dialSocket("unix:"+socket, func(conn grpc.ClientConnInterface) error { return use(a.client(conn)) })
+		return dialSocket("unix:"+socket, func(conn grpc.ClientConnInterface) error { return use(a.client(conn), id) })
 	})
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/spf13/cobra"
+
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -24,4 +26,15 @@ func (a *app) idOrLatest(ctx context.Context, client orchestrator, args []string
 		return "", fmt.Errorf("there is no session in %q; give an ID from 'agentctl sessions list'", folder)
 	}
 	return response.GetSessions()[0].GetId(), nil
+}
+
+// onSession is connected, for a command whose one argument is an ID that may be left out.
+func (a *app) onSession(run func(ctx context.Context, client orchestrator, id string) error) func(*cobra.Command, []string) error {
+	return a.connected(func(ctx context.Context, client orchestrator, args []string) error {
+		id, err := a.idOrLatest(ctx, client, args)
+		if err != nil {
+			return err
+		}
+		return run(ctx, client, id)
+	})
 }

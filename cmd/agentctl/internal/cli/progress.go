@@ -24,6 +24,7 @@ type progress struct {
 	withPrompts bool
 	// session is nil until it has been opened.
 	session *transcriptv1.Session
+	model   *transcriptv1.Model
 	totals  *transcriptv1.Totals
 
 	// unseen are the last reply's calls that have not been shown. A replay has no events for their start.
@@ -43,7 +44,7 @@ func (p *progress) show(next *event) {
 	switch {
 	case next.GetOpened() != nil:
 		opened := next.GetOpened()
-		p.session, p.totals = opened.GetSession(), opened.GetSession().GetTotals()
+		p.session, p.model, p.totals = opened.GetSession(), opened.GetModel(), opened.GetSession().GetTotals()
 		facts := []string{"session " + p.session.GetId(), opened.GetModel().GetName(), display.Number(opened.GetBudget().GetWindow()) + "-token window"}
 		if opened.GetImage() != "" {
 			facts = append(facts, opened.GetImage())
@@ -53,6 +54,8 @@ func (p *progress) show(next *event) {
 		p.stream(next.GetText())
 	case next.GetReply() != nil:
 		p.reply(next.GetReply())
+	case next.GetPrompt().GetEnvironment():
+		// The user knows the date and their own flags.
 	case next.GetPrompt().GetOrigin() == transcriptv1.Origin_ORIGIN_NOTICE:
 		p.line("· to the model: " + display.Short(next.GetPrompt().GetText(), p.out.width()-18))
 	case next.GetPrompt() != nil && p.withPrompts:

@@ -2,7 +2,10 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"io/fs"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,6 +15,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -48,7 +52,7 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 				a.notify(warnings)
 				shown := &progress{out: a.stderr}
 				err = a.runTurn(ctx, client, open, request, shown)
-				a.offerResume(err, shown)
+				a.offerResume(err, shown, a.turnFlags())
 				return err
 			})
 		}),
@@ -78,10 +82,27 @@ func (a *app) turnRequest(ctx context.Context, to target, args, attached []strin
 			if strings.TrimSpace(text) == "" {
 				return nil, usagef("standard input held no prompt")
 			}
+		} else if a.mayHaveInput() && !slices.Contains(attached, "/dev/stdin") {
+			// Reading it could wait for ever, or take the lines of a shell's loop.
+			a.notify([]string{"standard input is not read beside a prompt; to send it too, add --attach /dev/stdin"})
 		}
-		prompt, err := attachment.Prompt(text, attached)
-		return sessionclient.Prompt(prompt), asUsage(err)
+		prompt, err := a.prompt(text, attached)
+		return sessionclient.Prompt(prompt), err
 	})
+}
+
+func (a *app) prompt(text string, attached []string) (*orchestratorv1.Prompt, error) {
+	folder, err := a.settings.Folder()
+	if err != nil {
+		return nil, asUsage(err)
+	}
+	prompt, err := attachment.Prompt(text, attached, folder)
+	return prompt, asUsage(err)
+}
+
+func (a *app) mayHaveInput() bool {
+	info, err := a.stdin.Stat()
+	return err == nil && (info.Mode().Type() == fs.ModeNamedPipe || info.Mode().IsRegular() && info.Size() > 0)
 }
 
 // unlessInterrupted gives up when ctx ends, which a read of a terminal or a pipe does not do by itself.
@@ -134,26 +155,45 @@ func (a *app) printTurnEnd(end *orchestratorv1.TurnEnd, shown *progress) error {
 	return outcomeError(end)
 }
 
-func (a *app) offerResume(err error, shown *progress) (offered bool) {
-	status, _ := statusOf(err)
-	if offered = err != nil && status != exitUsage && shown.session != nil && !a.wantsJSON(); offered {
-		shown.line("to resume: " + a.resumeCommand(shown.session.GetId()))
+func (a *app) offerResume(err error, shown *progress, flags string) {
+	if status, _ := statusOf(err); err != nil && status != exitUsage && shown.session != nil && !a.wantsJSON() {
+		shown.line("to resume: " + a.resumeCommand(shown.session.GetId(), flags))
 	}
-	return offered
+}
+
+func (a *app) resumeCommand(id, turnFlags string) string {
+	return "agentctl run --session " + id + a.repeat(connectionFlags...) + turnFlags
 }
 
 // connectionFlags are those that it takes to find a session again.
 var connectionFlags = []string{"addr", "data-dir", "sandbox-addr", "compactor-addr", "store-addr", "token-file", "tls-ca", "private-network"}
 
-// resumeCommand repeats the flags that a session does not remember, or that it takes to find it.
-func (a *app) resumeCommand(id string) string {
-	line := "agentctl run --session " + id + a.repeat(connectionFlags...) + a.repeat("base-url", "until", "max-cost", "max-steps")
+// turnFlags repeats the flags that are of one turn, or that let the key go to the model's server.
+func (a *app) turnFlags() string {
+	line := a.repeat("base-url", "until", "max-cost", "max-steps")
 	if a.flags.Changed("env") {
 		// Only the names are shown: the values may be secrets.
 		for _, entry := range a.settings.Env {
 			name, _, _ := strings.Cut(entry, "=")
 			line += " --env " + shellWord(name)
 		}
+	}
+	return line
+}
+
+// storedTurnFlags is turnFlags for a turn that another command line began. A resume keeps the check by itself.
+func storedTurnFlags(model *transcriptv1.Model, limits *transcriptv1.Limits) (line string) {
+	if model.GetBaseUrl() != "" && !model.GetBaseUrlImplied() {
+		line += " --base-url " + shellWord(model.GetBaseUrl())
+	}
+	if cost := limits.GetMaxCostUsd(); cost > 0 {
+		line += fmt.Sprint(" --max-cost ", cost)
+	}
+	if limits != nil {
+		line += fmt.Sprint(" --max-steps ", limits.GetMaxSteps())
+	}
+	for _, name := range limits.GetEnvNames() {
+		line += " --env " + shellWord(name)
 	}
 	return line
 }

@@ -85,13 +85,13 @@ func (a *app) printSessions(sessions []*transcriptv1.Session) error {
 func (a *app) showCommand() *cobra.Command {
 	var full bool
 	command := &cobra.Command{
-		Use:               "show ID",
+		Use:               "show [ID]",
 		Short:             "Show a session, its cost by turn, and its log",
 		Example:           "  agentctl sessions show 3f9a\n  agentctl sessions show 3f9a --text | less",
-		Args:              arguments(1, 1),
+		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
-		RunE: a.connected(func(ctx context.Context, client orchestrator, args []string) error {
-			response, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: args[0]})
+		RunE: a.onSession(func(ctx context.Context, client orchestrator, id string) error {
+			response, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: id})
 			if err != nil {
 				return err
 			}

@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -86,7 +88,7 @@ func (f *Found) within(folder string, read func(fs.FS)) {
 
 func (f *Found) addInstructions(files fs.FS, folder, label string) {
 	for _, name := range instructionFiles {
-		switch text, err := readText(files, name); {
+		switch text, err := f.withImports(files, folder, name, map[string]bool{}); {
 		case err != nil:
 			f.leaveOut(filepath.Join(folder, name), err)
 		case f.instructed+len(text) > maxTextBytes:
@@ -100,15 +102,37 @@ func (f *Found) addInstructions(files fs.FS, folder, label string) {
 	}
 }
 
+// importLine is how CLAUDE.md files take in another file. A name without a dot or a slash is more likely a person's.
+var importLine = regexp.MustCompile(`(?m)^@\S*[./]\S*[ \t]*$`)
+
+// withImports reads an instruction file, with each file that it imports in the place of its line. None is read twice.
+func (f *Found) withImports(files fs.FS, folder, name string, seen map[string]bool) (string, error) {
+	seen[name] = true
+	text, err := readText(files, name)
+	return importLine.ReplaceAllStringFunc(text, func(line string) string {
+		target := strings.TrimSpace(line[1:])
+		imported := path.Join(path.Dir(name), target)
+		if seen[imported] {
+			return line
+		}
+		text, err := f.withImports(files, folder, imported, seen)
+		if err != nil || path.IsAbs(target) {
+			f.Warnings = append(f.Warnings, fmt.Sprintf("%s imports %q, which was left out: it must be a text file of at most 256 KiB within that folder", filepath.Join(folder, name), target))
+			return line
+		}
+		return text
+	}), err
+}
+
 // leaveOut says nothing of a file that is not there.
-func (f *Found) leaveOut(path string, why error) {
+func (f *Found) leaveOut(name string, why error) {
 	if errors.Is(why, fs.ErrNotExist) {
 		return
 	}
 	if failed, ok := errors.AsType[*fs.PathError](why); ok {
 		why = failed.Err
 	}
-	f.Warnings = append(f.Warnings, fmt.Sprintf("%s was left out: %v", path, why))
+	f.Warnings = append(f.Warnings, fmt.Sprintf("%s was left out: %v", name, why))
 }
 
 func readText(files fs.FS, name string) (string, error) {

@@ -44,6 +44,14 @@ func TestInstructions(t *testing.T) {
 		warning string
 	}{
 		"none": {files: map[string]string{}},
+		"imports": {
+			files: map[string]string{"repo/app/CLAUDE.md": "a\r\n@docs/b.md\r\n@team\r\n", "repo/app/docs/b.md": "\ufeffb\n@c.md\n@b.md", "repo/app/docs/c.md": "c"},
+			want:  "CLAUDE.md=a\nb\nc\n@b.md\n@team;",
+		},
+		"an import from outside": {
+			files: map[string]string{"repo/app/AGENTS.md": "@../secret.md", "repo/secret.md": "secret"},
+			want:  "AGENTS.md=@../secret.md;", warning: `imports "../secret.md"`,
+		},
 		"from the user down to the workspace": {
 			files: map[string]string{"config/AGENTS.md": "a", "AGENTS.md": "above the repository", "repo/.git/HEAD": "", "repo/AGENTS.md": "b", "repo/app/AGENTS.md": "c"},
 			want:  "the user's AGENTS.md=a;../AGENTS.md=b;AGENTS.md=c;",

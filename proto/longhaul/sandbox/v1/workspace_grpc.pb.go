@@ -60,7 +60,7 @@ type WorkspaceServiceClient interface {
 	Diff(ctx context.Context, in *DiffRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffResponse], error)
 	// ListChanges names the files that Diff would show. FAILED_PRECONDITION as for Diff.
 	ListChanges(ctx context.Context, in *ListChangesRequest, opts ...grpc.CallOption) (*ListChangesResponse, error)
-	// ListFiles names the regular files of a workspace that git does not ignore. It stores nothing.
+	// ListFiles names the files and links of a workspace that git does not ignore. It stores nothing.
 	ListFiles(ctx context.Context, in *ListFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListFilesResponse], error)
 	// EndTurn notes what the turn has changed, so that Restore can tell that from later
 	// changes by others. A turn that is resumed ends more than once. Safe to retry, and
@@ -274,7 +274,7 @@ type WorkspaceServiceServer interface {
 	Diff(*DiffRequest, grpc.ServerStreamingServer[DiffResponse]) error
 	// ListChanges names the files that Diff would show. FAILED_PRECONDITION as for Diff.
 	ListChanges(context.Context, *ListChangesRequest) (*ListChangesResponse, error)
-	// ListFiles names the regular files of a workspace that git does not ignore. It stores nothing.
+	// ListFiles names the files and links of a workspace that git does not ignore. It stores nothing.
 	ListFiles(*ListFilesRequest, grpc.ServerStreamingServer[ListFilesResponse]) error
 	// EndTurn notes what the turn has changed, so that Restore can tell that from later
 	// changes by others. A turn that is resumed ends more than once. Safe to retry, and

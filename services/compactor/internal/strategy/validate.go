@@ -26,8 +26,10 @@ var (
 	})
 	// anyHeading matches a Markdown heading with something under it.
 	anyHeading = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^#{1,6} \S.*\n\s*[^#\s]`) })
-	codeBlock  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?s)\n```.*?```") })
-	longWord   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\pL\pN_]{5,}`) })
+	// labelled matches a text that calls itself a summary, and goes on to say something.
+	labelled  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?is)^\W*summary\b(?:\W+\w+){3}`) })
+	codeBlock = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?s)\n```.*?```") })
+	longWord  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\pL\pN_]{5,}`) })
 	// nextStep matches how a model opens a reply in which it goes on with its task, or declines.
 	nextStep = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?i)^(?:(?:ok|okay|sure|good|great|alright|understood|now|next|first|so)\b\W*)*` +
@@ -43,6 +45,7 @@ func validateSummary(text, previous string, length int32, tools []*transcriptv1.
 	said := text[:transcript.Repetition(text)]
 	filled := filledSections(said)
 	opening, _, _ := strings.Cut(text, "\n")
+	saysSummary := strings.Contains(strings.ToLower(opening), "summar")
 	switch {
 	case text == "":
 		return refuse("it was empty")
@@ -52,11 +55,11 @@ func validateSummary(text, previous string, length int32, tools []*transcriptv1.
 		return nil
 	case transcript.CallAsText(text, tools) != "":
 		return refuse("it was a tool call, written as text")
-	case nextStep().MatchString(opening) && !strings.Contains(strings.ToLower(opening), "summar"):
+	case nextStep().MatchString(opening) && !saysSummary:
 		return refuse("it went on with the task")
 	case len(filled) < len(askedHeading().FindAllString(said, -1))/2:
 		return refuse("it had the headings, and nothing under them")
-	case !anyHeading().MatchString(said) && proseTokens(said) < minProse:
+	case !anyHeading().MatchString(said) && proseTokens(said) < minProse && !labelled().MatchString(said):
 		return refuse("it said too little")
 	case anyHeading().MatchString(previous) && !anyHeading().MatchString(said) && !carriesOn(said, previous):
 		return refuse("it had neither the headings nor the content of the summary before it")

@@ -26,15 +26,15 @@ func main() {
 		}
 		access := rpc.AccessOf(listener)
 		config := orchestrator.Config{Credentials: llm.CredentialsFromEnv(*baseURL), MaxSessions: *maxSessions}
-		if config.Store, err = access.Dial(*store); err != nil {
+		if config.Store, err = access.DialService("the store", *store); err != nil {
 			return fmt.Errorf("--store-addr: %w", err)
 		}
-		if config.Compactor, err = access.Dial(*compactor); err != nil {
+		if config.Compactor, err = access.DialService("the compactor", *compactor); err != nil {
 			return fmt.Errorf("--compactor-addr: %w", err)
 		}
 		for address := range strings.SplitSeq(*sandboxes, ",") {
 			address = strings.TrimSpace(address)
-			conn, err := access.Dial(address)
+			conn, err := access.DialService("the sandbox service", address)
 			if err != nil {
 				return fmt.Errorf("--sandbox-addr: %w", err)
 			}

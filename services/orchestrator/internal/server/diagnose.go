@@ -45,6 +45,8 @@ func (s *Server) diagnoseSandbox(ctx context.Context, spec *sandboxv1.Spec) []*f
 	switch {
 	case status.Code(err) == codes.InvalidArgument:
 		return []*finding{found("image", "", err)}
+	case status.Code(err) == codes.PermissionDenied && len(spec.GetMounts()) == 0:
+		return []*finding{found("engine", "not checked: the sandbox service answers, and a run would upload the workspace to it", nil)}
 	case err != nil:
 		image.Ok, image.Detail = false, "not checked: mend the engine first"
 	case checked.GetImageProblem() != "":

@@ -1,0 +1,28 @@
+package rpc
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+)
+
+// DialService is Dial for a service whose errors are passed on to others. One that cannot be reached is named.
+func (a Access) DialService(name, address string) (*grpc.ClientConn, error) {
+	explain := func(conn *grpc.ClientConn, err error) error {
+		if status.Code(err) != codes.Unavailable || conn.GetState() == connectivity.Ready {
+			return err
+		}
+		return status.Errorf(codes.Unavailable, "%s at %s is unavailable; check that it runs: %s", name, address, Message(err))
+	}
+	return a.Dial(address,
+		grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+			return explain(conn, invoke(ctx, method, request, reply, conn, options...))
+		}),
+		grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+			stream, err := open(ctx, desc, conn, method, options...)
+			return stream, explain(conn, err)
+		}))
+}
