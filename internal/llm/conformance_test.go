@@ -169,8 +169,6 @@ func TestFaults(t *testing.T) {
 
 // The server fails the test for any request that breaks a rule of its API.
 func TestAnyConversationCanChangeModelAndBeCompacted(t *testing.T) {
-	var dbg *talk
-	defer func() { t.Log(dbg.request.RebasedAt, dbg.client.(*client).model); for _, m := range dbg.request.Messages { t.Log(m.Number, m.Role, m.Model, m.Api, m.Text, len(m.Reasoning), m.ToolCalls) }; t.Log(string(dbg.last().Body)) }()
 	ids := []string{"", "", "same", "functions.bash:0", strings.Repeat("long", 20)}
 	var next answer
 	server := llmtest.Serve(t, llmtest.Options{}, func(llmtest.Request) answer { return next })
@@ -197,7 +195,6 @@ func TestAnyConversationCanChangeModelAndBeCompacted(t *testing.T) {
 			for range rapid.IntRange(0, 2).Draw(r, "calls") {
 				next.Calls = append(next.Calls, llmtest.Call{ID: rapid.SampledFrom(ids).Draw(r, "id"), Name: "bash", Arguments: `{}`})
 			}
-			dbg = c
 			if c.step(); len(next.Calls) == 0 || rapid.Bool().Draw(r, "steer") {
 				c.add(user("Go on."))
 			}

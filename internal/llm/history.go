@@ -80,7 +80,8 @@ func (e *encoder) endOfStaleRound() int {
 	}
 	last, lacksThinking := -1, false
 	for i, message := range e.Messages {
-		if e.isStale(message) {
+		// A reply that had only reasoning is not sent, and so closes no round.
+		if e.isStale(message) && (len(message.GetToolCalls()) > 0 || strings.TrimSpace(message.GetText()) != "") {
 			last, lacksThinking = i, lacksThinking || len(message.GetReasoning()) > 0 || e.wasRefused(message)
 		}
 	}

@@ -35,9 +35,11 @@ func TestNoReplyToACutPromptIsActedOn(t *testing.T) {
 			var cut atomic.Int32
 			play := working(30, 400, summarizing())
 			w := newWorld(t, llmtest.Options{Window: window, HideWindow: true, Truncate: true}, func(sent llmtest.Request) reply {
+				if sent.Tokens > window {
+					cut.Add(1)
+				}
 				// A cut of less than half a step is lost in the difference between tokenizers.
 				if sent.Purpose == "step" && sent.Tokens > window+220 {
-					cut.Add(1)
 					return reply{Text: "What would you like me to do with this text?"}
 				}
 				return play(sent)

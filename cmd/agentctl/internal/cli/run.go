@@ -41,6 +41,9 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 			if err != nil {
 				return err
 			}
+			if len(args) > 0 {
+				defer a.mentionUnreadInput()
+			}
 			if detached {
 				return a.detach(ctx, to, request)
 			}
@@ -82,13 +85,17 @@ func (a *app) turnRequest(ctx context.Context, to target, args, attached []strin
 			if strings.TrimSpace(text) == "" {
 				return nil, usagef("standard input held no prompt")
 			}
-		} else if a.mayHaveInput() && !slices.Contains(attached, "/dev/stdin") {
-			// Reading it could wait for ever, or take the lines of a shell's loop.
-			a.notify([]string{"standard input is not read beside a prompt; to send it too, add --attach /dev/stdin"})
 		}
 		prompt, err := a.prompt(text, attached)
 		return sessionclient.Prompt(prompt), err
 	})
+}
+
+// mentionUnreadInput does not read it: that could wait for ever, or take the lines of a shell's loop.
+func (a *app) mentionUnreadInput() {
+	if info, err := a.stdin.Stat(); err == nil && info.Mode().Type() == fs.ModeNamedPipe && hasInput(a.stdin) {
+		a.notify([]string{"what was piped to standard input was not sent; to send it with a prompt, add --attach /dev/stdin"})
+	}
 }
 
 func (a *app) prompt(text string, attached []string) (*orchestratorv1.Prompt, error) {
@@ -98,11 +105,6 @@ func (a *app) prompt(text string, attached []string) (*orchestratorv1.Prompt, er
 	}
 	prompt, err := attachment.Prompt(text, attached, folder)
 	return prompt, asUsage(err)
-}
-
-func (a *app) mayHaveInput() bool {
-	info, err := a.stdin.Stat()
-	return err == nil && (info.Mode().Type() == fs.ModeNamedPipe || info.Mode().IsRegular() && info.Size() > 0)
 }
 
 // unlessInterrupted gives up when ctx ends, which a read of a terminal or a pipe does not do by itself.

@@ -1,9 +1,0 @@
-//go:build unix
-
-package cli
-
-import "syscall"
-
-func withoutTerminal() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setsid: true}
-}
