@@ -283,3 +283,15 @@ func TestChatInAPipe(t *testing.T) {
 		t.Errorf("the model was asked %d times, want 3", steps)
 	}
 }
+
+func TestRunNamesPipedInputThatItDidNotSend(t *testing.T) {
+	u := newUser(t)
+	u.serveModel(llmtest.Options{}, chatScript(nil))
+	for input, warned := range map[string]bool{"a log\n": true, "": false} {
+		command := u.command("run", "Look")
+		command.Stdin = strings.NewReader(input)
+		if result := finish(t, command); result.status != 0 || strings.Contains(result.stderr, "--attach /dev/stdin") != warned {
+			t.Errorf("with the input %q: %+v", input, result)
+		}
+	}
+}

@@ -2,13 +2,10 @@ package e2e
 
 import (
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 )
@@ -28,43 +25,14 @@ if [ $page -lt %d ]; then echo %s; else echo "no more pages"; fi
 
 // startLlama runs the parrot on a real llama-server, and returns its base URL.
 func startLlama(t *testing.T) string {
-	program, err := exec.LookPath("llama-server")
-	if err != nil {
+	if _, err := exec.LookPath("llama-server"); err != nil {
 		t.Skip("no llama-server on PATH; scripts/llama installs one and runs this test")
 	}
 	dir := t.TempDir()
-	model, log := filepath.Join(dir, "parrot.gguf"), filepath.Join(dir, "log")
-	if err := os.WriteFile(model, parrotGGUF(), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, "parrot.gguf"), parrotGGUF(), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	address := free.Addr().(*net.TCPAddr)
-	free.Close()
-
-	server := exec.CommandContext(t.Context(), program, "--model", model, "--jinja", "--ctx-size", strconv.Itoa(llamaWindow),
-		"--parallel", "1", "--threads", "1", "--host", "127.0.0.1", "--port", strconv.Itoa(address.Port), "--log-file", log)
-	if err := server.Start(); err != nil {
-		t.Fatal(err)
-	}
-	ended := make(chan error, 1)
-	go func() { ended <- server.Wait() }()
-	t.Cleanup(func() {
-		if <-ended; t.Failed() {
-			text, _ := os.ReadFile(log)
-			t.Logf("the end of llama-server's log:\n%s", text[max(len(text)-3000, 0):])
-		}
-	})
-	eventually(t, "llama-server is ready", func() bool {
-		if len(ended) > 0 {
-			t.Fatal("llama-server has ended")
-		}
-		response, err := http.Get("http://" + address.String() + "/health")
-		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
-	})
-	return "http://" + address.String() + "/v1"
+	return startLlamaServer(t, dir, "parrot.gguf", llamaWindow)
 }
 
 // llamaReadsEveryPage runs the task, which does not fit the window, and checks that it was done once.

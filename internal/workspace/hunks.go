@@ -19,6 +19,11 @@ func patchText(text string, file *gitdiff.File) (string, error) {
 		err := gitdiff.Apply(&patched, strings.NewReader(text), file, gitdiff.WithMaxBinaryFragmentBytes(MaxFileBytes))
 		return patched.String(), err
 	}
+	// A patch that was made from decoded text knows nothing of the file's BOM.
+	if rest, marked := strings.CutPrefix(text, bom); marked && !file.IsDelete && !strings.Contains(file.String(), bom) {
+		patched.WriteString(bom)
+		text = rest
+	}
 	lines := slices.Collect(strings.Lines(text))
 	done, drift := 0, 0
 	for _, hunk := range file.TextFragments {

@@ -12,7 +12,10 @@ import (
 	"github.com/bluekeyes/go-gitdiff/gitdiff"
 )
 
-const maxPatchBytes = 64 << 20
+const (
+	maxPatchBytes = 64 << 20
+	bom           = "\uFEFF"
+)
 
 // ApplyPatch applies a unified diff, git's or a plain one, whole or not at all, and
 // lists the files that it changed. A hunk may have moved, but its lines must match.
@@ -50,7 +53,7 @@ func parsePatch(patch string) ([]*gitdiff.File, error) {
 	if len(patch) > maxPatchBytes {
 		return nil, fmt.Errorf("the patch is larger than %d MiB; split it", maxPatchBytes>>20)
 	}
-	patch = strings.TrimPrefix(patch, "\uFEFF")
+	patch = strings.TrimPrefix(patch, bom)
 	// Headers end in CRLF only if an editor has converted the whole patch.
 	if strings.Count(patch, "\r\n") == strings.Count(patch, "\n") {
 		patch = strings.ReplaceAll(patch, "\r\n", "\n")
@@ -101,7 +104,9 @@ func (p patchPlan) add(file *gitdiff.File) error {
 		if source = p.after[name]; file.IsCopy || file.IsRename {
 			source = p.before[name]
 		}
-		if !source.Kind.hasContent() {
+		// A plain diff may name a new file on both sides, as Python's difflib does.
+		file.IsNew = source.Kind == absent && len(file.TextFragments) == 1 && file.TextFragments[0].OldPosition == 0
+		if !source.Kind.hasContent() && !file.IsNew {
 			return fmt.Errorf("%q is %s", name, cmp.Or(source.Kind.reason(), "not there as a file"))
 		}
 		if !file.IsCopy {

@@ -67,6 +67,7 @@ func TestAPatchAppliesHoweverItWasSaved(t *testing.T) {
 		"no final end": {"one\ntwo\n", strings.TrimSuffix(goodPatch, "\n"), "one\nTWO\n"},
 		"blank lines":  {"one\ntwo\n", "\n" + goodPatch + "\n\n", "one\nTWO\n"},
 		"moved":        {"x\ny\none\ntwo\n", goodPatch, "x\ny\none\nTWO\n"},
+		"a BOM file":   {"\uFEFFone\ntwo\n", goodPatch, "\uFEFFone\nTWO\n"},
 		"a CRLF file":  {"one\r\ntwo\r\n", goodPatch, "one\r\nTWO\r\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -117,4 +118,10 @@ func BenchmarkDiff(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestAPlainPatchMayNameANewFileOnBothSides(t *testing.T) {
+	f := newFolder(t, "")
+	same(t, must(f.ApplyPatch(ctx, "--- a/new\n+++ b/new\n@@ -0,0 +1 @@\n+x\n")), []string{"new"})
+	same(t, f.state(), map[string]string{"new": "644 x\n"})
 }

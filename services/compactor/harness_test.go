@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"go.uber.org/goleak"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/longhaul/longhaul/internal/llm/llmtest"
@@ -35,9 +37,15 @@ func TestMain(m *testing.M) {
 	check(flag.Set("rapid.nofailfile", "true"))
 	listener, conn, err := rpc.InMemory()
 	check(err)
-	go func() { check(compactor.Serve(context.Background(), listener, compactor.Config{})) }()
+	serving, stop := context.WithCancel(context.Background())
+	served := make(chan error)
+	go func() { served <- compactor.Serve(serving, listener, compactor.Config{}) }()
 	ours = compactorv1.NewCompactorServiceClient(conn)
 	m.Run()
+	check(conn.Close())
+	stop()
+	check(<-served)
+	check(goleak.Find())
 }
 
 func check(err error) {

@@ -27,7 +27,13 @@ func play(t *testing.T, prepare func(*world), exchanges ...exchange) (*world, *c
 	for _, e := range exchanges {
 		replies = append(replies, e.call)
 	}
-	w := newWorld(t, llmtest.Options{Window: 64000}, llmtest.InOrder(append(replies, reply{Text: "ok"})...)).withDocker()
+	steps := llmtest.InOrder(append(replies, reply{Text: "ok"})...)
+	w := newWorld(t, llmtest.Options{Window: 64000}, func(r llmtest.Request) reply {
+		if r.Purpose == "summary" {
+			return summary("summary.")
+		}
+		return steps(r)
+	}).withDocker()
 	prepare(w)
 	c := w.open()
 	c.turn("go", done)

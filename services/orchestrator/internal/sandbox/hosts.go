@@ -47,7 +47,7 @@ func (hosts Hosts) For(ctx context.Context, spec *sandboxv1.Spec) (Host, error) 
 		return hosts[0], nil
 	}
 	if spec.GetUpload() != "" {
-		return Host{}, status.Errorf(codes.FailedPrecondition, "the session's files are on the sandbox service at %q; name it in --sandbox-addr", spec.GetHost())
+		return Host{}, status.Errorf(codes.FailedPrecondition, "the session's files are on the sandbox service at %q, which this orchestrator was not given", spec.GetHost())
 	}
 	for _, i := range rand.Perm(len(hosts)) {
 		asking, cancel := context.WithTimeout(ctx, healthyWithin)

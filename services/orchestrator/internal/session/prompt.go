@@ -24,13 +24,8 @@ You have no root rights. Only /workspace and HOME outlast the container, so inst
 func systemPrompt(spec *sandboxv1.Spec, instructions []*orchestratorv1.Instructions) string {
 	var prompt strings.Builder
 	prompt.WriteString(role)
-	switch {
-	case spec.GetReadOnly():
+	if spec.GetReadOnly() {
 		prompt.WriteString(" /workspace is read-only.")
-	case spec.GetUpload() != "":
-		prompt.WriteString(" /workspace is a copy without .git, so git knows nothing of it.")
-	case !spec.GetGitWrite():
-		prompt.WriteString(" If there is a .git, it is read-only: git status, diff and log work, but the user does the committing.")
 	}
 	if spec.GetNetwork() == "none" {
 		prompt.WriteString(" There is no network.")
@@ -39,6 +34,12 @@ func systemPrompt(spec *sandboxv1.Spec, instructions []*orchestratorv1.Instructi
 		fmt.Fprintf(&prompt, "\n\n<instructions file=%q>\n%s\n</instructions>", file.GetName(), strings.TrimSpace(file.GetText()))
 	}
 	return transcript.Clean(prompt.String())
+}
+
+var gitAccess = map[sandboxv1.GitAccess]string{
+	sandboxv1.GitAccess_GIT_ACCESS_NONE:      " There is no git repository.",
+	sandboxv1.GitAccess_GIT_ACCESS_READ_ONLY: " The repository is read-only: git status, diff and log work, but the user does the committing.",
+	sandboxv1.GitAccess_GIT_ACCESS_WRITABLE:  " You can commit.",
 }
 
 // environment is what the model is told in a message of its own, since it changes while a session lasts.
@@ -58,6 +59,7 @@ func (e *environment) notices(context *transcriptv1.Context) []*transcriptv1.Mes
 	if branch := cmp.Or(e.spec.GetBranch().GetName(), e.prepared.GetGitBranch()); branch != "" {
 		text += fmt.Sprintf(" The git branch is %q.", branch)
 	}
+	text += gitAccess[e.prepared.GetGitAccess()]
 	for _, mount := range e.spec.GetMounts() {
 		access := "writable"
 		if mount.GetReadOnly() {
