@@ -3,10 +3,10 @@
 package cli
 
 import (
-"os"
-"syscall"
+	"os"
+	"syscall"
 
-"golang.org/x/sys/unix"
+	"golang.org/x/sys/unix"
 )
 
 func withoutTerminal() *syscall.SysProcAttr {

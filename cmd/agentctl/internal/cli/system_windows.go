@@ -1,8 +1,8 @@
 package cli
 
 import (
-"os"
-"syscall"
+	"os"
+	"syscall"
 )
 
 func withoutTerminal() *syscall.SysProcAttr {
