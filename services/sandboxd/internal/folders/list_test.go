@@ -18,8 +18,8 @@ func TestListFilesFollowsTheIgnoreRulesAboveASubfolder(t *testing.T) {
 			listed[string(path)] = true
 		}
 	}
-	same(t, len(listed), 601)
-	same(t, listed["big"] && listed["many/600"], true)
+	same(t, len(listed), 602)
+	same(t, listed["big"] && listed["link"] && listed["many/600"], true)
 	same(t, s.kept(), "")
 }
 
