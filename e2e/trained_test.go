@@ -30,32 +30,33 @@ func TestTrainedModel(t *testing.T) {
 		t.Skip("scripts/trained-model downloads a model and runs this test")
 	}
 	window := strconv.Itoa(trainedWindow)
-	llama := func(t *testing.T) string { return startLlamaServer(t, folder, trainedName+".gguf", trainedWindow) }
+	ollama := func(t *testing.T) string {
+		port := freePort(t)
+		return startModelServer(t, folder, port, documentedCommand(t, "Ollama", documentedWindow, window),
+			"OLLAMA_HOST=127.0.0.1:"+port, "OLLAMA_MODELS="+filepath.Join(folder, "ollama"), "OLLAMA_NO_CLOUD=1")
+	}
 
 	t.Run("llama.cpp", func(t *testing.T) {
-		newTrainedUser(t, folder).runTask("--base-url", llama(t))
+		newTrainedUser(t, folder).runTask("--base-url", startLlamaServer(t, folder, trainedName+".gguf", trainedWindow))
 	})
 	t.Run("ollama", func(t *testing.T) {
-		port := freePort(t)
-		baseURL := startModelServer(t, folder, port, documentedCommand(t, "Ollama", documentedWindow, window),
-			"OLLAMA_HOST=127.0.0.1:"+port, "OLLAMA_MODELS="+filepath.Join(folder, "ollama"), "OLLAMA_NO_CLOUD=1")
-		newTrainedUser(t, folder).runTask("--base-url", baseURL, "--model", trainedName)
+		newTrainedUser(t, folder).runTask("--base-url", ollama(t), "--model", trainedName)
 	})
 	t.Run("litellm", func(t *testing.T) {
 		port := freePort(t)
 		// Left alone, LiteLLM fetches a list of prices from the internet.
-		baseURL := startModelServer(t, folder, port, documentedCommand(t, "LiteLLM", "NAME", trainedName, "URL", llama(t)),
+		baseURL := startModelServer(t, folder, port, documentedCommand(t, "LiteLLM", "NAME", trainedName, "URL", ollama(t)),
 			"PORT="+port, "LITELLM_LOCAL_MODEL_COST_MAP=True")
 		newTrainedUser(t, folder).runTask("--base-url", baseURL, "--context-window", window)
 	})
 	t.Run("delete", func(t *testing.T) {
 		u := newTrainedUser(t, folder)
-		u.runTask("--base-url", llama(t), "--strategy", "delete")
+		u.runTask("--base-url", ollama(t), "--strategy", "delete")
 		u.requireAtLeast(1, "SELECT count(*) FROM charges WHERE purpose = 'plan'")
 	})
 	// agentctl asks only a hosted provider for titles, so this calls the function that it would.
 	t.Run("title", func(t *testing.T) {
-		client, err := llm.New(llm.Credentials{}, &transcriptv1.Model{Name: trainedName, BaseUrl: llama(t), ContextWindow: trainedWindow})
+		client, err := llm.New(llm.Credentials{}, &transcriptv1.Model{Name: trainedName, BaseUrl: ollama(t), ContextWindow: trainedWindow})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -67,7 +68,7 @@ func TestTrainedModel(t *testing.T) {
 	t.Run("analyze", func(t *testing.T) {
 		u := newTrainedUser(t, folder)
 		analyst{u.user}.write(filepath.Join(u.configDir, "agentctl", "config.toml"), fmt.Sprintf("[analyze]\nimage = %q\niterations = 4\n", dockertest.Debian))
-		u.watch("analyze", "--base-url", llama(t), "Which files contain the text 'def expire'?")
+		u.watch("analyze", "--base-url", ollama(t), "Which files contain the text 'def expire'?")
 		u.requireAtLeast(1, "SELECT count(*) FROM messages WHERE role = 'assistant'")
 	})
 }

@@ -66,6 +66,7 @@ func TestFileTools(t *testing.T) {
 		check(t, os.WriteFile(w.path("dos.sh"), []byte("\uFEFFone\r\ntwo\r\ncaf\xe9\r\n"), 0o750))
 	},
 		wants(call("write_file", "path", odd, "content", "x x\n"), "Wrote 4 bytes"),
+		wants(call("write_file", "path", odd, "content", "x x\n"), "nothing changed"),
 		wants(call("list_dir", "path", "-a 'b'"), `\n$(d).txt`),
 		wants(call("edit_file", "path", odd, "old_text", "x", "new_text", "y"), "more than once"),
 		wants(call("read_file", "path", odd), "x x"),

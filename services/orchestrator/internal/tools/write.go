@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -34,6 +35,10 @@ func writeFile() Tool {
 				}
 			} else if content, note, err = f.rewritten(args.Content); err != nil {
 				return Result{}, err
+			}
+			if len(content) > 0 && !f.truncated && bytes.Equal(content, f.content) {
+				// A small model takes "Wrote" for progress, and writes the same again.
+				note += " It had exactly this content already, so nothing changed."
 			}
 			var result Result
 			err = call.save(ctx, f, content, fmt.Sprintf("Wrote %d bytes to %s.%s", len(content), args.Path, note), &result)
