@@ -37,21 +37,21 @@ func TestTrainedModel(t *testing.T) {
 	}
 
 	t.Run("llama.cpp", func(t *testing.T) {
-		newTrainedUser(t, folder).runTask("--base-url", startLlamaServer(t, folder, trainedName+".gguf", trainedWindow))
+		newTrainedUser(t, folder).runTask(2, "--base-url", startLlamaServer(t, folder, trainedName+".gguf", trainedWindow))
 	})
 	t.Run("ollama", func(t *testing.T) {
-		newTrainedUser(t, folder).runTask("--base-url", ollama(t), "--model", trainedName)
+		newTrainedUser(t, folder).runTask(2, "--base-url", ollama(t), "--model", trainedName)
 	})
 	t.Run("litellm", func(t *testing.T) {
 		port := freePort(t)
 		// Left alone, LiteLLM fetches a list of prices from the internet.
 		baseURL := startModelServer(t, folder, port, documentedCommand(t, "LiteLLM", "NAME", trainedName, "URL", ollama(t)),
 			"PORT="+port, "LITELLM_LOCAL_MODEL_COST_MAP=True")
-		newTrainedUser(t, folder).runTask("--base-url", baseURL, "--context-window", window)
+		newTrainedUser(t, folder).runTask(2, "--base-url", baseURL, "--context-window", window)
 	})
 	t.Run("delete", func(t *testing.T) {
 		u := newTrainedUser(t, folder)
-		u.runTask("--base-url", ollama(t), "--strategy", "delete")
+		u.runTask(1, "--base-url", ollama(t), "--strategy", "delete")
 		u.requireAtLeast(1, "SELECT count(*) FROM charges WHERE purpose = 'plan'")
 	})
 	// agentctl asks only a hosted provider for titles, so this calls the function that it would.
@@ -108,14 +108,14 @@ func (u trainedUser) watch(args ...string) (status int) {
 	return status
 }
 
-// runTask resumes a model that gives up, as its user would, until the context has been compacted twice.
-func (u trainedUser) runTask(flags ...string) {
+// runTask resumes a model that stops short, as its user would, until the context has been compacted so often.
+func (u trainedUser) runTask(compactions int, flags ...string) {
 	u.t.Helper()
-	const turns, compactions = 4, 2
-	run := slices.Concat([]string{"run", "--network", "none", "--until", trainedCheck, "--max-steps", "6"}, flags)
+	const turns = 10
+	run := slices.Concat([]string{"run", "--network", "none", "--until", trainedCheck, "--max-steps", "2"}, flags)
 	status := u.watch(append(run, trainedTask)...)
 	for turn := 1; turn < turns && status != 0 && query[int](u.user, "SELECT count(*) FROM compactions")[0] < compactions; turn++ {
-		status = u.watch(append(run, "--continue", "The tests still fail. Read tests/test_ttl.py, and go on.")...)
+		status = u.watch(append(run, "--continue", "The tests still fail. Read src/cachetools/__init__.py, and go on.\n\n"+u.inContainer(trainedCheck+" || true"))...)
 	}
 	u.report()
 	u.requireNoContainer()

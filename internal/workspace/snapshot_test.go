@@ -213,8 +213,8 @@ func TestWhatGitIgnoresIsIgnored(t *testing.T) {
 	}
 }
 
-// BenchmarkCheckpoint uses 20,000 files of 4 kB, in 1,000 folders, under 100 ignore patterns and one more in each folder.
-func BenchmarkCheckpoint(b *testing.B) {
+// BenchmarkSnapshot uses 20,000 files of 4 kB, in 1,000 folders, under 100 ignore patterns and one more in each folder.
+func BenchmarkSnapshot(b *testing.B) {
 	f := newFolder(b, `for i in $(seq 50); do echo "*.ext$i"; echo "/cache$i/"; done > .gitignore`)
 	write := func(i, version int) {
 		name := fmt.Sprintf("src/part%d/package%d/file%d.go", i%40, i%1000, i)

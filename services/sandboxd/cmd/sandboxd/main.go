@@ -18,7 +18,7 @@ import (
 func main() {
 	config := sandboxd.Config{ReapAtOnce: true}
 	flag.StringVar(&config.DataDir, "data-dir", filepath.Join(xdg.DataHome, "longhaul-sandboxd"),
-		"the `folder` for uploads and checkpoints; the engine must see it at the same path")
+		"the `folder` for uploads and snapshots; the engine must see it at the same path")
 	flag.Func("root", "a `folder` under which callers may mount; repeat for more (default: only uploads)", func(folder string) error {
 		config.Roots = append(config.Roots, folder)
 		return nil

@@ -1,4 +1,4 @@
-// Package folders serves WorkspaceService: checkpoints of workspaces, and uploaded copies of them.
+// Package folders serves WorkspaceService: snapshots of workspaces, and uploaded copies of them.
 //
 // Under the data folder it keeps:
 //
@@ -65,7 +65,7 @@ func (s *Server) check(session string) error {
 	return nil
 }
 
-var errNoDataDir = status.Error(codes.Unimplemented, "this sandboxd keeps no checkpoints or uploads: give it a --data-dir")
+var errNoDataDir = status.Error(codes.Unimplemented, "this sandboxd keeps no snapshots or uploads: give it a --data-dir")
 
 // open applies the operator's rule anew on every call, since the roots may have changed.
 func (s *Server) open(folder, upload string) (*workspace.Workspace, error) {

@@ -84,13 +84,13 @@ func (s session) sh(script string) string {
 	return strings.Join(strings.Fields(string(must(command.Output()))), " ")
 }
 
-func (s session) checkpoint(turn int32) ([]string, error) {
+func (s session) snapshot(turn int32) ([]string, error) {
 	response, err := s.Checkpoint(ctx, &sandboxv1.CheckpointRequest{SessionId: s.id, Workspace: s.folder, Upload: s.upload, Turn: turn})
 	return response.GetNotices(), err
 }
 
 func (s session) turn(number int32, script string) {
-	must(s.checkpoint(number))
+	must(s.snapshot(number))
 	s.sh(script)
 }
 
@@ -176,7 +176,7 @@ func TestEditsBetweenAnUndoAndARedoAreNotLost(t *testing.T) {
 	s.move(t, undo, 1, "mine")
 }
 
-func TestANewTurnEndsRedoAndARetryKeepsItsCheckpoint(t *testing.T) {
+func TestANewTurnEndsRedoAndARetryKeepsItsSnapshot(t *testing.T) {
 	s := start(t, "")
 	s.turn(1, "touch a")
 	s.turn(1, "touch b")
@@ -201,8 +201,8 @@ func TestDiffCoversTheSessionOrItsLastTurn(t *testing.T) {
 
 func TestWhatCannotBeSavedIsToldOnce(t *testing.T) {
 	s := start(t, "truncate -s 33M big")
-	same(t, must(s.checkpoint(1)), []string{`undo will leave alone: "big" (larger than 32 MiB)`})
-	same(t, must(s.checkpoint(2)), nil)
+	same(t, must(s.snapshot(1)), []string{`undo will leave alone: "big" (larger than 32 MiB)`})
+	same(t, must(s.snapshot(2)), nil)
 }
 
 func TestARestoreOfManyOddNamesCanBeTold(t *testing.T) {
@@ -259,7 +259,7 @@ func TestOnlyFoldersUnderARootAndRealIDsAreTaken(t *testing.T) {
 	same(t, s.sh("ls sub/"), "mine")
 }
 
-func TestAnUploadHasCheckpointsAndLastsAsLongAsItsSessions(t *testing.T) {
+func TestAnUploadHasSnapshotsAndLastsAsLongAsItsSessions(t *testing.T) {
 	local := start(t, "seq 100000 > a")
 	s := must(local.send(local.archive()))
 	s.turn(1, "mkdir cache; touch cache/x; chmod 555 cache")

@@ -18,27 +18,27 @@ type history struct {
 	Folder string `json:"folder"`
 	Upload string `json:"upload,omitempty"`
 	// Past is oldest first. The one that an undo went back to stays, so that an undo which fails can be tried again.
-	Past []checkpoint `json:"past"`
+	Past []turnSnapshot `json:"past"`
 	// Undone has one element for each undo that can be taken back, the latest last.
 	Undone []undone `json:"undone,omitempty"`
-	// Told is the latest checkpoint's notices, which are not repeated.
+	// Told is the latest snapshot's notices, which are not repeated.
 	Told []string `json:"told,omitempty"`
 }
 
-type checkpoint struct {
+type turnSnapshot struct {
 	Turn     int32  `json:"turn"`
 	Snapshot string `json:"snapshot"`
 }
 
 type undone struct {
 	// Left is the workspace as the undo found it.
-	Left checkpoint `json:"left"`
-	// Passed are the checkpoints that it went past, because nothing had changed since them.
-	Passed []checkpoint `json:"passed,omitempty"`
+	Left turnSnapshot `json:"left"`
+	// Passed are the snapshots that it went past, because nothing had changed since them.
+	Passed []turnSnapshot `json:"passed,omitempty"`
 }
 
-func newCheckpoint(session string, turn int32) checkpoint {
-	return checkpoint{Turn: turn, Snapshot: snapshotPrefix(session) + rand.Text()}
+func newTurnSnapshot(session string, turn int32) turnSnapshot {
+	return turnSnapshot{Turn: turn, Snapshot: snapshotPrefix(session) + rand.Text()}
 }
 
 func snapshotPrefix(session string) string {
@@ -60,7 +60,7 @@ func (s *Server) load(session string) (h history, err error) {
 		err = json.Unmarshal(encoded, &h)
 	}
 	if err != nil {
-		return h, fmt.Errorf("cannot read %s; delete it to go on without the session's checkpoints: %w", s.historyPath(session), err)
+		return h, fmt.Errorf("cannot read %s; delete it to go on without the session's snapshots: %w", s.historyPath(session), err)
 	}
 	return h, nil
 }

@@ -18,7 +18,7 @@ import (
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
-// unclaimedLife is how long an upload waits for its first checkpoint.
+// unclaimedLife is how long an upload waits for its first snapshot.
 const unclaimedLife = 24 * time.Hour
 
 func (s *Server) uploadPath(upload string) string {

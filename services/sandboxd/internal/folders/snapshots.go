@@ -23,11 +23,11 @@ func (s *Server) Checkpoint(ctx context.Context, request *sandboxv1.CheckpointRe
 		return nil, err
 	}
 	defer unlock()
-	told, err := s.checkpoint(ctx, request)
+	told, err := s.snapshot(ctx, request)
 	return &sandboxv1.CheckpointResponse{Notices: told}, coded(err)
 }
 
-func (s *Server) checkpoint(ctx context.Context, request *sandboxv1.CheckpointRequest) ([]string, error) {
+func (s *Server) snapshot(ctx context.Context, request *sandboxv1.CheckpointRequest) ([]string, error) {
 	session := request.GetSessionId()
 	folder, err := s.open(request.GetWorkspace(), request.GetUpload())
 	if err != nil {
@@ -51,10 +51,10 @@ func (s *Server) checkpoint(ctx context.Context, request *sandboxv1.CheckpointRe
 	if err := s.claim(h.Upload, session); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(h.Past, func(c checkpoint) bool { return c.Turn == request.GetTurn() }) {
+	if slices.ContainsFunc(h.Past, func(c turnSnapshot) bool { return c.Turn == request.GetTurn() }) {
 		return nil, nil
 	}
-	next := newCheckpoint(session, request.GetTurn())
+	next := newTurnSnapshot(session, request.GetTurn())
 	skipped, err := folder.Take(ctx, next.Snapshot)
 	if err != nil {
 		return nil, err
@@ -67,14 +67,14 @@ func (s *Server) checkpoint(ctx context.Context, request *sandboxv1.CheckpointRe
 	return h.Told, s.save(session, h)
 }
 
-// begun opens the workspace of a session that has a checkpoint.
+// begun opens the workspace of a session that has a snapshot.
 func (s *Server) begun(session string) (history, *workspace.Workspace, error) {
 	h, err := s.load(session)
 	if err != nil {
 		return h, nil, err
 	}
 	if len(h.Past) == 0 {
-		return h, nil, status.Error(codes.FailedPrecondition, "the session has no checkpoint; one is taken before each turn, unless the workspace is read-only")
+		return h, nil, status.Error(codes.FailedPrecondition, "the session has no snapshot; one is taken before each turn, unless the workspace is read-only")
 	}
 	folder, err := s.open(h.Folder, h.Upload)
 	return h, folder, err
@@ -135,7 +135,7 @@ func (s *Server) Restore(ctx context.Context, request *sandboxv1.RestoreRequest)
 
 func (s *Server) undo(ctx context.Context, session string, h history, folder *workspace.Workspace) (int32, workspace.Restored, error) {
 	for i, target := range slices.Backward(h.Past) {
-		left := newCheckpoint(session, target.Turn)
+		left := newTurnSnapshot(session, target.Turn)
 		result, err := folder.Restore(ctx, target.Snapshot, left.Snapshot, func() error {
 			h.Past, h.Undone = h.Past[:i+1], append(h.Undone, undone{Left: left, Passed: h.Past[i+1:]})
 			return s.save(session, h)
@@ -152,8 +152,8 @@ func (s *Server) redo(ctx context.Context, session string, h history, folder *wo
 		return 0, workspace.Restored{}, status.Error(codes.FailedPrecondition, "there is no undo to take back")
 	}
 	last := h.Undone[len(h.Undone)-1]
-	// Edits made since the undo are kept as a checkpoint, so the next undo brings them back.
-	left := newCheckpoint(session, last.Left.Turn)
+	// Edits made since the undo are kept as a snapshot, so the next undo brings them back.
+	left := newTurnSnapshot(session, last.Left.Turn)
 	result, err := folder.Restore(ctx, last.Left.Snapshot, left.Snapshot, func() error {
 		h.Past = append(h.Past, left)
 		return s.save(session, h)
@@ -190,7 +190,7 @@ func (s *Server) fork(ctx context.Context, request *sandboxv1.ForkRequest) error
 	h, names := history{Folder: parent.Folder, Upload: parent.Upload}, map[string]string{}
 	for _, c := range parent.Past {
 		if request.GetThrough() == 0 || c.Turn <= request.GetThrough() {
-			own := newCheckpoint(session, c.Turn)
+			own := newTurnSnapshot(session, c.Turn)
 			h.Past, names[c.Snapshot] = append(h.Past, own), own.Snapshot
 		}
 	}
