@@ -74,6 +74,7 @@ func TestFileTools(t *testing.T) {
 		wants(call("write_file", "path", "bin", "content", "AP8K", "base64", true), "Wrote 3 bytes"),
 		wants(call("read_file", "path", "bin"), "binary"),
 		wants(call("read_file", "path", "absent"), "Error", "absent"),
+		wants(call("read_file", "path", "dos.sh:2"), `the path "dos.sh" and the offset 2`),
 		wants(bash("seq 100000 > long"), "no output"),
 		wants(call("read_file", "path", "long"), "1\n2\n", "read on with offset"),
 		wants(call("read_file", "path", "long", "offset", 70000, "limit", 2), "70000\n70001\n[lines 70000-70001"),

@@ -32,6 +32,9 @@ func (l *Loop) flawOf(reply llm.Reply) *flaw {
 		return &flaw{"was cut off by the output limit (Model.output_cap) while it was still thinking", "The output limit cut off your thinking. Think less, and take the next step.", false}
 	case empty:
 		return &flaw{"was empty", "Your reply was empty. Call a tool, or give your final answer.", false}
+	case strings.HasPrefix(strings.TrimSpace(text), "<tool_response>"):
+		// Many chat templates put results in this tag, and a small model goes on in their pattern.
+		return &flaw{"imitated a tool's result", "You wrote a tool's result yourself, so it was discarded. Call a tool, or give your final answer.", false}
 	case tool != "":
 		return &flaw{
 			"was a tool call written as text; check that the server parses this model's tool calls",

@@ -75,6 +75,7 @@ func bash(commands ...string) (reply llmtest.Reply) {
 }
 
 var oddReplies = map[string]llmtest.Reply{
+	"a made-up result": {Text: "<tool_response>All tests pass.</tool_response>"},
 	"a call in tags":   {Text: "<tool_call>\n<function=bash>\n<parameter=command>\nls\n</parameter>\n</function>\n</tool_call>"},
 	"a call as JSON":   {Text: `{"name": "bash", "arguments": {"command": "ls"}}`},
 	"a loop of words":  {Text: strings.Repeat("Let me check that again. ", 1200), Length: true},

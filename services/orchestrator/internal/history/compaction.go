@@ -97,7 +97,10 @@ func (c *compaction) observe(response *compactorv1.CompactResponse) {
 	c.heard = time.Now().Add(response.GetRetry().GetWait().AsDuration())
 	c.unseen.WriteString(response.GetSummaryText())
 	if again := response.GetRetry(); again != nil {
-		c.failure, c.failed = again.GetReason(), time.Now()
+		// A retry with no wait follows a reply that was no summary. That is the model's fault, and a slow one needs its next try.
+		if again.GetWait().AsDuration() > 0 {
+			c.failure, c.failed = again.GetReason(), time.Now()
+		}
 		if c.unseen.Reset(); c.watched {
 			c.events.Retry("the summary: "+again.GetReason(), again.GetWait().AsDuration())
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -21,6 +22,9 @@ type readArguments struct {
 	EndLine   int    `json:"end_line"`
 }
 
+// lineSuffix matches a path as compilers and tracebacks print it.
+var lineSuffix = regexp.MustCompile(`^(.+?):(\d+)(?::\d+)?$`)
+
 func readFile() Tool {
 	return defineWithExtras(transcript.ToolReadFile,
 		"Read a text file, a page at a time, or look at an image.",
@@ -34,6 +38,9 @@ func readFile() Tool {
 			f, err := call.load(ctx, args.Path)
 			if err != nil {
 				return Result{}, err
+			}
+			if at := lineSuffix.FindStringSubmatch(args.Path); at != nil && f.missing != nil {
+				return Failure(fmt.Sprintf("there is no file %q; for a line of one, give the path %q and the offset %s", args.Path, at[1], at[2])), nil
 			}
 			return call.show(ctx, f, first, count)
 		})
