@@ -101,3 +101,13 @@ func TestImagesPastTheLimitOfARequestAreLeftOut(t *testing.T) {
 		t.Error("the history's own image was changed")
 	}
 }
+
+func TestASlowModelIsAskedAgainForItsSummary(t *testing.T) {
+	const summary = "## Goal\nPort the parser.\n\n## Progress\nThe first parts are ported, and their tests pass.\n\n## Next steps\nPort the remaining parts."
+	h := newHistory(t, llmtest.Reply{Text: "OK.", Delay: 50 * time.Millisecond}, llmtest.Reply{Text: summary, Delay: 200 * time.Millisecond})
+	h.patience.failing = time.Nanosecond
+	growTo(t, h, h.Budget.GetLimit()+1)
+	if stored := h.Context.GetCompaction(); stored.GetCheckpoint().GetSummary() != summary {
+		t.Errorf("the summary was given up: %q", stored.GetFallbacks())
+	}
+}
