@@ -91,7 +91,7 @@ func newTrainedUser(t *testing.T, folder string) trainedUser {
 // watch shows a command's output as it comes, for as long as the model takes. It keeps the transcript.
 func (u trainedUser) watch(args ...string) (status int) {
 	u.t.Helper()
-	u.t.Logf("$ agentctl %q", args)
+	u.t.Logf("$ agentctl %.60q", args)
 	command := exec.CommandContext(u.t.Context(), u.binary("agentctl"), args...)
 	command.Dir, command.Env, command.Stdout, command.Stderr = u.workspace, u.env, os.Stdout, os.Stdout
 	err := command.Run()
@@ -111,11 +111,16 @@ func (u trainedUser) watch(args ...string) (status int) {
 // runTask resumes a model that stops short, as its user would, until the context has been compacted so often.
 func (u trainedUser) runTask(compactions int, flags ...string) {
 	u.t.Helper()
-	const turns = 10
-	run := slices.Concat([]string{"run", "--network", "none", "--until", trainedCheck, "--max-steps", "2"}, flags)
-	status := u.watch(append(run, trainedTask)...)
-	for turn := 1; turn < turns && status != 0 && query[int](u.user, "SELECT count(*) FROM compactions")[0] < compactions; turn++ {
-		status = u.watch(append(run, "--continue", "The tests still fail. Read src/cachetools/__init__.py, and go on.\n\n"+u.inContainer(trainedCheck+" || true"))...)
+	// Reading is several times faster than writing, so pastes fill the window, and replies are kept short.
+	const turns, linesAPaste = 10, 130
+	run := slices.Concat([]string{"run", "--network", "none", "--until", trainedCheck, "--max-output", "400"}, flags)
+	status := u.watch(append(run, "--max-steps", "2", trainedTask)...)
+	for turn := range turns {
+		if status == 0 || query[int](u.user, "SELECT count(*) FROM compactions")[0] >= compactions {
+			break
+		}
+		paste := u.inContainer(fmt.Sprintf("cat tests/test_ttl.py tests/test_tlru.py src/cachetools/__init__.py | sed -n '%d,+%dp'", turn*linesAPaste+1, linesAPaste-1))
+		status = u.watch(append(run, "--max-steps", "1", "--continue", paste+"\n\nThe tests still fail. That is a part of the project. Go on.")...)
 	}
 	u.report()
 	u.requireNoContainer()
