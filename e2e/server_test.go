@@ -43,7 +43,7 @@ func freePort(t *testing.T) string {
 }
 
 // startModelServer runs a command, which may start with variables and has no quotes, in dir
-// until the test ends. It returns the base URL once the server on that port lists its models.
+// until the test ends. It returns the base URL once the server on that port has loaded.
 func startModelServer(t *testing.T, dir, port, command string, env ...string) string {
 	t.Helper()
 	t.Log("$", command)
@@ -73,7 +73,7 @@ func startModelServer(t *testing.T, dir, port, command string, env ...string) st
 			t.Fatal("the server has ended")
 		}
 		response, err := http.Get(baseURL + "/models")
-		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+		return err == nil && response.Body.Close() == nil && response.StatusCode != http.StatusServiceUnavailable
 	})
 	return baseURL
 }

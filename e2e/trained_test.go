@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
@@ -43,11 +44,13 @@ func TestTrainedModel(t *testing.T) {
 		newTrainedUser(t, folder).runTask(2, "--base-url", ollama(t), "--model", trainedName)
 	})
 	t.Run("litellm", func(t *testing.T) {
-		port := freePort(t)
+		port, secret := freePort(t), rand.Text()+rand.Text()
 		// Left alone, LiteLLM fetches a list of prices from the internet.
-		baseURL := startModelServer(t, folder, port, documentedCommand(t, "LiteLLM", "NAME", trainedName, "URL", ollama(t)),
+		baseURL := startModelServer(t, folder, port, documentedCommand(t, "LiteLLM", "SECRET", secret, "NAME", trainedName, "URL", ollama(t)),
 			"PORT="+port, "LITELLM_LOCAL_MODEL_COST_MAP=True")
-		newTrainedUser(t, folder).runTask(2, "--base-url", baseURL, "--context-window", window)
+		u := newTrainedUser(t, folder)
+		u.env = append(u.env, "OPENAI_API_KEY=sk-"+secret)
+		u.runTask(2, "--base-url", baseURL, "--context-window", window)
 	})
 	t.Run("delete", func(t *testing.T) {
 		u := newTrainedUser(t, folder)
