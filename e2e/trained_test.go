@@ -38,10 +38,10 @@ func TestTrainedModel(t *testing.T) {
 	}
 
 	t.Run("llama.cpp", func(t *testing.T) {
-		newTrainedUser(t, folder).runTask(2, "--base-url", startLlamaServer(t, folder, trainedName+".gguf", trainedWindow))
+		newTrainedUser(t, folder).runTask("--base-url", startLlamaServer(t, folder, trainedName+".gguf", trainedWindow))
 	})
 	t.Run("ollama", func(t *testing.T) {
-		newTrainedUser(t, folder).runTask(2, "--base-url", ollama(t), "--model", trainedName)
+		newTrainedUser(t, folder).runTask("--base-url", ollama(t), "--model", trainedName)
 	})
 	t.Run("litellm", func(t *testing.T) {
 		port, secret := freePort(t), rand.Text()+rand.Text()
@@ -50,11 +50,15 @@ func TestTrainedModel(t *testing.T) {
 			"PORT="+port, "LITELLM_LOCAL_MODEL_COST_MAP=True")
 		u := newTrainedUser(t, folder)
 		u.env = append(u.env, "OPENAI_API_KEY=sk-"+secret)
-		u.runTask(2, "--base-url", baseURL, "--context-window", window)
+		u.runTask("--base-url", baseURL, "--context-window", window)
 	})
 	t.Run("delete", func(t *testing.T) {
 		u := newTrainedUser(t, folder)
-		u.runTask(1, "--base-url", ollama(t), "--strategy", "delete")
+		analyst{u.user}.write(filepath.Join(u.configDir, "agentctl", "config.toml"), "planner_turns = 3\n")
+		u.watch("run", "--base-url", ollama(t), "--strategy", "delete", "--network", "none", "--max-steps", "1", "--max-output", "400",
+			"--session", u.importReads(), "Go on.")
+		u.report()
+		u.checkLog("an unfinished session")
 		u.requireAtLeast(1, "SELECT count(*) FROM charges WHERE purpose = 'plan'")
 	})
 	// agentctl asks only a hosted provider for titles, so this calls the function that it would.
@@ -111,11 +115,11 @@ func (u trainedUser) watch(args ...string) (status int) {
 	return status
 }
 
-// runTask resumes a model that stops short, as its user would, until the context has been compacted so often.
-func (u trainedUser) runTask(compactions int, flags ...string) {
+// runTask resumes a model that stops short, as its user would, until the context has been compacted twice.
+func (u trainedUser) runTask(flags ...string) {
 	u.t.Helper()
 	// Reading is several times faster than writing, so pastes fill the window, and replies are kept short.
-	const turns, linesAPaste = 10, 130
+	const turns, linesAPaste, compactions = 10, 130, 2
 	run := slices.Concat([]string{"run", "--network", "none", "--until", trainedCheck, "--max-output", "400"}, flags)
 	status := u.watch(append(run, "--max-steps", "2", trainedTask)...)
 	for turn := range turns {
@@ -138,6 +142,21 @@ func (u trainedUser) runTask(compactions int, flags ...string) {
 	if status != 0 {
 		u.requireAtLeast(compactions, "SELECT count(*) FROM compactions")
 	}
+}
+
+// importReads makes a session that is full of tool results, which a deletion plan may take out.
+func (u trainedUser) importReads() (id string) {
+	const reads, lines = 12, 30
+	log := fmt.Sprintf(`{"role":"user","content":%q}`+"\n", trainedTask)
+	for i := range reads {
+		command := fmt.Sprintf("sed -n '%d,+%dp' src/cachetools/__init__.py", i*lines+1, lines-1)
+		log += fmt.Sprintf(`{"role":"assistant","tool_calls":[{"id":"c%[1]d","type":"function","function":{"name":"bash","arguments":%[2]q}}]}
+{"role":"tool","tool_call_id":"c%[1]d","content":%[3]q}
+`, i, fmt.Sprintf(`{"command":%q}`, command), u.inContainer(command))
+	}
+	file := filepath.Join(u.t.TempDir(), "reads.jsonl")
+	analyst{u.user}.write(file, log)
+	return strings.TrimSpace(u.ok("sessions", "import", file))
 }
 
 // report prints the figures of docs/trained-model.md.
