@@ -146,7 +146,7 @@ func (u trainedUser) runTask(flags ...string) {
 
 // importReads makes a session that is full of tool results, which a deletion plan may take out.
 func (u trainedUser) importReads() (id string) {
-	const reads, lines = 12, 30
+	const reads, lines = 16, 30
 	log := fmt.Sprintf(`{"role":"user","content":%q}`+"\n", trainedTask)
 	for i := range reads {
 		command := fmt.Sprintf("sed -n '%d,+%dp' src/cachetools/__init__.py", i*lines+1, lines-1)
