@@ -1,6 +1,7 @@
 version: "2"
 run:
-  timeout: 10m
+  # In CI it has only the time that the tests leave.
+  timeout: 30m
 linters:
   default: standard
   enable:
@@ -28,6 +29,11 @@ linters:
     presets:
       # Close, Flush, Print and Remove, whose errors seldom leave anything to do.
       - std-error-handling
+    rules:
+      # An error may start with the name of a proto field, which the client replaces by its flag.
+      - linters: [staticcheck]
+        text: ST1005
+        source: '"(Options|Policy)\.[a-z_]+'
 formatters:
   enable:
     - gofmt

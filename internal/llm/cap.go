@@ -120,7 +120,7 @@ func (l *capLimits) share(total, input int32, request Request) bool {
 
 func (r *refusal) refusesCap() bool {
 	return r.mentions("max_tokens", "max_completion_tokens", "max_output_tokens", "maximum tokens you requested") &&
-		!(r.mentions("max_completion_tokens") && r.mentions("instead"))
+		(!r.mentions("max_completion_tokens") || !r.mentions("instead"))
 }
 
 // warning tells the user of a cap that is lower than the one that they chose, or than usual.

@@ -27,7 +27,7 @@ const (
 	// maxTools leaves room for the built-in tools among the 128 that OpenAI takes.
 	maxTools = 112
 	// maxName is what every provider takes.
-	maxName        = 64
+	maxName = 64
 	// maxInstructionBytes bounds what one server adds to every request.
 	maxInstructionBytes = 4 << 10
 )
