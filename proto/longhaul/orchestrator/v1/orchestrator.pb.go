@@ -434,7 +434,9 @@ type Options struct {
 	// When present, the model is offered the `analyze` tool.
 	Analysis *v12.Settings `protobuf:"bytes,12,opt,name=analysis,proto3" json:"analysis,omitempty"`
 	// By model name. They override any other price of the model that is chosen, also by a later `configure`.
-	Prices        map[string]*v1.Prices `protobuf:"bytes,13,rep,name=prices,proto3" json:"prices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Prices map[string]*v1.Prices `protobuf:"bytes,13,rep,name=prices,proto3" json:"prices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// For a session on a branch (see BranchService): where a new clone starts, or where the client's branch is now.
+	Checkout      *v11.Checkout `protobuf:"bytes,20,opt,name=checkout,proto3" json:"checkout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -556,6 +558,13 @@ func (x *Options) GetAnalysis() *v12.Settings {
 func (x *Options) GetPrices() map[string]*v1.Prices {
 	if x != nil {
 		return x.Prices
+	}
+	return nil
+}
+
+func (x *Options) GetCheckout() *v11.Checkout {
+	if x != nil {
+		return x.Checkout
 	}
 	return nil
 }
@@ -2900,7 +2909,7 @@ type GetDiffResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It need not be UTF-8.
 	Diff []byte `protobuf:"bytes,1,opt,name=diff,proto3" json:"diff,omitempty"`
-	// In the last message: what could not be compared.
+	// In the last message: what could not be compared, and changes that the user should look at.
 	Notices       []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2954,7 +2963,11 @@ type UndoRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Take back the latest undo instead.
-	Redo          bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
+	Redo bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
+	// Change nothing, and only tell what would be done.
+	Preview bool `protobuf:"varint,3,opt,name=preview,proto3" json:"preview,omitempty"`
+	// As in RestoreRequest.
+	Recover       int32 `protobuf:"varint,4,opt,name=recover,proto3" json:"recover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3001,6 +3014,20 @@ func (x *UndoRequest) GetRedo() bool {
 		return x.Redo
 	}
 	return false
+}
+
+func (x *UndoRequest) GetPreview() bool {
+	if x != nil {
+		return x.Preview
+	}
+	return false
+}
+
+func (x *UndoRequest) GetRecover() int32 {
+	if x != nil {
+		return x.Recover
+	}
+	return 0
 }
 
 type UndoResponse struct {
@@ -3244,8 +3271,10 @@ func (x *DownloadWorkspaceResponse) GetChunk() []byte {
 }
 
 type DeleteSessionRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Without it, FAILED_PRECONDITION for a session whose clone holds work that has not come back.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3285,6 +3314,13 @@ func (x *DeleteSessionRequest) GetSessionId() string {
 		return x.SessionId
 	}
 	return ""
+}
+
+func (x *DeleteSessionRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
 }
 
 type DeleteSessionResponse struct {
@@ -3332,8 +3368,10 @@ func (x *DeleteSessionResponse) GetSessionId() string {
 }
 
 type PruneSessionsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	OlderThan     *durationpb.Duration   `protobuf:"bytes,1,opt,name=older_than,json=olderThan,proto3" json:"older_than,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	OlderThan *durationpb.Duration   `protobuf:"bytes,1,opt,name=older_than,json=olderThan,proto3" json:"older_than,omitempty"`
+	// As in DeleteSessionRequest. Without it, such sessions are kept.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3375,9 +3413,18 @@ func (x *PruneSessionsRequest) GetOlderThan() *durationpb.Duration {
 	return nil
 }
 
+func (x *PruneSessionsRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
 type PruneSessionsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	DeletedIds    []string               `protobuf:"bytes,1,rep,name=deleted_ids,json=deletedIds,proto3" json:"deleted_ids,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	DeletedIds []string               `protobuf:"bytes,1,rep,name=deleted_ids,json=deletedIds,proto3" json:"deleted_ids,omitempty"`
+	// For each old session that was kept for its work: why.
+	Notices       []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3415,6 +3462,13 @@ func (*PruneSessionsResponse) Descriptor() ([]byte, []int) {
 func (x *PruneSessionsResponse) GetDeletedIds() []string {
 	if x != nil {
 		return x.DeletedIds
+	}
+	return nil
+}
+
+func (x *PruneSessionsResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
 	}
 	return nil
 }
@@ -3743,7 +3797,7 @@ var File_longhaul_orchestrator_v1_orchestrator_proto protoreflect.FileDescriptor
 
 const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
-	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a#longhaul/analysis/v1/analysis.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\x8f\x04\n" +
+	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a#longhaul/analysis/v1/analysis.proto\x1a longhaul/sandbox/v1/branch.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\x8f\x04\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\t \x01(\tR\x02id\x124\n" +
 	"\x04open\x18\x01 \x01(\v2\x1e.longhaul.orchestrator.v1.OpenH\x00R\x04open\x12:\n" +
@@ -3767,7 +3821,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12!\n" +
 	"\fafter_record\x18\x02 \x01(\x05R\vafterRecord\x12\x18\n" +
-	"\aanswers\x18\x03 \x01(\bR\aanswers\"\x87\x06\n" +
+	"\aanswers\x18\x03 \x01(\bR\aanswers\"\xc2\x06\n" +
 	"\aOptions\x123\n" +
 	"\x05model\x18\x01 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06policy\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PolicyR\x06policy\x123\n" +
@@ -3784,7 +3838,8 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\vmcp_servers\x18\v \x03(\v2#.longhaul.orchestrator.v1.McpServerR\n" +
 	"mcpServers\x12:\n" +
 	"\banalysis\x18\f \x01(\v2\x1e.longhaul.analysis.v1.SettingsR\banalysis\x12E\n" +
-	"\x06prices\x18\r \x03(\v2-.longhaul.orchestrator.v1.Options.PricesEntryR\x06prices\x1aY\n" +
+	"\x06prices\x18\r \x03(\v2-.longhaul.orchestrator.v1.Options.PricesEntryR\x06prices\x129\n" +
+	"\bcheckout\x18\x14 \x01(\v2\x1d.longhaul.sandbox.v1.CheckoutR\bcheckout\x1aY\n" +
 	"\vPricesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
 	"\x05value\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PricesR\x05value:\x028\x01B\f\n" +
@@ -3951,11 +4006,13 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\tlast_turn\x18\x02 \x01(\bR\blastTurn\"?\n" +
 	"\x0fGetDiffResponse\x12\x12\n" +
 	"\x04diff\x18\x01 \x01(\fR\x04diff\x12\x18\n" +
-	"\anotices\x18\x02 \x03(\tR\anotices\"@\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\"t\n" +
 	"\vUndoRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
-	"\x04redo\x18\x02 \x01(\bR\x04redo\"I\n" +
+	"\x04redo\x18\x02 \x01(\bR\x04redo\x12\x18\n" +
+	"\apreview\x18\x03 \x01(\bR\apreview\x12\x18\n" +
+	"\arecover\x18\x04 \x01(\x05R\arecover\"I\n" +
 	"\fUndoResponse\x129\n" +
 	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\".\n" +
 	"\x16UploadWorkspaceRequest\x12\x14\n" +
@@ -3968,19 +4025,22 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"I\n" +
 	"\x19DownloadWorkspaceResponse\x12\x16\n" +
 	"\x06upload\x18\x01 \x01(\tR\x06upload\x12\x14\n" +
-	"\x05chunk\x18\x02 \x01(\fR\x05chunk\"5\n" +
+	"\x05chunk\x18\x02 \x01(\fR\x05chunk\"K\n" +
 	"\x14DeleteSessionRequest\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\"6\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"6\n" +
 	"\x15DeleteSessionResponse\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\"P\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"f\n" +
 	"\x14PruneSessionsRequest\x128\n" +
 	"\n" +
-	"older_than\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tolderThan\"8\n" +
+	"older_than\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tolderThan\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"R\n" +
 	"\x15PruneSessionsResponse\x12\x1f\n" +
 	"\vdeleted_ids\x18\x01 \x03(\tR\n" +
-	"deletedIds\"N\n" +
+	"deletedIds\x12\x18\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\"N\n" +
 	"\x0fDiagnoseRequest\x12;\n" +
 	"\aoptions\x18\x01 \x01(\v2!.longhaul.orchestrator.v1.OptionsR\aoptions\"Q\n" +
 	"\x10DiagnoseResponse\x12=\n" +
@@ -4096,26 +4156,27 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(*v1.Policy)(nil),                 // 60: longhaul.transcript.v1.Policy
 	(*v11.Spec)(nil),                  // 61: longhaul.sandbox.v1.Spec
 	(*v12.Settings)(nil),              // 62: longhaul.analysis.v1.Settings
-	(*v1.Image)(nil),                  // 63: longhaul.transcript.v1.Image
-	(*v1.Message)(nil),                // 64: longhaul.transcript.v1.Message
-	(*v1.ToolCall)(nil),               // 65: longhaul.transcript.v1.ToolCall
-	(*v1.Compaction)(nil),             // 66: longhaul.transcript.v1.Compaction
-	(*v11.Progress)(nil),              // 67: longhaul.sandbox.v1.Progress
-	(*v1.Session)(nil),                // 68: longhaul.transcript.v1.Session
-	(*v1.Budget)(nil),                 // 69: longhaul.transcript.v1.Budget
-	(*v1.Todo)(nil),                   // 70: longhaul.transcript.v1.Todo
-	(v1.Trigger)(0),                   // 71: longhaul.transcript.v1.Trigger
-	(*v1.Charge)(nil),                 // 72: longhaul.transcript.v1.Charge
-	(*v1.Totals)(nil),                 // 73: longhaul.transcript.v1.Totals
-	(v1.Outcome)(0),                   // 74: longhaul.transcript.v1.Outcome
-	(*v1.Check)(nil),                  // 75: longhaul.transcript.v1.Check
-	(*durationpb.Duration)(nil),       // 76: google.protobuf.Duration
-	(*v1.TurnTotals)(nil),             // 77: longhaul.transcript.v1.TurnTotals
-	(*v1.Record)(nil),                 // 78: longhaul.transcript.v1.Record
-	(*v1.Context)(nil),                // 79: longhaul.transcript.v1.Context
-	(*v1.SearchHit)(nil),              // 80: longhaul.transcript.v1.SearchHit
-	(*v11.Restored)(nil),              // 81: longhaul.sandbox.v1.Restored
-	(*v1.Prices)(nil),                 // 82: longhaul.transcript.v1.Prices
+	(*v11.Checkout)(nil),              // 63: longhaul.sandbox.v1.Checkout
+	(*v1.Image)(nil),                  // 64: longhaul.transcript.v1.Image
+	(*v1.Message)(nil),                // 65: longhaul.transcript.v1.Message
+	(*v1.ToolCall)(nil),               // 66: longhaul.transcript.v1.ToolCall
+	(*v1.Compaction)(nil),             // 67: longhaul.transcript.v1.Compaction
+	(*v11.Progress)(nil),              // 68: longhaul.sandbox.v1.Progress
+	(*v1.Session)(nil),                // 69: longhaul.transcript.v1.Session
+	(*v1.Budget)(nil),                 // 70: longhaul.transcript.v1.Budget
+	(*v1.Todo)(nil),                   // 71: longhaul.transcript.v1.Todo
+	(v1.Trigger)(0),                   // 72: longhaul.transcript.v1.Trigger
+	(*v1.Charge)(nil),                 // 73: longhaul.transcript.v1.Charge
+	(*v1.Totals)(nil),                 // 74: longhaul.transcript.v1.Totals
+	(v1.Outcome)(0),                   // 75: longhaul.transcript.v1.Outcome
+	(*v1.Check)(nil),                  // 76: longhaul.transcript.v1.Check
+	(*durationpb.Duration)(nil),       // 77: google.protobuf.Duration
+	(*v1.TurnTotals)(nil),             // 78: longhaul.transcript.v1.TurnTotals
+	(*v1.Record)(nil),                 // 79: longhaul.transcript.v1.Record
+	(*v1.Context)(nil),                // 80: longhaul.transcript.v1.Context
+	(*v1.SearchHit)(nil),              // 81: longhaul.transcript.v1.SearchHit
+	(*v11.Restored)(nil),              // 82: longhaul.sandbox.v1.Restored
+	(*v1.Prices)(nil),                 // 83: longhaul.transcript.v1.Prices
 }
 var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	1,  // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
@@ -4136,94 +4197,95 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	7,  // 15: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
 	62, // 16: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
 	58, // 17: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
-	6,  // 18: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
-	63, // 19: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
-	16, // 20: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
-	64, // 21: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
-	64, // 22: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
-	65, // 23: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	17, // 24: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
-	64, // 25: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
-	18, // 26: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
-	66, // 27: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	19, // 28: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
-	20, // 29: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
-	21, // 30: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
-	67, // 31: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	22, // 32: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
-	16, // 33: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
-	15, // 34: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
-	68, // 35: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
-	59, // 36: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
-	69, // 37: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
-	70, // 38: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
-	71, // 39: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
-	72, // 40: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
-	73, // 41: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
-	73, // 42: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
-	69, // 43: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
-	74, // 44: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
-	73, // 45: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
-	75, // 46: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
-	76, // 47: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
-	70, // 48: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
-	68, // 49: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	68, // 50: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	77, // 51: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	78, // 52: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	79, // 53: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
-	69, // 54: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	80, // 55: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	68, // 56: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	68, // 57: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	81, // 58: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	76, // 59: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
-	3,  // 60: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
-	53, // 61: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
-	59, // 62: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
-	59, // 63: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
-	82, // 64: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
-	0,  // 65: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
-	23, // 66: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
-	25, // 67: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
-	27, // 68: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
-	29, // 69: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
-	31, // 70: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
-	33, // 71: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
-	35, // 72: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
-	37, // 73: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
-	39, // 74: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
-	41, // 75: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
-	43, // 76: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
-	45, // 77: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	47, // 78: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
-	49, // 79: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
-	51, // 80: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
-	54, // 81: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
-	56, // 82: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
-	14, // 83: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
-	24, // 84: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
-	26, // 85: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
-	28, // 86: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
-	30, // 87: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
-	32, // 88: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
-	34, // 89: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
-	36, // 90: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
-	38, // 91: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
-	40, // 92: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
-	42, // 93: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
-	44, // 94: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
-	46, // 95: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	48, // 96: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
-	50, // 97: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
-	52, // 98: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
-	55, // 99: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
-	57, // 100: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
-	83, // [83:101] is the sub-list for method output_type
-	65, // [65:83] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	63, // 18: longhaul.orchestrator.v1.Options.checkout:type_name -> longhaul.sandbox.v1.Checkout
+	6,  // 19: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
+	64, // 20: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
+	16, // 21: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
+	65, // 22: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
+	65, // 23: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
+	66, // 24: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	17, // 25: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
+	65, // 26: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
+	18, // 27: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
+	67, // 28: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	19, // 29: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
+	20, // 30: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
+	21, // 31: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
+	68, // 32: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	22, // 33: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
+	16, // 34: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
+	15, // 35: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
+	69, // 36: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
+	59, // 37: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
+	70, // 38: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
+	71, // 39: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
+	72, // 40: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
+	73, // 41: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
+	74, // 42: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
+	74, // 43: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
+	70, // 44: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
+	75, // 45: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
+	74, // 46: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
+	76, // 47: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
+	77, // 48: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
+	71, // 49: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
+	69, // 50: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	69, // 51: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	78, // 52: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	79, // 53: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	80, // 54: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
+	70, // 55: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	81, // 56: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	69, // 57: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	69, // 58: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	82, // 59: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	77, // 60: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
+	3,  // 61: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
+	53, // 62: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
+	59, // 63: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
+	59, // 64: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
+	83, // 65: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
+	0,  // 66: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
+	23, // 67: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
+	25, // 68: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
+	27, // 69: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
+	29, // 70: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
+	31, // 71: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
+	33, // 72: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
+	35, // 73: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
+	37, // 74: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
+	39, // 75: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
+	41, // 76: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
+	43, // 77: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
+	45, // 78: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	47, // 79: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
+	49, // 80: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
+	51, // 81: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
+	54, // 82: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
+	56, // 83: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
+	14, // 84: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
+	24, // 85: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
+	26, // 86: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
+	28, // 87: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
+	30, // 88: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
+	32, // 89: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
+	34, // 90: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
+	36, // 91: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
+	38, // 92: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
+	40, // 93: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
+	42, // 94: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
+	44, // 95: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
+	46, // 96: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	48, // 97: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
+	50, // 98: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
+	52, // 99: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
+	55, // 100: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
+	57, // 101: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
+	84, // [84:102] is the sub-list for method output_type
+	66, // [66:84] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_orchestrator_proto_init() }

@@ -189,6 +189,95 @@ func (x *CheckpointResponse) GetNotices() []string {
 	return nil
 }
 
+type GetSnapshotProgressRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSnapshotProgressRequest) Reset() {
+	*x = GetSnapshotProgressRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSnapshotProgressRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSnapshotProgressRequest) ProtoMessage() {}
+
+func (x *GetSnapshotProgressRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSnapshotProgressRequest.ProtoReflect.Descriptor instead.
+func (*GetSnapshotProgressRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GetSnapshotProgressRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+type GetSnapshotProgressResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent if no Checkpoint is running.
+	Progress      *Progress `protobuf:"bytes,1,opt,name=progress,proto3" json:"progress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSnapshotProgressResponse) Reset() {
+	*x = GetSnapshotProgressResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSnapshotProgressResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSnapshotProgressResponse) ProtoMessage() {}
+
+func (x *GetSnapshotProgressResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSnapshotProgressResponse.ProtoReflect.Descriptor instead.
+func (*GetSnapshotProgressResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GetSnapshotProgressResponse) GetProgress() *Progress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
 type DiffRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -200,7 +289,7 @@ type DiffRequest struct {
 
 func (x *DiffRequest) Reset() {
 	*x = DiffRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[2]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -212,7 +301,7 @@ func (x *DiffRequest) String() string {
 func (*DiffRequest) ProtoMessage() {}
 
 func (x *DiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[2]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -225,7 +314,7 @@ func (x *DiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffRequest.ProtoReflect.Descriptor instead.
 func (*DiffRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{2}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DiffRequest) GetSessionId() string {
@@ -245,7 +334,7 @@ func (x *DiffRequest) GetLastTurn() bool {
 type DiffResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Diff  []byte                 `protobuf:"bytes,1,opt,name=diff,proto3" json:"diff,omitempty"`
-	// In the last message: what could not be compared.
+	// In the last message: what could not be compared, and the warnings of EndTurnResponse.
 	Notices       []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -253,7 +342,7 @@ type DiffResponse struct {
 
 func (x *DiffResponse) Reset() {
 	*x = DiffResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +354,7 @@ func (x *DiffResponse) String() string {
 func (*DiffResponse) ProtoMessage() {}
 
 func (x *DiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +367,7 @@ func (x *DiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffResponse.ProtoReflect.Descriptor instead.
 func (*DiffResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{3}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DiffResponse) GetDiff() []byte {
@@ -308,7 +397,7 @@ type ListChangesRequest struct {
 
 func (x *ListChangesRequest) Reset() {
 	*x = ListChangesRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -320,7 +409,7 @@ func (x *ListChangesRequest) String() string {
 func (*ListChangesRequest) ProtoMessage() {}
 
 func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -333,7 +422,7 @@ func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChangesRequest.ProtoReflect.Descriptor instead.
 func (*ListChangesRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListChangesRequest) GetSessionId() string {
@@ -369,7 +458,7 @@ type ListChangesResponse struct {
 
 func (x *ListChangesResponse) Reset() {
 	*x = ListChangesResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -381,7 +470,7 @@ func (x *ListChangesResponse) String() string {
 func (*ListChangesResponse) ProtoMessage() {}
 
 func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -394,7 +483,7 @@ func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChangesResponse.ProtoReflect.Descriptor instead.
 func (*ListChangesResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListChangesResponse) GetFiles() []*FileChange {
@@ -422,7 +511,7 @@ type FileChange struct {
 
 func (x *FileChange) Reset() {
 	*x = FileChange{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +523,7 @@ func (x *FileChange) String() string {
 func (*FileChange) ProtoMessage() {}
 
 func (x *FileChange) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +536,7 @@ func (x *FileChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileChange.ProtoReflect.Descriptor instead.
 func (*FileChange) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FileChange) GetPath() []byte {
@@ -475,7 +564,7 @@ type ListFilesRequest struct {
 
 func (x *ListFilesRequest) Reset() {
 	*x = ListFilesRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +576,7 @@ func (x *ListFilesRequest) String() string {
 func (*ListFilesRequest) ProtoMessage() {}
 
 func (x *ListFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +589,7 @@ func (x *ListFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFilesRequest.ProtoReflect.Descriptor instead.
 func (*ListFilesRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListFilesRequest) GetWorkspace() string {
@@ -527,7 +616,7 @@ type ListFilesResponse struct {
 
 func (x *ListFilesResponse) Reset() {
 	*x = ListFilesResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +628,7 @@ func (x *ListFilesResponse) String() string {
 func (*ListFilesResponse) ProtoMessage() {}
 
 func (x *ListFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +641,7 @@ func (x *ListFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFilesResponse.ProtoReflect.Descriptor instead.
 func (*ListFilesResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListFilesResponse) GetPaths() [][]byte {
@@ -562,18 +651,121 @@ func (x *ListFilesResponse) GetPaths() [][]byte {
 	return nil
 }
 
+type EndTurnRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// As in CheckpointRequest.
+	Turn          int32 `protobuf:"varint,2,opt,name=turn,proto3" json:"turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndTurnRequest) Reset() {
+	*x = EndTurnRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndTurnRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndTurnRequest) ProtoMessage() {}
+
+func (x *EndTurnRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndTurnRequest.ProtoReflect.Descriptor instead.
+func (*EndTurnRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *EndTurnRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *EndTurnRequest) GetTurn() int32 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+type EndTurnResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the user should know, such as a change that git on the host would act on.
+	Notices       []string `protobuf:"bytes,1,rep,name=notices,proto3" json:"notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndTurnResponse) Reset() {
+	*x = EndTurnResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndTurnResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndTurnResponse) ProtoMessage() {}
+
+func (x *EndTurnResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndTurnResponse.ProtoReflect.Descriptor instead.
+func (*EndTurnResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *EndTurnResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
 type RestoreRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// Take back the latest undo instead. A new turn ends that chance.
-	Redo          bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
+	// Take back the latest undo instead. A new turn ends that chance; `recover` remains.
+	Redo bool `protobuf:"varint,2,opt,name=redo,proto3" json:"redo,omitempty"`
+	// Change nothing, and only tell what would be done.
+	Preview bool `protobuf:"varint,3,opt,name=preview,proto3" json:"preview,omitempty"`
+	// Take back the undo that has this Restored.undo_number, however long ago it was. Here and
+	// for `redo`, a file that has changed since stays, and the saved one is put beside it.
+	Recover       int32 `protobuf:"varint,4,opt,name=recover,proto3" json:"recover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +777,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +790,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RestoreRequest) GetSessionId() string {
@@ -615,6 +807,20 @@ func (x *RestoreRequest) GetRedo() bool {
 	return false
 }
 
+func (x *RestoreRequest) GetPreview() bool {
+	if x != nil {
+		return x.Preview
+	}
+	return false
+}
+
+func (x *RestoreRequest) GetRecover() int32 {
+	if x != nil {
+		return x.Recover
+	}
+	return 0
+}
+
 type RestoreResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Restored      *Restored              `protobuf:"bytes,1,opt,name=restored,proto3" json:"restored,omitempty"`
@@ -624,7 +830,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -636,7 +842,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -649,7 +855,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RestoreResponse) GetRestored() *Restored {
@@ -667,14 +873,18 @@ type Restored struct {
 	Paths []string `protobuf:"bytes,2,rep,name=paths,proto3" json:"paths,omitempty"`
 	Total int32    `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
 	// What could not be put back.
-	Notices       []string `protobuf:"bytes,4,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []string `protobuf:"bytes,4,rep,name=notices,proto3" json:"notices,omitempty"`
+	// For each of `paths`, what happens to it.
+	Kinds []ChangeKind `protobuf:"varint,5,rep,packed,name=kinds,proto3,enum=longhaul.sandbox.v1.ChangeKind" json:"kinds,omitempty"`
+	// For RestoreRequest.recover. It is 0 for a preview, a redo, and an undo that changed nothing.
+	UndoNumber    int32 `protobuf:"varint,6,opt,name=undo_number,json=undoNumber,proto3" json:"undo_number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Restored) Reset() {
 	*x = Restored{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +896,7 @@ func (x *Restored) String() string {
 func (*Restored) ProtoMessage() {}
 
 func (x *Restored) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +909,7 @@ func (x *Restored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restored.ProtoReflect.Descriptor instead.
 func (*Restored) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Restored) GetTurn() int32 {
@@ -730,6 +940,20 @@ func (x *Restored) GetNotices() []string {
 	return nil
 }
 
+func (x *Restored) GetKinds() []ChangeKind {
+	if x != nil {
+		return x.Kinds
+	}
+	return nil
+}
+
+func (x *Restored) GetUndoNumber() int32 {
+	if x != nil {
+		return x.UndoNumber
+	}
+	return 0
+}
+
 type ForkRequest struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	SessionId    string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -742,7 +966,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +978,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +991,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ForkRequest) GetSessionId() string {
@@ -799,7 +1023,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +1035,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,19 +1048,21 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{17}
 }
 
 type ForgetRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Leave the content for CollectGarbage, which costs as much for many sessions as for one.
+	DeferCollection bool `protobuf:"varint,2,opt,name=defer_collection,json=deferCollection,proto3" json:"defer_collection,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +1074,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +1087,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ForgetRequest) GetSessionId() string {
@@ -869,6 +1095,13 @@ func (x *ForgetRequest) GetSessionId() string {
 		return x.SessionId
 	}
 	return ""
+}
+
+func (x *ForgetRequest) GetDeferCollection() bool {
+	if x != nil {
+		return x.DeferCollection
+	}
+	return false
 }
 
 type ForgetResponse struct {
@@ -879,7 +1112,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +1124,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +1137,79 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{19}
+}
+
+type CollectGarbageRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CollectGarbageRequest) Reset() {
+	*x = CollectGarbageRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CollectGarbageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CollectGarbageRequest) ProtoMessage() {}
+
+func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CollectGarbageRequest.ProtoReflect.Descriptor instead.
+func (*CollectGarbageRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{20}
+}
+
+type CollectGarbageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CollectGarbageResponse) Reset() {
+	*x = CollectGarbageResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CollectGarbageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CollectGarbageResponse) ProtoMessage() {}
+
+func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CollectGarbageResponse.ProtoReflect.Descriptor instead.
+func (*CollectGarbageResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{21}
 }
 
 type UploadRequest struct {
@@ -917,7 +1222,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1234,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1247,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *UploadRequest) GetChunk() []byte {
@@ -961,7 +1266,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1278,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1291,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *UploadResponse) GetUpload() string {
@@ -1005,7 +1310,7 @@ type DownloadRequest struct {
 
 func (x *DownloadRequest) Reset() {
 	*x = DownloadRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1322,7 @@ func (x *DownloadRequest) String() string {
 func (*DownloadRequest) ProtoMessage() {}
 
 func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1335,7 @@ func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadRequest.ProtoReflect.Descriptor instead.
 func (*DownloadRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DownloadRequest) GetUpload() string {
@@ -1050,7 +1355,7 @@ type DownloadResponse struct {
 
 func (x *DownloadResponse) Reset() {
 	*x = DownloadResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +1367,7 @@ func (x *DownloadResponse) String() string {
 func (*DownloadResponse) ProtoMessage() {}
 
 func (x *DownloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +1380,7 @@ func (x *DownloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadResponse.ProtoReflect.Descriptor instead.
 func (*DownloadResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DownloadResponse) GetChunk() []byte {
@@ -1089,7 +1394,7 @@ var File_longhaul_sandbox_v1_workspace_proto protoreflect.FileDescriptor
 
 const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\n" +
-	"#longhaul/sandbox/v1/workspace.proto\x12\x13longhaul.sandbox.v1\"|\n" +
+	"#longhaul/sandbox/v1/workspace.proto\x12\x13longhaul.sandbox.v1\x1a!longhaul/sandbox/v1/sandbox.proto\"|\n" +
 	"\x11CheckpointRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1c\n" +
@@ -1097,7 +1402,12 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\x04turn\x18\x03 \x01(\x05R\x04turn\x12\x16\n" +
 	"\x06upload\x18\x04 \x01(\tR\x06upload\".\n" +
 	"\x12CheckpointResponse\x12\x18\n" +
-	"\anotices\x18\x01 \x03(\tR\anotices\"I\n" +
+	"\anotices\x18\x01 \x03(\tR\anotices\";\n" +
+	"\x1aGetSnapshotProgressRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"X\n" +
+	"\x1bGetSnapshotProgressResponse\x129\n" +
+	"\bprogress\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.ProgressR\bprogress\"I\n" +
 	"\vDiffRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
@@ -1122,27 +1432,41 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\x06upload\x18\x02 \x01(\tR\x06upload\")\n" +
 	"\x11ListFilesResponse\x12\x14\n" +
 	"\x05paths\x18\x01 \x03(\fR\x05paths\"C\n" +
+	"\x0eEndTurnRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04turn\x18\x02 \x01(\x05R\x04turn\"+\n" +
+	"\x0fEndTurnResponse\x12\x18\n" +
+	"\anotices\x18\x01 \x03(\tR\anotices\"w\n" +
 	"\x0eRestoreRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
-	"\x04redo\x18\x02 \x01(\bR\x04redo\"L\n" +
+	"\x04redo\x18\x02 \x01(\bR\x04redo\x12\x18\n" +
+	"\apreview\x18\x03 \x01(\bR\apreview\x12\x18\n" +
+	"\arecover\x18\x04 \x01(\x05R\arecover\"L\n" +
 	"\x0fRestoreResponse\x129\n" +
-	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\"d\n" +
+	"\brestored\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.RestoredR\brestored\"\xbc\x01\n" +
 	"\bRestored\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x05R\x04turn\x12\x14\n" +
 	"\x05paths\x18\x02 \x03(\tR\x05paths\x12\x14\n" +
 	"\x05total\x18\x03 \x01(\x05R\x05total\x12\x18\n" +
-	"\anotices\x18\x04 \x03(\tR\anotices\"l\n" +
+	"\anotices\x18\x04 \x03(\tR\anotices\x125\n" +
+	"\x05kinds\x18\x05 \x03(\x0e2\x1f.longhaul.sandbox.v1.ChangeKindR\x05kinds\x12\x1f\n" +
+	"\vundo_number\x18\x06 \x01(\x05R\n" +
+	"undoNumber\"l\n" +
 	"\vForkRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12$\n" +
 	"\x0enew_session_id\x18\x02 \x01(\tR\fnewSessionId\x12\x18\n" +
 	"\athrough\x18\x03 \x01(\x05R\athrough\"\x0e\n" +
-	"\fForkResponse\".\n" +
+	"\fForkResponse\"Y\n" +
 	"\rForgetRequest\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\"\x10\n" +
-	"\x0eForgetResponse\"%\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12)\n" +
+	"\x10defer_collection\x18\x02 \x01(\bR\x0fdeferCollection\"\x10\n" +
+	"\x0eForgetResponse\"\x17\n" +
+	"\x15CollectGarbageRequest\"\x18\n" +
+	"\x16CollectGarbageResponse\"%\n" +
 	"\rUploadRequest\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\fR\x05chunk\"(\n" +
 	"\x0eUploadResponse\x12\x16\n" +
@@ -1156,16 +1480,19 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CHANGE_KIND_ADDED\x10\x01\x12\x18\n" +
 	"\x14CHANGE_KIND_MODIFIED\x10\x02\x12\x17\n" +
-	"\x13CHANGE_KIND_DELETED\x10\x032\xa6\x06\n" +
+	"\x13CHANGE_KIND_DELETED\x10\x032\xe1\b\n" +
 	"\x10WorkspaceService\x12]\n" +
 	"\n" +
-	"Checkpoint\x12&.longhaul.sandbox.v1.CheckpointRequest\x1a'.longhaul.sandbox.v1.CheckpointResponse\x12M\n" +
+	"Checkpoint\x12&.longhaul.sandbox.v1.CheckpointRequest\x1a'.longhaul.sandbox.v1.CheckpointResponse\x12x\n" +
+	"\x13GetSnapshotProgress\x12/.longhaul.sandbox.v1.GetSnapshotProgressRequest\x1a0.longhaul.sandbox.v1.GetSnapshotProgressResponse\x12M\n" +
 	"\x04Diff\x12 .longhaul.sandbox.v1.DiffRequest\x1a!.longhaul.sandbox.v1.DiffResponse0\x01\x12`\n" +
 	"\vListChanges\x12'.longhaul.sandbox.v1.ListChangesRequest\x1a(.longhaul.sandbox.v1.ListChangesResponse\x12\\\n" +
 	"\tListFiles\x12%.longhaul.sandbox.v1.ListFilesRequest\x1a&.longhaul.sandbox.v1.ListFilesResponse0\x01\x12T\n" +
+	"\aEndTurn\x12#.longhaul.sandbox.v1.EndTurnRequest\x1a$.longhaul.sandbox.v1.EndTurnResponse\x12T\n" +
 	"\aRestore\x12#.longhaul.sandbox.v1.RestoreRequest\x1a$.longhaul.sandbox.v1.RestoreResponse\x12K\n" +
 	"\x04Fork\x12 .longhaul.sandbox.v1.ForkRequest\x1a!.longhaul.sandbox.v1.ForkResponse\x12Q\n" +
-	"\x06Forget\x12\".longhaul.sandbox.v1.ForgetRequest\x1a#.longhaul.sandbox.v1.ForgetResponse\x12S\n" +
+	"\x06Forget\x12\".longhaul.sandbox.v1.ForgetRequest\x1a#.longhaul.sandbox.v1.ForgetResponse\x12i\n" +
+	"\x0eCollectGarbage\x12*.longhaul.sandbox.v1.CollectGarbageRequest\x1a+.longhaul.sandbox.v1.CollectGarbageResponse\x12S\n" +
 	"\x06Upload\x12\".longhaul.sandbox.v1.UploadRequest\x1a#.longhaul.sandbox.v1.UploadResponse(\x01\x12Y\n" +
 	"\bDownload\x12$.longhaul.sandbox.v1.DownloadRequest\x1a%.longhaul.sandbox.v1.DownloadResponse0\x01BGZEgithub.com/longhaul/longhaul/proto/longhaul/sandbox/v1;sandboxv1b\x06proto3"
 
@@ -1182,57 +1509,72 @@ func file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_sandbox_v1_workspace_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_longhaul_sandbox_v1_workspace_proto_goTypes = []any{
-	(ChangeKind)(0),             // 0: longhaul.sandbox.v1.ChangeKind
-	(*CheckpointRequest)(nil),   // 1: longhaul.sandbox.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),  // 2: longhaul.sandbox.v1.CheckpointResponse
-	(*DiffRequest)(nil),         // 3: longhaul.sandbox.v1.DiffRequest
-	(*DiffResponse)(nil),        // 4: longhaul.sandbox.v1.DiffResponse
-	(*ListChangesRequest)(nil),  // 5: longhaul.sandbox.v1.ListChangesRequest
-	(*ListChangesResponse)(nil), // 6: longhaul.sandbox.v1.ListChangesResponse
-	(*FileChange)(nil),          // 7: longhaul.sandbox.v1.FileChange
-	(*ListFilesRequest)(nil),    // 8: longhaul.sandbox.v1.ListFilesRequest
-	(*ListFilesResponse)(nil),   // 9: longhaul.sandbox.v1.ListFilesResponse
-	(*RestoreRequest)(nil),      // 10: longhaul.sandbox.v1.RestoreRequest
-	(*RestoreResponse)(nil),     // 11: longhaul.sandbox.v1.RestoreResponse
-	(*Restored)(nil),            // 12: longhaul.sandbox.v1.Restored
-	(*ForkRequest)(nil),         // 13: longhaul.sandbox.v1.ForkRequest
-	(*ForkResponse)(nil),        // 14: longhaul.sandbox.v1.ForkResponse
-	(*ForgetRequest)(nil),       // 15: longhaul.sandbox.v1.ForgetRequest
-	(*ForgetResponse)(nil),      // 16: longhaul.sandbox.v1.ForgetResponse
-	(*UploadRequest)(nil),       // 17: longhaul.sandbox.v1.UploadRequest
-	(*UploadResponse)(nil),      // 18: longhaul.sandbox.v1.UploadResponse
-	(*DownloadRequest)(nil),     // 19: longhaul.sandbox.v1.DownloadRequest
-	(*DownloadResponse)(nil),    // 20: longhaul.sandbox.v1.DownloadResponse
+	(ChangeKind)(0),                     // 0: longhaul.sandbox.v1.ChangeKind
+	(*CheckpointRequest)(nil),           // 1: longhaul.sandbox.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),          // 2: longhaul.sandbox.v1.CheckpointResponse
+	(*GetSnapshotProgressRequest)(nil),  // 3: longhaul.sandbox.v1.GetSnapshotProgressRequest
+	(*GetSnapshotProgressResponse)(nil), // 4: longhaul.sandbox.v1.GetSnapshotProgressResponse
+	(*DiffRequest)(nil),                 // 5: longhaul.sandbox.v1.DiffRequest
+	(*DiffResponse)(nil),                // 6: longhaul.sandbox.v1.DiffResponse
+	(*ListChangesRequest)(nil),          // 7: longhaul.sandbox.v1.ListChangesRequest
+	(*ListChangesResponse)(nil),         // 8: longhaul.sandbox.v1.ListChangesResponse
+	(*FileChange)(nil),                  // 9: longhaul.sandbox.v1.FileChange
+	(*ListFilesRequest)(nil),            // 10: longhaul.sandbox.v1.ListFilesRequest
+	(*ListFilesResponse)(nil),           // 11: longhaul.sandbox.v1.ListFilesResponse
+	(*EndTurnRequest)(nil),              // 12: longhaul.sandbox.v1.EndTurnRequest
+	(*EndTurnResponse)(nil),             // 13: longhaul.sandbox.v1.EndTurnResponse
+	(*RestoreRequest)(nil),              // 14: longhaul.sandbox.v1.RestoreRequest
+	(*RestoreResponse)(nil),             // 15: longhaul.sandbox.v1.RestoreResponse
+	(*Restored)(nil),                    // 16: longhaul.sandbox.v1.Restored
+	(*ForkRequest)(nil),                 // 17: longhaul.sandbox.v1.ForkRequest
+	(*ForkResponse)(nil),                // 18: longhaul.sandbox.v1.ForkResponse
+	(*ForgetRequest)(nil),               // 19: longhaul.sandbox.v1.ForgetRequest
+	(*ForgetResponse)(nil),              // 20: longhaul.sandbox.v1.ForgetResponse
+	(*CollectGarbageRequest)(nil),       // 21: longhaul.sandbox.v1.CollectGarbageRequest
+	(*CollectGarbageResponse)(nil),      // 22: longhaul.sandbox.v1.CollectGarbageResponse
+	(*UploadRequest)(nil),               // 23: longhaul.sandbox.v1.UploadRequest
+	(*UploadResponse)(nil),              // 24: longhaul.sandbox.v1.UploadResponse
+	(*DownloadRequest)(nil),             // 25: longhaul.sandbox.v1.DownloadRequest
+	(*DownloadResponse)(nil),            // 26: longhaul.sandbox.v1.DownloadResponse
+	(*Progress)(nil),                    // 27: longhaul.sandbox.v1.Progress
 }
 var file_longhaul_sandbox_v1_workspace_proto_depIdxs = []int32{
-	7,  // 0: longhaul.sandbox.v1.ListChangesResponse.files:type_name -> longhaul.sandbox.v1.FileChange
-	0,  // 1: longhaul.sandbox.v1.FileChange.kind:type_name -> longhaul.sandbox.v1.ChangeKind
-	12, // 2: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	1,  // 3: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
-	3,  // 4: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
-	5,  // 5: longhaul.sandbox.v1.WorkspaceService.ListChanges:input_type -> longhaul.sandbox.v1.ListChangesRequest
-	8,  // 6: longhaul.sandbox.v1.WorkspaceService.ListFiles:input_type -> longhaul.sandbox.v1.ListFilesRequest
-	10, // 7: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
-	13, // 8: longhaul.sandbox.v1.WorkspaceService.Fork:input_type -> longhaul.sandbox.v1.ForkRequest
-	15, // 9: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
-	17, // 10: longhaul.sandbox.v1.WorkspaceService.Upload:input_type -> longhaul.sandbox.v1.UploadRequest
-	19, // 11: longhaul.sandbox.v1.WorkspaceService.Download:input_type -> longhaul.sandbox.v1.DownloadRequest
-	2,  // 12: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
-	4,  // 13: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
-	6,  // 14: longhaul.sandbox.v1.WorkspaceService.ListChanges:output_type -> longhaul.sandbox.v1.ListChangesResponse
-	9,  // 15: longhaul.sandbox.v1.WorkspaceService.ListFiles:output_type -> longhaul.sandbox.v1.ListFilesResponse
-	11, // 16: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
-	14, // 17: longhaul.sandbox.v1.WorkspaceService.Fork:output_type -> longhaul.sandbox.v1.ForkResponse
-	16, // 18: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
-	18, // 19: longhaul.sandbox.v1.WorkspaceService.Upload:output_type -> longhaul.sandbox.v1.UploadResponse
-	20, // 20: longhaul.sandbox.v1.WorkspaceService.Download:output_type -> longhaul.sandbox.v1.DownloadResponse
-	12, // [12:21] is the sub-list for method output_type
-	3,  // [3:12] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	27, // 0: longhaul.sandbox.v1.GetSnapshotProgressResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	9,  // 1: longhaul.sandbox.v1.ListChangesResponse.files:type_name -> longhaul.sandbox.v1.FileChange
+	0,  // 2: longhaul.sandbox.v1.FileChange.kind:type_name -> longhaul.sandbox.v1.ChangeKind
+	16, // 3: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	0,  // 4: longhaul.sandbox.v1.Restored.kinds:type_name -> longhaul.sandbox.v1.ChangeKind
+	1,  // 5: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
+	3,  // 6: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:input_type -> longhaul.sandbox.v1.GetSnapshotProgressRequest
+	5,  // 7: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
+	7,  // 8: longhaul.sandbox.v1.WorkspaceService.ListChanges:input_type -> longhaul.sandbox.v1.ListChangesRequest
+	10, // 9: longhaul.sandbox.v1.WorkspaceService.ListFiles:input_type -> longhaul.sandbox.v1.ListFilesRequest
+	12, // 10: longhaul.sandbox.v1.WorkspaceService.EndTurn:input_type -> longhaul.sandbox.v1.EndTurnRequest
+	14, // 11: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
+	17, // 12: longhaul.sandbox.v1.WorkspaceService.Fork:input_type -> longhaul.sandbox.v1.ForkRequest
+	19, // 13: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
+	21, // 14: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:input_type -> longhaul.sandbox.v1.CollectGarbageRequest
+	23, // 15: longhaul.sandbox.v1.WorkspaceService.Upload:input_type -> longhaul.sandbox.v1.UploadRequest
+	25, // 16: longhaul.sandbox.v1.WorkspaceService.Download:input_type -> longhaul.sandbox.v1.DownloadRequest
+	2,  // 17: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
+	4,  // 18: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:output_type -> longhaul.sandbox.v1.GetSnapshotProgressResponse
+	6,  // 19: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
+	8,  // 20: longhaul.sandbox.v1.WorkspaceService.ListChanges:output_type -> longhaul.sandbox.v1.ListChangesResponse
+	11, // 21: longhaul.sandbox.v1.WorkspaceService.ListFiles:output_type -> longhaul.sandbox.v1.ListFilesResponse
+	13, // 22: longhaul.sandbox.v1.WorkspaceService.EndTurn:output_type -> longhaul.sandbox.v1.EndTurnResponse
+	15, // 23: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
+	18, // 24: longhaul.sandbox.v1.WorkspaceService.Fork:output_type -> longhaul.sandbox.v1.ForkResponse
+	20, // 25: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
+	22, // 26: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:output_type -> longhaul.sandbox.v1.CollectGarbageResponse
+	24, // 27: longhaul.sandbox.v1.WorkspaceService.Upload:output_type -> longhaul.sandbox.v1.UploadResponse
+	26, // 28: longhaul.sandbox.v1.WorkspaceService.Download:output_type -> longhaul.sandbox.v1.DownloadResponse
+	17, // [17:29] is the sub-list for method output_type
+	5,  // [5:17] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_workspace_proto_init() }
@@ -1240,13 +1582,14 @@ func file_longhaul_sandbox_v1_workspace_proto_init() {
 	if File_longhaul_sandbox_v1_workspace_proto != nil {
 		return
 	}
+	file_longhaul_sandbox_v1_sandbox_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_workspace_proto_rawDesc), len(file_longhaul_sandbox_v1_workspace_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,15 +19,18 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	WorkspaceService_Checkpoint_FullMethodName  = "/longhaul.sandbox.v1.WorkspaceService/Checkpoint"
-	WorkspaceService_Diff_FullMethodName        = "/longhaul.sandbox.v1.WorkspaceService/Diff"
-	WorkspaceService_ListChanges_FullMethodName = "/longhaul.sandbox.v1.WorkspaceService/ListChanges"
-	WorkspaceService_ListFiles_FullMethodName   = "/longhaul.sandbox.v1.WorkspaceService/ListFiles"
-	WorkspaceService_Restore_FullMethodName     = "/longhaul.sandbox.v1.WorkspaceService/Restore"
-	WorkspaceService_Fork_FullMethodName        = "/longhaul.sandbox.v1.WorkspaceService/Fork"
-	WorkspaceService_Forget_FullMethodName      = "/longhaul.sandbox.v1.WorkspaceService/Forget"
-	WorkspaceService_Upload_FullMethodName      = "/longhaul.sandbox.v1.WorkspaceService/Upload"
-	WorkspaceService_Download_FullMethodName    = "/longhaul.sandbox.v1.WorkspaceService/Download"
+	WorkspaceService_Checkpoint_FullMethodName          = "/longhaul.sandbox.v1.WorkspaceService/Checkpoint"
+	WorkspaceService_GetSnapshotProgress_FullMethodName = "/longhaul.sandbox.v1.WorkspaceService/GetSnapshotProgress"
+	WorkspaceService_Diff_FullMethodName                = "/longhaul.sandbox.v1.WorkspaceService/Diff"
+	WorkspaceService_ListChanges_FullMethodName         = "/longhaul.sandbox.v1.WorkspaceService/ListChanges"
+	WorkspaceService_ListFiles_FullMethodName           = "/longhaul.sandbox.v1.WorkspaceService/ListFiles"
+	WorkspaceService_EndTurn_FullMethodName             = "/longhaul.sandbox.v1.WorkspaceService/EndTurn"
+	WorkspaceService_Restore_FullMethodName             = "/longhaul.sandbox.v1.WorkspaceService/Restore"
+	WorkspaceService_Fork_FullMethodName                = "/longhaul.sandbox.v1.WorkspaceService/Fork"
+	WorkspaceService_Forget_FullMethodName              = "/longhaul.sandbox.v1.WorkspaceService/Forget"
+	WorkspaceService_CollectGarbage_FullMethodName      = "/longhaul.sandbox.v1.WorkspaceService/CollectGarbage"
+	WorkspaceService_Upload_FullMethodName              = "/longhaul.sandbox.v1.WorkspaceService/Upload"
+	WorkspaceService_Download_FullMethodName            = "/longhaul.sandbox.v1.WorkspaceService/Download"
 )
 
 // WorkspaceServiceClient is the client API for WorkspaceService service.
@@ -46,8 +49,12 @@ const (
 //	PERMISSION_DENIED: the folder is one that a sandbox may not mount.
 //	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is full.
 type WorkspaceServiceClient interface {
-	// Checkpoint takes a snapshot of the workspace before a turn. Safe to retry: a turn that has one keeps it.
+	// Checkpoint takes a snapshot before a turn, and again whenever the turn is resumed. It first
+	// ends a turn that had no EndTurn. Safe to retry: a turn is undone back to its first snapshot.
+	// After an error the turn may run, and Restore says that it cannot be taken back.
 	Checkpoint(ctx context.Context, in *CheckpointRequest, opts ...grpc.CallOption) (*CheckpointResponse, error)
+	// GetSnapshotProgress tells how far the session's running Checkpoint has come. It never waits.
+	GetSnapshotProgress(ctx context.Context, in *GetSnapshotProgressRequest, opts ...grpc.CallOption) (*GetSnapshotProgressResponse, error)
 	// Diff sends what has changed since a snapshot, as a unified diff in pieces.
 	// FAILED_PRECONDITION when the session has no snapshot.
 	Diff(ctx context.Context, in *DiffRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffResponse], error)
@@ -55,8 +62,14 @@ type WorkspaceServiceClient interface {
 	ListChanges(ctx context.Context, in *ListChangesRequest, opts ...grpc.CallOption) (*ListChangesResponse, error)
 	// ListFiles names the files and links of a workspace that git does not ignore. It stores nothing.
 	ListFiles(ctx context.Context, in *ListFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListFilesResponse], error)
-	// Restore goes back to the latest snapshot that differs from the workspace,
-	// after saving the present for `redo`. A new snapshot drops what was saved so.
+	// EndTurn notes what the turn has changed, so that Restore can tell that from later
+	// changes by others. A turn that is resumed ends more than once. Safe to retry, and
+	// does nothing for a turn that has no snapshot.
+	EndTurn(ctx context.Context, in *EndTurnRequest, opts ...grpc.CallOption) (*EndTurnResponse, error)
+	// Restore takes back the changes of the latest turn that made any and is not undone yet.
+	// A file that has changed since stays, and so does what snapshots do not hold: the notices name
+	// both, and the turn counts as undone. What it removes is kept until Forget.
+	// After an error it can be called again, and goes on with the same turn.
 	// FAILED_PRECONDITION when there is nothing to go back, or forward, to.
 	Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error)
 	// Fork gives a new session another's snapshots and upload. Safe to retry,
@@ -64,6 +77,9 @@ type WorkspaceServiceClient interface {
 	Fork(ctx context.Context, in *ForkRequest, opts ...grpc.CallOption) (*ForkResponse, error)
 	// Forget drops a session's snapshots, and its upload unless another session has it. Safe to retry.
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
+	// CollectGarbage frees the content that only forgotten sessions needed, also what an interrupted
+	// call left. A workspace of which a snapshot is being taken is left for the next call.
+	CollectGarbage(ctx context.Context, in *CollectGarbageRequest, opts ...grpc.CallOption) (*CollectGarbageResponse, error)
 	// Upload makes a folder of a tar archive, for Spec.upload. A path or link that
 	// leaves the folder is refused, and nothing is kept. The upload lasts as long as
 	// a session that has a snapshot of it; one that never gets any may go after a day.
@@ -85,6 +101,16 @@ func (c *workspaceServiceClient) Checkpoint(ctx context.Context, in *CheckpointR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CheckpointResponse)
 	err := c.cc.Invoke(ctx, WorkspaceService_Checkpoint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workspaceServiceClient) GetSnapshotProgress(ctx context.Context, in *GetSnapshotProgressRequest, opts ...grpc.CallOption) (*GetSnapshotProgressResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetSnapshotProgressResponse)
+	err := c.cc.Invoke(ctx, WorkspaceService_GetSnapshotProgress_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -139,6 +165,16 @@ func (c *workspaceServiceClient) ListFiles(ctx context.Context, in *ListFilesReq
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WorkspaceService_ListFilesClient = grpc.ServerStreamingClient[ListFilesResponse]
 
+func (c *workspaceServiceClient) EndTurn(ctx context.Context, in *EndTurnRequest, opts ...grpc.CallOption) (*EndTurnResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndTurnResponse)
+	err := c.cc.Invoke(ctx, WorkspaceService_EndTurn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *workspaceServiceClient) Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RestoreResponse)
@@ -163,6 +199,16 @@ func (c *workspaceServiceClient) Forget(ctx context.Context, in *ForgetRequest, 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ForgetResponse)
 	err := c.cc.Invoke(ctx, WorkspaceService_Forget_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workspaceServiceClient) CollectGarbage(ctx context.Context, in *CollectGarbageRequest, opts ...grpc.CallOption) (*CollectGarbageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CollectGarbageResponse)
+	err := c.cc.Invoke(ctx, WorkspaceService_CollectGarbage_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -217,8 +263,12 @@ type WorkspaceService_DownloadClient = grpc.ServerStreamingClient[DownloadRespon
 //	PERMISSION_DENIED: the folder is one that a sandbox may not mount.
 //	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is full.
 type WorkspaceServiceServer interface {
-	// Checkpoint takes a snapshot of the workspace before a turn. Safe to retry: a turn that has one keeps it.
+	// Checkpoint takes a snapshot before a turn, and again whenever the turn is resumed. It first
+	// ends a turn that had no EndTurn. Safe to retry: a turn is undone back to its first snapshot.
+	// After an error the turn may run, and Restore says that it cannot be taken back.
 	Checkpoint(context.Context, *CheckpointRequest) (*CheckpointResponse, error)
+	// GetSnapshotProgress tells how far the session's running Checkpoint has come. It never waits.
+	GetSnapshotProgress(context.Context, *GetSnapshotProgressRequest) (*GetSnapshotProgressResponse, error)
 	// Diff sends what has changed since a snapshot, as a unified diff in pieces.
 	// FAILED_PRECONDITION when the session has no snapshot.
 	Diff(*DiffRequest, grpc.ServerStreamingServer[DiffResponse]) error
@@ -226,8 +276,14 @@ type WorkspaceServiceServer interface {
 	ListChanges(context.Context, *ListChangesRequest) (*ListChangesResponse, error)
 	// ListFiles names the files and links of a workspace that git does not ignore. It stores nothing.
 	ListFiles(*ListFilesRequest, grpc.ServerStreamingServer[ListFilesResponse]) error
-	// Restore goes back to the latest snapshot that differs from the workspace,
-	// after saving the present for `redo`. A new snapshot drops what was saved so.
+	// EndTurn notes what the turn has changed, so that Restore can tell that from later
+	// changes by others. A turn that is resumed ends more than once. Safe to retry, and
+	// does nothing for a turn that has no snapshot.
+	EndTurn(context.Context, *EndTurnRequest) (*EndTurnResponse, error)
+	// Restore takes back the changes of the latest turn that made any and is not undone yet.
+	// A file that has changed since stays, and so does what snapshots do not hold: the notices name
+	// both, and the turn counts as undone. What it removes is kept until Forget.
+	// After an error it can be called again, and goes on with the same turn.
 	// FAILED_PRECONDITION when there is nothing to go back, or forward, to.
 	Restore(context.Context, *RestoreRequest) (*RestoreResponse, error)
 	// Fork gives a new session another's snapshots and upload. Safe to retry,
@@ -235,6 +291,9 @@ type WorkspaceServiceServer interface {
 	Fork(context.Context, *ForkRequest) (*ForkResponse, error)
 	// Forget drops a session's snapshots, and its upload unless another session has it. Safe to retry.
 	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
+	// CollectGarbage frees the content that only forgotten sessions needed, also what an interrupted
+	// call left. A workspace of which a snapshot is being taken is left for the next call.
+	CollectGarbage(context.Context, *CollectGarbageRequest) (*CollectGarbageResponse, error)
 	// Upload makes a folder of a tar archive, for Spec.upload. A path or link that
 	// leaves the folder is refused, and nothing is kept. The upload lasts as long as
 	// a session that has a snapshot of it; one that never gets any may go after a day.
@@ -255,6 +314,9 @@ type UnimplementedWorkspaceServiceServer struct{}
 func (UnimplementedWorkspaceServiceServer) Checkpoint(context.Context, *CheckpointRequest) (*CheckpointResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Checkpoint not implemented")
 }
+func (UnimplementedWorkspaceServiceServer) GetSnapshotProgress(context.Context, *GetSnapshotProgressRequest) (*GetSnapshotProgressResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetSnapshotProgress not implemented")
+}
 func (UnimplementedWorkspaceServiceServer) Diff(*DiffRequest, grpc.ServerStreamingServer[DiffResponse]) error {
 	return status.Error(codes.Unimplemented, "method Diff not implemented")
 }
@@ -264,6 +326,9 @@ func (UnimplementedWorkspaceServiceServer) ListChanges(context.Context, *ListCha
 func (UnimplementedWorkspaceServiceServer) ListFiles(*ListFilesRequest, grpc.ServerStreamingServer[ListFilesResponse]) error {
 	return status.Error(codes.Unimplemented, "method ListFiles not implemented")
 }
+func (UnimplementedWorkspaceServiceServer) EndTurn(context.Context, *EndTurnRequest) (*EndTurnResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndTurn not implemented")
+}
 func (UnimplementedWorkspaceServiceServer) Restore(context.Context, *RestoreRequest) (*RestoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Restore not implemented")
 }
@@ -272,6 +337,9 @@ func (UnimplementedWorkspaceServiceServer) Fork(context.Context, *ForkRequest) (
 }
 func (UnimplementedWorkspaceServiceServer) Forget(context.Context, *ForgetRequest) (*ForgetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
+}
+func (UnimplementedWorkspaceServiceServer) CollectGarbage(context.Context, *CollectGarbageRequest) (*CollectGarbageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CollectGarbage not implemented")
 }
 func (UnimplementedWorkspaceServiceServer) Upload(grpc.ClientStreamingServer[UploadRequest, UploadResponse]) error {
 	return status.Error(codes.Unimplemented, "method Upload not implemented")
@@ -318,6 +386,24 @@ func _WorkspaceService_Checkpoint_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WorkspaceService_GetSnapshotProgress_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetSnapshotProgressRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkspaceServiceServer).GetSnapshotProgress(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkspaceService_GetSnapshotProgress_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkspaceServiceServer).GetSnapshotProgress(ctx, req.(*GetSnapshotProgressRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _WorkspaceService_Diff_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(DiffRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -357,6 +443,24 @@ func _WorkspaceService_ListFiles_Handler(srv interface{}, stream grpc.ServerStre
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WorkspaceService_ListFilesServer = grpc.ServerStreamingServer[ListFilesResponse]
+
+func _WorkspaceService_EndTurn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndTurnRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkspaceServiceServer).EndTurn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkspaceService_EndTurn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkspaceServiceServer).EndTurn(ctx, req.(*EndTurnRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _WorkspaceService_Restore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RestoreRequest)
@@ -412,6 +516,24 @@ func _WorkspaceService_Forget_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WorkspaceService_CollectGarbage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CollectGarbageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkspaceServiceServer).CollectGarbage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkspaceService_CollectGarbage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkspaceServiceServer).CollectGarbage(ctx, req.(*CollectGarbageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _WorkspaceService_Upload_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(WorkspaceServiceServer).Upload(&grpc.GenericServerStream[UploadRequest, UploadResponse]{ServerStream: stream})
 }
@@ -442,8 +564,16 @@ var WorkspaceService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _WorkspaceService_Checkpoint_Handler,
 		},
 		{
+			MethodName: "GetSnapshotProgress",
+			Handler:    _WorkspaceService_GetSnapshotProgress_Handler,
+		},
+		{
 			MethodName: "ListChanges",
 			Handler:    _WorkspaceService_ListChanges_Handler,
+		},
+		{
+			MethodName: "EndTurn",
+			Handler:    _WorkspaceService_EndTurn_Handler,
 		},
 		{
 			MethodName: "Restore",
@@ -456,6 +586,10 @@ var WorkspaceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Forget",
 			Handler:    _WorkspaceService_Forget_Handler,
+		},
+		{
+			MethodName: "CollectGarbage",
+			Handler:    _WorkspaceService_CollectGarbage_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

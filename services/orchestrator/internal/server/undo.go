@@ -41,7 +41,7 @@ func (s *Server) Undo(ctx context.Context, request *orchestratorv1.UndoRequest) 
 	if err != nil {
 		return nil, err
 	}
-	restore := &sandboxv1.RestoreRequest{SessionId: found.GetId(), Redo: request.GetRedo()}
+	restore := &sandboxv1.RestoreRequest{SessionId: found.GetId(), Redo: request.GetRedo(), Preview: request.GetPreview(), Recover: request.GetRecover()}
 	if live := s.live(found.GetId()); live != nil {
 		if restored, open, err := live.Undo(ctx, restore); open {
 			return &orchestratorv1.UndoResponse{Restored: restored}, err

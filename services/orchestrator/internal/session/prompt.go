@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -55,7 +56,7 @@ func (e *environment) notices(context *transcriptv1.Context) []*transcriptv1.Mes
 		return nil
 	}
 	text := fmt.Sprintf("Today is %s. The container's image is %s.", time.Now().Format(time.DateOnly), e.prepared.GetImage())
-	if branch := e.prepared.GetGitBranch(); branch != "" {
+	if branch := cmp.Or(e.spec.GetBranch().GetName(), e.prepared.GetGitBranch()); branch != "" {
 		text += fmt.Sprintf(" The git branch is %q.", branch)
 	}
 	text += gitAccess[e.prepared.GetGitAccess()]

@@ -11,15 +11,20 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
-const changesWithin = 10 * time.Second
+const (
+	// progressEvery spaces the reports while a tool waits for a snapshot.
+	progressEvery = time.Second
+	changesWithin = 10 * time.Second
+)
 
-// snapshots records the workspace at the start of each turn, for diff and undo.
+// snapshots records the workspace at the start and the end of each turn, for diff and undo.
 type snapshots struct {
 	client     sandboxv1.WorkspaceServiceClient
 	sessionID  string
@@ -28,6 +33,8 @@ type snapshots struct {
 	background *background
 	// taken is closed when the turn's snapshot is done. It is nil if none is taken.
 	taken chan struct{}
+	// waitedFor is set once something of the turn may have changed the workspace.
+	waitedFor bool
 }
 
 // take begins a turn's snapshot, which has until the first tool runs.
@@ -37,7 +44,7 @@ func (s *snapshots) take(turn int32) {
 		return
 	}
 	taken := make(chan struct{})
-	s.taken = taken
+	s.taken, s.waitedFor = taken, false
 	request := &sandboxv1.CheckpointRequest{SessionId: s.sessionID, Workspace: s.spec.GetWorkspace(), Upload: s.spec.GetUpload(), Turn: turn}
 	s.background.start(func(ctx context.Context) {
 		defer close(taken)
@@ -50,14 +57,41 @@ func (s *snapshots) take(turn int32) {
 }
 
 func (s *snapshots) wait(ctx context.Context) error {
-	if s.taken == nil {
+	if s.taken == nil || s.waitedFor {
 		return nil
 	}
-	select {
-	case <-s.taken:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	for {
+		select {
+		case <-s.taken:
+			s.waitedFor = true
+			return nil
+		case <-time.After(progressEvery):
+			if response, _ := s.client.GetSnapshotProgress(ctx, &sandboxv1.GetSnapshotProgressRequest{SessionId: s.sessionID}); response.GetProgress() != nil {
+				s.events.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_Progress{Progress: response.GetProgress()}})
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// endTurn notes what the turn changed, even after an interrupt, and tells the user what they should know of that.
+func (s *snapshots) endTurn(turn int32) {
+	if !s.waitedFor {
+		// No tool ran, so an unfinished snapshot is not worth a wait.
+		select {
+		case <-s.taken:
+		default:
+			return
+		}
+	}
+	ctx := context.WithoutCancel(s.background.ctx)
+	response, err := s.client.EndTurn(ctx, &sandboxv1.EndTurnRequest{SessionId: s.sessionID, Turn: turn})
+	if err != nil && status.Code(err) != codes.Unimplemented {
+		s.events.Notify("the turn's changes could not be looked over: " + rpc.Message(err))
+	}
+	for _, notice := range response.GetNotices() {
+		s.events.Notify(notice)
 	}
 }
 

@@ -112,6 +112,7 @@ func (t *turn) finish(ctx context.Context, end *orchestratorv1.TurnEnd) {
 	if end.GetOutcome() == transcriptv1.Outcome_OUTCOME_INTERRUPTED {
 		err = t.steer(ctx)
 	}
+	s.snapshots.endTurn(t.state.GetPrompt())
 	t.state.Outcome, t.state.Reason, t.state.Steps = end.GetOutcome(), end.GetReason(), t.state.GetSteps()+end.GetSteps()
 	if err = cmp.Or(err, s.history.EndTurn(ctx, t.state)); err != nil && end.GetOutcome() != transcriptv1.Outcome_OUTCOME_FAILED {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_FAILED, rpc.Message(err)

@@ -47,12 +47,12 @@ func undo(ctx context.Context, h *history.History, workspaces sandboxv1.Workspac
 	// A restore that has begun is finished, and the model is told.
 	ctx = context.WithoutCancel(ctx)
 	response, err := workspaces.Restore(ctx, request)
-	if err != nil {
-		return nil, err
+	if err != nil || request.GetPreview() {
+		return response.GetRestored(), err
 	}
 	// A finished turn stays finished.
 	return response.GetRestored(), h.Append(ctx, &storev1.AppendRequest{
-		Records: history.Records(transcript.Notice(undoNotice(response.GetRestored(), request.GetRedo()))),
+		Records: history.Records(transcript.Notice(undoNotice(response.GetRestored(), request.GetRedo() || request.GetRecover() > 0))),
 		Outcome: h.Session.GetOutcome(), OutcomeReason: h.Session.GetOutcomeReason(),
 	}, "")
 }

@@ -1,0 +1,251 @@
+# The git commands for a private clone. It runs in the sandbox, as `sh -c SCRIPT sh FUNCTION ARGUMENT...`.
+# BRANCH names the task's branch. SUBMODULES and MOUNTED hold paths in the clone, one a line.
+set -euf
+IFS='
+'
+command -v git >/dev/null || exit 90
+cd /workspace
+unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
+export GIT_CONFIG_GLOBAL=/dev/null GIT_NO_REPLACE_OBJECTS=1 GIT_DEFAULT_REF_FORMAT=files GIT_TERMINAL_PROMPT=0 LC_ALL=C
+# Where git is this old, GIT_CONFIG_GLOBAL means nothing to it.
+HOME=/nonexistent
+
+# The clone's settings are the model's. None of these may keep its work from being saved.
+git() {
+	command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.quotePath=false -c commit.gpgSign=false \
+		-c submodule.recurse=false -c checkout.workers=0 "$@"
+}
+
+has_git() { :; }
+
+# keep gives a commit a ref, so that it outlasts a rebase, an undo and gc.
+keep() { git update-ref "refs/longhaul/$1" "$1"; }
+
+# repository makes the repository at a path, unless it is there. A submodule's lies in its parent's, as usual.
+repository() {
+	if [ "$1" = . ]; then
+		git init -q ${2:+--object-format="$2"}
+		return
+	fi
+	[ ! -e "./$1/.git" ] || return 0
+	mkdir -p -- "$1"
+	modules=$(git -C "$1" rev-parse --absolute-git-dir)/modules/$(git -C "$1" rev-parse --show-prefix)
+	mkdir -p -- "$(dirname -- "$modules")"
+	git init -q ${2:+--object-format="$2"} --separate-git-dir="${modules%/}" -- "$1"
+}
+
+# create takes a path, a hash's name, the folders to borrow from and the shallow commits. Its input is ignore rules.
+create() {
+	unlock
+	repository "$1" "$2"
+	cd -- "./$1"
+	own=$(git rev-parse --absolute-git-dir)
+	mkdir -p "$own/info"
+	cat >"$own/info/exclude"
+	printf '%s' "$3" >"$own/objects/info/alternates"
+	[ -z "$4" ] || printf '%s\n' "$4" >"$own/shallow"
+	git config user.name "$USER_NAME"
+	git config user.email "$USER_EMAIL"
+	git config gc.auto 0
+}
+
+# receive reads a pack.
+receive() {
+	if [ -e "./$1/.git" ]; then
+		git -C "./$1" index-pack --stdin --fix-thin >/dev/null
+	fi
+}
+
+# refs reads commands for update-ref.
+refs() { git update-ref --stdin; }
+
+# unlock removes the locks that a killed git has left.
+unlock() {
+	set +f
+	if [ -d .git ] && ! grep -qsx git /proc/[0-9]*/comm; then
+		find .git -name objects -prune -o -type f -name '*.lock' -exec rm -f {} +
+	fi
+	set -f
+}
+
+# checkout puts the branch and the files at a commit. Ignored files stay. Its input is as for refs.
+checkout() {
+	unlock
+	refs
+	keep "$1"
+	git update-ref "refs/heads/$BRANCH" "$1"
+	git symbolic-ref HEAD "refs/heads/$BRANCH"
+	rm -rf .git/rebase-merge .git/rebase-apply .git/sequencer
+	if [ -n "$MOUNTED" ]; then
+		git read-tree HEAD
+		for path in $MOUNTED; do
+			git ls-files -z -- ":(literal)$path" | git update-index -z --skip-worktree --stdin
+			rule=/$(printf %s "$path" | sed 's/[][*?\\ ]/\\&/g')
+			grep -qsxF -- "$rule" .git/info/exclude || printf '\n%s\n' "$rule" >>.git/info/exclude
+		done
+	fi
+	git reset -q --hard
+	[ "${2-}" = new ] || git clean -qfd
+	checkout_submodules
+}
+
+# checkout_submodules puts each at the commit that its parent's index names.
+checkout_submodules() {
+	for path in $SUBMODULES; do
+		entry=$(git -C "./$(dirname -- "$path")" ls-files -s -- ":(literal)$(basename -- "$path")" 2>/dev/null) || continue
+		case $entry in
+		"160000 "*" 0	"*) commit=${entry#* } commit=${commit%% *} ;;
+		*) continue ;;
+		esac
+		repository "$path"
+		(
+			git -C "./$(dirname -- "$path")" submodule -q init -- "$(basename -- "$path")" 2>/dev/null || :
+			cd -- "./$path"
+			keep "$commit"
+			[ "$(git rev-parse -q --verify HEAD)" = "$commit" ] || git update-ref --no-deref HEAD "$commit"
+			git reset -q --hard
+		)
+	done
+}
+
+# stage adds every change but mounted files, and repositories of which git would record only a hash.
+stage() {
+	set -- .
+	for nested in $(git ls-files --others --exclude-standard | grep '/$'); do
+		echo "unsaved the repository $prefix$nested"
+		set -- "$@" ":(exclude,literal)$nested"
+	done
+	git add -A -- "$@"
+	for path in $MOUNTED; do
+		case $path in "$prefix"*) git reset -q HEAD -- ":(literal)${path#"$prefix"}" ;; esac
+	done
+}
+
+# unfinished prints what keeps a commit from being made here. A conflict counts as resolved once its markers are gone.
+unfinished() {
+	own=$(git rev-parse --absolute-git-dir)
+	if [ -d "$own/rebase-merge" ] || [ -d "$own/rebase-apply" ] || [ -d "$own/sequencer" ]; then
+		echo "a rebase or a cherry-pick is in progress${prefix:+ in $prefix}"
+		return
+	fi
+	conflicts=
+	for path in $(git ls-files -u | cut -f2- | uniq); do
+		# A binary or a deleted file never had markers.
+		if ours=$(git rev-parse -q --verify ":2:$path") && git rev-parse -q --verify ":3:$path" >/dev/null && [ -f "$path" ] && [ ! -L "$path" ] &&
+			[ "$ours" != "$(git hash-object -- "$path")" ] && ! grep -qE '^(<{7}|>{7})' -- "$path"; then
+			continue
+		fi
+		conflicts="${conflicts:+$conflicts, }$prefix$path"
+	done
+	[ -z "$conflicts" ] || echo "there are conflicts in $conflicts"
+}
+
+# commit_all commits what is uncommitted in the current repository.
+commit_all() {
+	stage
+	if git rev-parse -q --verify MERGE_HEAD >/dev/null; then
+		git commit -q --no-edit --cleanup=strip
+	elif ! git diff --cached --quiet --ignore-submodules=dirty; then
+		git commit -q --cleanup=whitespace -m "$1" -m "Committed by Longhaul at the end of a turn."
+	fi
+	keep "$(git rev-parse HEAD)"
+	! git rev-parse -q --verify refs/stash >/dev/null || echo "unsaved a stash${prefix:+ in $prefix}"
+	for other in $(git for-each-ref --no-merged=HEAD --format='%(refname)' refs/heads 2>/dev/null); do
+		[ -z "$(git rev-list -1 "$other" --not --remotes --glob='refs/longhaul/*' 2>/dev/null)" ] || echo "unsaved the branch ${other#refs/heads/}${prefix:+ in $prefix}"
+	done
+	for path in $(git ls-files -s | grep '^160000 ' | cut -f2-); do
+		if [ -e "$path/.git" ] && ! printf '%s\n' "$SUBMODULES" | grep -qxF -- "$prefix$path" &&
+			[ -n "$(git -C "./$path" rev-list -1 HEAD --not --remotes)" ]; then
+			echo "unsaved the repository $prefix$path/"
+		fi
+	done
+}
+
+# save commits everything, and prints lines that begin with tip, unfinished, unsaved and merged.
+# It takes a commit's subject, and a commit that the branch may have come to contain.
+save() {
+	unlock
+	prefix=
+	problem=$(unfinished)
+	if [ -z "$problem" ] && [ "$(git symbolic-ref -q HEAD)" != "refs/heads/$BRANCH" ]; then
+		# Work that went on from the branch under another name is still the task's.
+		if ! git rev-parse -q --verify "refs/heads/$BRANCH" >/dev/null || git merge-base --is-ancestor "refs/heads/$BRANCH" HEAD; then
+			git update-ref "refs/heads/$BRANCH" HEAD
+			git symbolic-ref HEAD "refs/heads/$BRANCH"
+		else
+			problem="HEAD has left the branch $BRANCH"
+		fi
+	fi
+	innermost_first=
+	for folder in $SUBMODULES; do
+		[ -e "$folder/.git" ] || continue
+		innermost_first=$folder$IFS$innermost_first prefix=$folder/
+		problem=${problem:-$(cd -- "./$folder" && unfinished)}
+	done
+	if [ -z "$problem" ]; then
+		for folder in $innermost_first; do
+			prefix=$folder/
+			(
+				cd -- "./$folder"
+				commit_all "$1"
+			)
+		done
+		prefix=
+		commit_all "$1"
+	else
+		echo "unfinished $problem"
+	fi
+	tip=$(git rev-parse --verify "refs/heads/$BRANCH")
+	keep "$tip"
+	[ -z "$2" ] || ! git merge-base --is-ancestor "$2" "$tip" || echo merged
+	echo "tip $tip"
+}
+
+# merge takes a commit and a message. Conflicts are left for save to find.
+merge() {
+	keep "$1"
+	git merge -q --ff --no-edit --no-autostash -m "$2" "$1" >&2 || [ -n "$(git ls-files -u)" ]
+	checkout_submodules
+}
+
+# revert prints a commit that is the tip with the change from one commit to another. It touches no file.
+revert() {
+	export GIT_INDEX_FILE="/workspace/.git/index.revert"
+	trap 'rm -f "$GIT_INDEX_FILE"' EXIT
+	unlock
+	git read-tree "$1"
+	git diff-tree -p --binary "$2" "$3" | git apply --cached --whitespace=nowarn || exit 91
+	git commit-tree -p "$1" -m "$4" "$(git write-tree)"
+}
+
+# compare takes two commits and options of git diff. Without the second commit it compares with the files.
+compare() {
+	from=$1 to=$2
+	shift 2
+	set -- --no-ext-diff --no-textconv --no-color --no-relative --ignore-submodules=dirty --src-prefix=a/ --dst-prefix=b/ "$@" "$from"
+	if [ -z "$to" ]; then
+		# The model may be using the index at this moment.
+		scratch=$(mktemp /workspace/.git/index.XXXXXX)
+		trap 'rm -f "$scratch"' EXIT
+		cp -p .git/index "$scratch"
+		export GIT_INDEX_FILE="$scratch"
+		prefix=
+		stage >/dev/null
+	fi
+	git diff "$@" "${to:---cached}" --
+}
+
+# bundle takes a path, a commit, and commits to leave out.
+bundle() {
+	cd -- "./$1"
+	commit=$2
+	shift 2
+	keep "$commit"
+	for have; do
+		shift
+		! git cat-file -e "$have^{commit}" 2>/dev/null || set -- "$@" "^$have"
+	done
+	git bundle create - "refs/longhaul/$commit" "$@"
+}
+
+"$@"

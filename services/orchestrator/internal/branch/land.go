@@ -1,0 +1,118 @@
+package branch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+const (
+	checkWithin         = 30 * time.Minute
+	maxCheckOutputBytes = 2000
+)
+
+// Merge is BranchService.MergeBranch.
+func (c *Clone) Merge(ctx context.Context, request *orchestratorv1.MergeBranchRequest) (*orchestratorv1.MergeBranchResponse, error) {
+	checkout := cmp.Or(request.GetCheckout(), &sandboxv1.Checkout{})
+	if err := checkCheckout(checkout); err != nil {
+		return nil, err
+	}
+	response := &orchestratorv1.MergeBranchResponse{}
+	return response, c.withGit(ctx, func(e *editor) error {
+		if err := e.mergeForLanding(ctx, checkout, request.GetName()); err != nil {
+			return err
+		}
+		if command := cmp.Or(request.GetCheck(), e.work.GetCheck()); command != "" {
+			response.Check = &transcriptv1.Check{Command: command}
+		}
+		if response.Unfinished = e.work.GetUnfinished(); response.GetUnfinished() != "" {
+			return nil
+		}
+		if response.Tip = e.work.GetTip(); response.GetCheck() == nil {
+			return nil
+		}
+		return e.check(ctx, response.GetCheck())
+	})
+}
+
+func (e *editor) mergeForLanding(ctx context.Context, checkout *sandboxv1.Checkout, name string) error {
+	if err := e.recover(ctx); err != nil {
+		return err
+	}
+	if err := e.save(ctx); err != nil || e.work.GetUnfinished() != "" {
+		return err
+	}
+	if err := e.fetch(ctx, checkout); err != nil {
+		return err
+	}
+	before := e.work.GetTip()
+	if err := e.merge(ctx, commitOf(checkout), name); err != nil {
+		return err
+	}
+	if e.work.GetTip() != before {
+		e.work.News = fmt.Sprintf("The user's branch %s has been merged into this one. Read files again before you rely on them.", name)
+	}
+	// The user's own commits are no part of the session's diff.
+	e.work.Base = commitOf(checkout)
+	return e.store(ctx)
+}
+
+// check runs a check's command, and fills in its result. What the command leaves in the files is dropped.
+func (e *editor) check(ctx context.Context, check *transcriptv1.Check) error {
+	e.work.NeedsCheckout = true
+	if err := e.store(ctx); err != nil {
+		return err
+	}
+	var output string
+	err := e.box.Use(ctx, func(id string) error {
+		stream, err := e.box.Client.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: id, Command: check.GetCommand(), Timeout: durationpb.New(checkWithin)})
+		if err != nil {
+			return err
+		}
+		for response, err := range rpc.Each(stream) {
+			if err != nil {
+				return err
+			}
+			output += string(response.GetOutput())
+			if exit := response.GetExit(); exit.GetTimedOut() {
+				output += "\n[timed out after 30 minutes]"
+			} else if exit != nil {
+				check.Passed = exit.GetCode() == 0
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	check.Output = transcript.Tail(transcript.Clean(output), maxCheckOutputBytes)
+	return e.checkout(ctx)
+}
+
+// Bundle is BranchService.FetchBundle.
+func (c *Clone) Bundle(ctx context.Context, request *orchestratorv1.FetchBundleRequest, out io.Writer) error {
+	commits := append([]string{request.GetCommit()}, request.GetHave()...)
+	if err := checkHashes(commits...); err != nil {
+		return err
+	}
+	return c.withGit(ctx, func(e *editor) error {
+		if request.GetPath() != "." && !slices.Contains(e.work.GetSubmodules(), request.GetPath()) {
+			return status.Errorf(codes.InvalidArgument, "the clone has no submodule %.200q", request.GetPath())
+		}
+		return e.stream(ctx, strings.NewReader(""), out, append([]string{"bundle", request.GetPath()}, commits...)...)
+	})
+}
