@@ -67,6 +67,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	defer stop()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
 		orchestratorv1.RegisterOrchestratorServiceServer(registrar, service)
+		orchestratorv1.RegisterBranchServiceServer(registrar, server.Branches{Server: service})
 		analysisv1.RegisterAnalysisServiceServer(registrar, server.Analyzer{Server: service})
 	})
 }

@@ -63,7 +63,12 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 			return err
 		}
 		setup.Reopen = func(ctx context.Context, id string) (*orchestratorv1.Open, []string, error) {
-			return a.fullOpen(ctx, client, target{id: id})
+			open, warnings, err := a.fullOpen(ctx, client, target{id: id})
+			if err == nil && id != "" {
+				// --branch is for new sessions. A stored one has its own, or none.
+				open.Options.Sandbox.Branch = nil
+			}
+			return open, warnings, err
 		}
 		var result chat.Result
 		if setup.Interactive && a.stdout.isTerminal {

@@ -41,7 +41,7 @@ func (a *app) connect(use func(orchestrator) error) error {
 }
 
 func (a *app) client(conn grpc.ClientConnInterface) orchestrator {
-	client := orchestrator{OrchestratorServiceClient: orchestratorv1.NewOrchestratorServiceClient(conn)}
+	client := orchestrator{OrchestratorServiceClient: orchestratorv1.NewOrchestratorServiceClient(conn), Branches: a.branches(conn)}
 	client.Upload = func(ctx context.Context, spec *sandboxv1.Spec) ([]string, error) { return a.upload(ctx, client, spec) }
 	if a.settings.Addr != "" {
 		client.ReconnectFor = reconnectFor

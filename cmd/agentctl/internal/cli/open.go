@@ -69,6 +69,9 @@ func (a *app) fullOpen(ctx context.Context, client orchestrator, to target) (_ *
 		workspace = found.GetSession().GetWorkspace()
 		options.Sandbox.Workspace = workspace
 	}
+	if err := a.addHostSettings(ctx, options.GetSandbox()); err != nil {
+		return nil, nil, err
+	}
 	found := guidance.Read(guidance.Places{Home: xdg.Home, Config: config.Home(), Workspace: workspace})
 	options.Instructions, options.Skills = found.Instructions, found.Skills
 	options.McpServers, warnings = a.settings.MCPServers()

@@ -46,14 +46,15 @@ func (a *app) checkUploadable(folder string) error {
 func (a *app) pullCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "pull ID",
-		Short: "Bring back the changes made in an uploaded workspace",
-		Long: `Bring back what a session has changed in its uploaded copy of your folder.
+		Short: "Bring back the work of a session on a branch, or in an uploaded copy",
+		Long: `Bring back the commits of a session on its own branch, or else what the session
+has changed in its uploaded copy of your folder.
 A file that you have changed too stays as it is, the sandbox's version is
 written beside it as NAME.sandbox, and the exit status is 1.`,
 		Example:           "  agentctl pull 3f9a\n  agentctl pull 3f9a --workspace ../review",
 		Args:              arguments(1, 1),
 		ValidArgsFunction: a.completeFirstID,
-		RunE:              a.connected(a.pull),
+		RunE:              a.action(a.pullAny),
 	}
 	config.AddFlags(command.Flags(), config.Workspace)
 	command.Flags().Lookup("workspace").Usage = "`FOLDER` to pull into (default: the one that was uploaded)"

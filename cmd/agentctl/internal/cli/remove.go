@@ -13,8 +13,11 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
+const forceUsage = "also delete a task's clone that holds work which has not come back"
+
 func (a *app) removeCommand() *cobra.Command {
-	return &cobra.Command{
+	var force bool
+	command := &cobra.Command{
 		Use:               "rm ID...",
 		Short:             "Delete sessions",
 		Long:              "Delete sessions. Your folders stay; an uploaded copy goes, so pull it first.",
@@ -23,7 +26,7 @@ func (a *app) removeCommand() *cobra.Command {
 		ValidArgsFunction: a.completeIDs,
 		RunE: a.connected(func(ctx context.Context, client orchestrator, ids []string) error {
 			for _, id := range ids {
-				response, err := client.DeleteSession(ctx, &orchestratorv1.DeleteSessionRequest{SessionId: id})
+				response, err := client.DeleteSession(ctx, &orchestratorv1.DeleteSessionRequest{SessionId: id, Force: force})
 				if err != nil {
 					return err
 				}
@@ -36,10 +39,13 @@ func (a *app) removeCommand() *cobra.Command {
 			return nil
 		}),
 	}
+	command.Flags().BoolVar(&force, "force", false, forceUsage)
+	return command
 }
 
 func (a *app) pruneCommand() *cobra.Command {
 	var olderThan string
+	var force bool
 	command := &cobra.Command{
 		Use:     "prune --older-than AGE",
 		Short:   "Delete old sessions, except those in use",
@@ -50,13 +56,14 @@ func (a *app) pruneCommand() *cobra.Command {
 			if !ok {
 				return usagef("--older-than needs an age, such as 12h, 30d or 4w")
 			}
-			response, err := client.PruneSessions(ctx, &orchestratorv1.PruneSessionsRequest{OlderThan: durationpb.New(age)})
+			response, err := client.PruneSessions(ctx, &orchestratorv1.PruneSessionsRequest{OlderThan: durationpb.New(age), Force: force})
+			a.notify(response.GetNotices())
 			switch deleted := len(response.GetDeletedIds()); {
 			case err != nil:
 				return err
 			case a.wantsJSON():
 				return a.stdout.json(response)
-			case deleted == 0:
+			case deleted == 0 && len(response.GetNotices()) == 0:
 				a.stdout.sayf("No idle session is older than %s.", olderThan)
 			default:
 				a.stdout.sayf("Deleted %s.", display.Count(deleted, "session"))
@@ -65,6 +72,7 @@ func (a *app) pruneCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().StringVar(&olderThan, "older-than", "", "delete what was last updated more than this `AGE` ago: 12h, 30d, 4w")
+	command.Flags().BoolVar(&force, "force", false, forceUsage)
 	return command
 }
 

@@ -97,8 +97,12 @@ func (a *app) outlastSession(ctx context.Context, address string) error {
 	}
 	defer a.unlinkDetached(string(id), address)
 	return dialSocket(address, func(conn grpc.ClientConnInterface) error {
-		stream := a.client(conn).NewStream(ctx, sessionclient.Attach(string(id), sessionclient.NoReplay))
+		client := a.client(conn)
+		stream := client.NewStream(ctx, sessionclient.Attach(string(id), sessionclient.NoReplay))
 		stream.CloseSend()
-		return stream.Run(func(*event) error { return nil })
+		err := stream.Run(func(*event) error { return nil })
+		// The turn may have ended before this client came.
+		_, fetchErr := client.Branches.Fetch(ctx, string(id))
+		return errors.Join(err, fetchErr)
 	})
 }

@@ -71,6 +71,8 @@ type Settings struct {
 	Publish    []string `toml:"publish"`
 	ReadOnly   *bool    `toml:"read_only"`
 	GitWrite   *bool    `toml:"git_write"`
+	// Branch is of one task, so the file cannot set it.
+	Branch string `toml:"-"`
 
 	MCP map[string]MCPServer `toml:"mcp"`
 

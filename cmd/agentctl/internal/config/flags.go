@@ -80,6 +80,7 @@ func (s *Settings) flags() []flag {
 
 		{Workspace, "workspace", text(&s.Workspace), "`FOLDER` to work in (default: the current one)"},
 		{Image, "image", replacing(&s.Image, &s.Dockerfile), "the sandbox's `IMAGE` (default: chosen from the workspace)"},
+		{Sandbox, "branch", text(&s.Branch), "work in a private clone; the result is the git branch `NAME`"},
 		{Sandbox, "dockerfile", replacing(&s.Dockerfile, &s.Image), "build the sandbox's image from this `FILE`"},
 		{Sandbox, "network", text(&s.Network), "the sandbox's `NETWORK`; none cuts it off (default bridge)"},
 		{Sandbox, "env", texts(&s.Env), "set `NAME[=VALUE]` in the sandbox; a bare NAME passes yours on (repeatable)"},

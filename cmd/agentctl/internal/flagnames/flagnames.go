@@ -42,6 +42,7 @@ var names = map[string]string{
 	"Spec.publish":    "--publish",
 	"Spec.read_only":  "--read-only",
 	"Spec.git_write":  "--git-write",
+	"Spec.branch":     "--branch",
 
 	"Settings.image":                       "analyze.image",
 	"Settings.worker_model":                "analyze.worker_model",
@@ -58,6 +59,8 @@ var names = map[string]string{
 	"Settings.max_time":                    "analyze.max_time",
 
 	"PruneSessionsRequest.older_than": "--older-than",
+	"DeleteSessionRequest.force":      "--force",
+	"PruneSessionsRequest.force":      "--force",
 	"UndoRequest.redo":                "--redo",
 
 	"OrchestratorService.ListSessions":      "`agentctl sessions list`",
@@ -65,6 +68,7 @@ var names = map[string]string{
 	"OrchestratorService.GetDiff":           "`agentctl diff`",
 	"OrchestratorService.Undo":              "`agentctl undo`",
 	"OrchestratorService.DownloadWorkspace": "`agentctl pull`",
+	"BranchService.FetchBundle":             "`agentctl pull`",
 	"OrchestratorService.Diagnose":          "`agentctl doctor`",
 }
 

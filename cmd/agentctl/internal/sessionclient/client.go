@@ -29,6 +29,8 @@ type Client struct {
 	// Upload, if set, is called when the sandbox may not mount a workspace.
 	// It copies the workspace to the sandbox's side, and names the copy in the spec.
 	Upload func(context.Context, *sandboxv1.Spec) (notices []string, err error)
+	// Branches is nil for a client that has no repository.
+	Branches Branches
 	// ReconnectFor is how long to try to attach again when the connection breaks during a turn.
 	ReconnectFor time.Duration
 }

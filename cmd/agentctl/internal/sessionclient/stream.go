@@ -31,6 +31,7 @@ type Stream struct {
 	lastRecord int32
 	// attached is set if the connection joined the session, and did not open it.
 	attached bool
+	onBranch bool
 
 	mu      sync.Mutex
 	tracker tracker
@@ -95,11 +96,11 @@ func (s *Stream) update(change func()) {
 // An upload and a reconnection are told of in notices.
 func (s *Stream) Run(handle func(*Event) error) error {
 	defer s.cancel()
-	err := s.connect(s.open, handle)
+	err := s.openSession(handle)
 	if spec := s.open.GetOptions().GetSandbox(); status.Code(err) == codes.PermissionDenied && s.sessionID == "" &&
 		s.client.Upload != nil && spec.GetWorkspace() != "" && spec.GetUpload() == "" {
 		if err = s.upload(handle); err == nil {
-			err = s.connect(s.open, handle)
+			err = s.openSession(handle)
 		}
 	}
 	for s.shouldReconnect(err) {
@@ -114,16 +115,17 @@ func (s *Stream) Run(handle func(*Event) error) error {
 func (s *Stream) upload(handle func(*Event) error) error {
 	spec := s.open.GetOptions().GetSandbox()
 	why := "the sandbox cannot mount " + spec.GetWorkspace() + ", so it gets a copy, without .git and ignored files; 'agentctl pull ID' brings the changes back"
+	if s.onBranch {
+		why = "the sandbox cannot mount " + spec.GetWorkspace() + ", so it gets a copy of the files and of the repository's history"
+	}
 	if err := handle(notice(why)); err != nil {
 		return err
 	}
 	notices, err := s.client.Upload(s.ctx, spec)
-	for _, text := range notices {
-		if err == nil {
-			err = handle(notice(text))
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return tell(handle, notices)
 }
 
 func (s *Stream) shouldReconnect(cause error) bool {
@@ -175,7 +177,7 @@ func (s *Stream) connect(open *orchestratorv1.Open, handle func(*Event) error) e
 			return err
 		}
 		for _, event := range s.track(received) {
-			if err := handle(event); err != nil {
+			if err := s.withFetch(event, handle); err != nil {
 				return err
 			}
 		}

@@ -217,7 +217,9 @@ type MergeBranchRequest struct {
 	Check string `protobuf:"bytes,4,opt,name=check,proto3" json:"check,omitempty"`
 	// Its image, Dockerfile, network and mounts replace the session's for this call, where given.
 	// The session does not remember its `env`.
-	Sandbox       *v11.Spec `protobuf:"bytes,5,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	Sandbox *v11.Spec `protobuf:"bytes,5,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	// As Options.checkout: where the task's branch is in the client's repository, if it has moved. It is taken in first.
+	Branch        *v11.Checkout `protobuf:"bytes,6,opt,name=branch,proto3" json:"branch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,6 +289,13 @@ func (x *MergeBranchRequest) GetSandbox() *v11.Spec {
 	return nil
 }
 
+func (x *MergeBranchRequest) GetBranch() *v11.Checkout {
+	if x != nil {
+		return x.Branch
+	}
+	return nil
+}
+
 type MergeBranchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The commit that was checked. It contains the client's. Empty with `unfinished`.
@@ -295,6 +304,7 @@ type MergeBranchResponse struct {
 	Unfinished string `protobuf:"bytes,2,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
 	// Absent if there is no check. It is not run with `unfinished`, and then has only its command.
 	Check         *v1.Check `protobuf:"bytes,3,opt,name=check,proto3" json:"check,omitempty"`
+	Notices       []string  `protobuf:"bytes,4,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -346,6 +356,13 @@ func (x *MergeBranchResponse) GetUnfinished() string {
 func (x *MergeBranchResponse) GetCheck() *v1.Check {
 	if x != nil {
 		return x.Check
+	}
+	return nil
+}
+
+func (x *MergeBranchResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
 	}
 	return nil
 }
@@ -674,20 +691,22 @@ const file_longhaul_orchestrator_v1_branch_proto_rawDesc = "" +
 	"\x11SaveBranchRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x14\n" +
-	"\x12SaveBranchResponse\"\xcd\x01\n" +
+	"\x12SaveBranchResponse\"\x84\x02\n" +
 	"\x12MergeBranchRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x129\n" +
 	"\bcheckout\x18\x02 \x01(\v2\x1d.longhaul.sandbox.v1.CheckoutR\bcheckout\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
 	"\x05check\x18\x04 \x01(\tR\x05check\x123\n" +
-	"\asandbox\x18\x05 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\asandbox\"|\n" +
+	"\asandbox\x18\x05 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\asandbox\x125\n" +
+	"\x06branch\x18\x06 \x01(\v2\x1d.longhaul.sandbox.v1.CheckoutR\x06branch\"\x96\x01\n" +
 	"\x13MergeBranchResponse\x12\x10\n" +
 	"\x03tip\x18\x01 \x01(\tR\x03tip\x12\x1e\n" +
 	"\n" +
 	"unfinished\x18\x02 \x01(\tR\n" +
 	"unfinished\x123\n" +
-	"\x05check\x18\x03 \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\"s\n" +
+	"\x05check\x18\x03 \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\x12\x18\n" +
+	"\anotices\x18\x04 \x03(\tR\anotices\"s\n" +
 	"\x12FetchBundleRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -754,24 +773,25 @@ var file_longhaul_orchestrator_v1_branch_proto_depIdxs = []int32{
 	14, // 2: longhaul.orchestrator.v1.GetBranchResponse.clone:type_name -> longhaul.sandbox.v1.Clone
 	15, // 3: longhaul.orchestrator.v1.MergeBranchRequest.checkout:type_name -> longhaul.sandbox.v1.Checkout
 	13, // 4: longhaul.orchestrator.v1.MergeBranchRequest.sandbox:type_name -> longhaul.sandbox.v1.Spec
-	16, // 5: longhaul.orchestrator.v1.MergeBranchResponse.check:type_name -> longhaul.transcript.v1.Check
-	0,  // 6: longhaul.orchestrator.v1.BranchService.GetBranch:input_type -> longhaul.orchestrator.v1.GetBranchRequest
-	2,  // 7: longhaul.orchestrator.v1.BranchService.SaveBranch:input_type -> longhaul.orchestrator.v1.SaveBranchRequest
-	4,  // 8: longhaul.orchestrator.v1.BranchService.MergeBranch:input_type -> longhaul.orchestrator.v1.MergeBranchRequest
-	6,  // 9: longhaul.orchestrator.v1.BranchService.FetchBundle:input_type -> longhaul.orchestrator.v1.FetchBundleRequest
-	8,  // 10: longhaul.orchestrator.v1.BranchService.MarkDelivered:input_type -> longhaul.orchestrator.v1.MarkDeliveredRequest
-	10, // 11: longhaul.orchestrator.v1.BranchService.SendPack:input_type -> longhaul.orchestrator.v1.SendPackRequest
-	1,  // 12: longhaul.orchestrator.v1.BranchService.GetBranch:output_type -> longhaul.orchestrator.v1.GetBranchResponse
-	3,  // 13: longhaul.orchestrator.v1.BranchService.SaveBranch:output_type -> longhaul.orchestrator.v1.SaveBranchResponse
-	5,  // 14: longhaul.orchestrator.v1.BranchService.MergeBranch:output_type -> longhaul.orchestrator.v1.MergeBranchResponse
-	7,  // 15: longhaul.orchestrator.v1.BranchService.FetchBundle:output_type -> longhaul.orchestrator.v1.FetchBundleResponse
-	9,  // 16: longhaul.orchestrator.v1.BranchService.MarkDelivered:output_type -> longhaul.orchestrator.v1.MarkDeliveredResponse
-	11, // 17: longhaul.orchestrator.v1.BranchService.SendPack:output_type -> longhaul.orchestrator.v1.SendPackResponse
-	12, // [12:18] is the sub-list for method output_type
-	6,  // [6:12] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	15, // 5: longhaul.orchestrator.v1.MergeBranchRequest.branch:type_name -> longhaul.sandbox.v1.Checkout
+	16, // 6: longhaul.orchestrator.v1.MergeBranchResponse.check:type_name -> longhaul.transcript.v1.Check
+	0,  // 7: longhaul.orchestrator.v1.BranchService.GetBranch:input_type -> longhaul.orchestrator.v1.GetBranchRequest
+	2,  // 8: longhaul.orchestrator.v1.BranchService.SaveBranch:input_type -> longhaul.orchestrator.v1.SaveBranchRequest
+	4,  // 9: longhaul.orchestrator.v1.BranchService.MergeBranch:input_type -> longhaul.orchestrator.v1.MergeBranchRequest
+	6,  // 10: longhaul.orchestrator.v1.BranchService.FetchBundle:input_type -> longhaul.orchestrator.v1.FetchBundleRequest
+	8,  // 11: longhaul.orchestrator.v1.BranchService.MarkDelivered:input_type -> longhaul.orchestrator.v1.MarkDeliveredRequest
+	10, // 12: longhaul.orchestrator.v1.BranchService.SendPack:input_type -> longhaul.orchestrator.v1.SendPackRequest
+	1,  // 13: longhaul.orchestrator.v1.BranchService.GetBranch:output_type -> longhaul.orchestrator.v1.GetBranchResponse
+	3,  // 14: longhaul.orchestrator.v1.BranchService.SaveBranch:output_type -> longhaul.orchestrator.v1.SaveBranchResponse
+	5,  // 15: longhaul.orchestrator.v1.BranchService.MergeBranch:output_type -> longhaul.orchestrator.v1.MergeBranchResponse
+	7,  // 16: longhaul.orchestrator.v1.BranchService.FetchBundle:output_type -> longhaul.orchestrator.v1.FetchBundleResponse
+	9,  // 17: longhaul.orchestrator.v1.BranchService.MarkDelivered:output_type -> longhaul.orchestrator.v1.MarkDeliveredResponse
+	11, // 18: longhaul.orchestrator.v1.BranchService.SendPack:output_type -> longhaul.orchestrator.v1.SendPackResponse
+	13, // [13:19] is the sub-list for method output_type
+	7,  // [7:13] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_branch_proto_init() }

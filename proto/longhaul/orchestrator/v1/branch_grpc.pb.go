@@ -40,7 +40,8 @@ const (
 //
 // The codes are OrchestratorService's. FAILED_PRECONDITION also means that the session has no clone.
 type BranchServiceClient interface {
-	// GetBranch starts no sandbox. Its answer is empty for a session without a clone.
+	// GetBranch starts no sandbox. Its answer has no `clone` for a session without one, and no `sandbox`
+	// for one that has never been opened, which can still be given a clone.
 	GetBranch(ctx context.Context, in *GetBranchRequest, opts ...grpc.CallOption) (*GetBranchResponse, error)
 	// SaveBranch commits what a killed turn has left. It needs the session to be free. Safe to retry.
 	SaveBranch(ctx context.Context, in *SaveBranchRequest, opts ...grpc.CallOption) (*SaveBranchResponse, error)
@@ -148,7 +149,8 @@ type BranchService_SendPackClient = grpc.ClientStreamingClient[SendPackRequest, 
 //
 // The codes are OrchestratorService's. FAILED_PRECONDITION also means that the session has no clone.
 type BranchServiceServer interface {
-	// GetBranch starts no sandbox. Its answer is empty for a session without a clone.
+	// GetBranch starts no sandbox. Its answer has no `clone` for a session without one, and no `sandbox`
+	// for one that has never been opened, which can still be given a clone.
 	GetBranch(context.Context, *GetBranchRequest) (*GetBranchResponse, error)
 	// SaveBranch commits what a killed turn has left. It needs the session to be free. Safe to retry.
 	SaveBranch(context.Context, *SaveBranchRequest) (*SaveBranchResponse, error)

@@ -26,6 +26,7 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/analysis/repl"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/billing"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/branch"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
@@ -48,6 +49,8 @@ type Job struct {
 	Settings *analysisv1.Settings
 	// Of Spec, only what says where the workspace is counts.
 	Spec *sandboxv1.Spec
+	// Box is the sandbox of the session that asks, if one does. With it, that session's clone is read, if Spec names one.
+	Box *sandbox.Box
 	// Publish is never called concurrently.
 	Publish func(*Event)
 	// OnCharge, if set, is given each charge.
@@ -82,6 +85,7 @@ func Run(ctx context.Context, services agent.Services, job Job) (*analysisv1.Res
 	if err != nil {
 		return nil, err
 	}
+	given := job.Spec
 	// Only the location is stored, so that the agent can continue the session in its usual sandbox.
 	job.Spec = &sandboxv1.Spec{Workspace: job.Spec.GetWorkspace(), Upload: job.Spec.GetUpload(), Host: host.Address}
 	a, err := newAnalysis(ctx, services, job)
@@ -90,6 +94,12 @@ func Run(ctx context.Context, services agent.Services, job Job) (*analysisv1.Res
 	}
 	spec := proto.CloneOf(job.Spec)
 	spec.Image, spec.Network, spec.ReadOnly = a.settings.GetImage(), "none", new(true)
+	listFiles := func(ctx context.Context) ([]byte, error) { return repl.ListFiles(ctx, host.Workspaces(), job.Spec) }
+	if job.Box != nil && given.GetBranch() != nil {
+		// The session's image has git, which the REPL's need not.
+		spec.Branch = given.GetBranch()
+		listFiles = func(ctx context.Context) ([]byte, error) { return branch.ListFiles(ctx, job.Box, given) }
+	}
 	prepared, err := sandbox.Prepare(ctx, host.Sandboxes(), spec, a.caller.Events.Publish)
 	if err != nil {
 		return nil, err
@@ -101,7 +111,7 @@ func Run(ctx context.Context, services agent.Services, job Job) (*analysisv1.Res
 	box := sandbox.New(host.Sandboxes(), log.Session.GetId(), spec, prepared.GetImage())
 	defer box.Close()
 	box.Warm()
-	a.start = a.startIn(box, host.Workspaces())
+	a.start = a.startIn(box, listFiles)
 	return a.run(ctx, log, prepared.GetImage())
 }
 
@@ -121,11 +131,11 @@ func newAnalysis(ctx context.Context, services agent.Services, job Job) (*analys
 	return a, nil
 }
 
-func (a *analysis) startIn(box *sandbox.Box, workspaces sandboxv1.WorkspaceServiceClient) func(context.Context, string) (interpreter, repl.Ready, error) {
+func (a *analysis) startIn(box *sandbox.Box, listFiles func(context.Context) ([]byte, error)) func(context.Context, string) (interpreter, repl.Ready, error) {
 	return func(ctx context.Context, given string) (_ interpreter, _ repl.Ready, err error) {
 		setup := repl.Setup{Concurrency: a.settings.GetConcurrency(), PromptChars: a.settings.GetSubpromptChars(), Context: given}
 		if given == "" {
-			setup.Files, err = repl.ListFiles(ctx, workspaces, a.job.Spec)
+			setup.Files, err = listFiles(ctx)
 		}
 		if status.Code(err) == codes.Unimplemented {
 			a.caller.Events.Warn("the sandbox service is too old to apply git's ignore rules, so every file is read whose path has no part that starts with a dot")

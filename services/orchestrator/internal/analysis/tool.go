@@ -35,7 +35,7 @@ func Tool(services agent.Services, settings *analysisv1.Settings, prices models.
 			}
 			result, err := Run(ctx, services, Job{
 				Question: args.Question, Settings: settings, OnCharge: bill.Add, Publish: func(event *Event) { show(call, event) },
-				Model: call.Settings.GetModel(), Policy: call.Settings.GetPolicy(), Spec: call.Settings.GetSandbox(), Prices: prices,
+				Model: call.Settings.GetModel(), Policy: call.Settings.GetPolicy(), Spec: call.Settings.GetSandbox(), Box: call.Box, Prices: prices,
 			})
 			switch {
 			case ctx.Err() != nil:

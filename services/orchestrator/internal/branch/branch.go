@@ -8,10 +8,12 @@ package branch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -21,7 +23,9 @@ import (
 	"github.com/longhaul/longhaul/internal/retry"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
@@ -30,36 +34,56 @@ const (
 	maxSubjectBytes = 72
 )
 
+// ErrNoClones is for a sandbox service without CloneService.
+var ErrNoClones = status.Error(codes.FailedPrecondition, "the sandbox service keeps no clones: upgrade it and give it a data folder, or leave out Spec.branch")
+
 // Clone is one session's clone. Only the holder of the session's lease may call
-// Open, BeginTurn, EndTurn, Save, Merge and Restore, and one at a time.
+// Create, Open, BeginTurn, EndTurn, Save, Merge and Restore, and one at a time.
 type Clone struct {
-	id     string
-	host   sandbox.Host
-	clones sandboxv1.CloneServiceClient
-	spec   *sandboxv1.Spec
+	id   string
+	host sandbox.Host
+	spec *sandboxv1.Spec
+
+	// using is held for reading by each call that runs git, and guards box.
+	using sync.RWMutex
 	// box is the open session's sandbox. Without one, each call starts its own.
 	box *sandbox.Box
 }
 
-// For is nil unless the spec has a branch. It makes the spec name this session's clone.
+// For takes a spec that has a branch, and makes it name this session's clone.
 func For(host sandbox.Host, sessionID string, spec *sandboxv1.Spec) *Clone {
 	branch := spec.GetBranch()
-	if branch == nil {
-		return nil
-	}
 	if parent := branch.GetClone(); parent != "" && parent != sessionID {
 		// A fork has its parent's settings, and needs a branch of its own.
 		branch.Name = strings.TrimSuffix(branch.GetName(), "-"+parent) + "-" + sessionID
 	}
 	branch.Clone = sessionID
-	return &Clone{id: sessionID, host: host, clones: sandboxv1.NewCloneServiceClient(host.Conn), spec: proto.CloneOf(spec)}
+	return &Clone{id: sessionID, host: host, spec: proto.CloneOf(spec)}
 }
 
-// Describe tells the model what it works in.
-func Describe(spec *sandboxv1.Spec) string {
-	text := fmt.Sprintf("/workspace is your own clone, on the branch %s, with no remote to push to. "+
-		"Stay on that branch and commit as you go; what is uncommitted when a turn ends is committed for you.", spec.GetBranch().GetName())
-	if subfolder := spec.GetBranch().GetSubfolder(); subfolder != "" {
+// CheckOptions refuses options that would give a stored session a clone, or part it from the one that it has.
+func CheckOptions(stored *sandboxv1.Spec, options *orchestratorv1.Options) error {
+	given := options.GetSandbox()
+	switch {
+	case given.GetBranch() == nil && stored.GetBranch() == nil:
+	case given.GetReadOnly():
+		return status.Error(codes.InvalidArgument, "a task on its own branch has to write: leave out Spec.read_only")
+	case stored == nil && (given.GetBranch().GetName() == "" || given.GetBranch().GetClone() != "" || options.GetCheckout() == nil):
+		return status.Error(codes.InvalidArgument, "a new clone needs Branch.name and Options.checkout, and no Branch.clone")
+	case stored == nil:
+	case given.GetBranch() != nil:
+		return status.Error(codes.InvalidArgument, "Spec.branch is for a new session: leave it out, or start one")
+	case options.GetWorkspaceNamed() && given.GetWorkspace() != stored.GetWorkspace(), given.GetUpload() != "" && given.GetUpload() != stored.GetUpload():
+		return status.Errorf(codes.FailedPrecondition, "the session works in a clone of %q, and cannot move; start a new session on its branch", stored.GetWorkspace())
+	}
+	return checkCheckout(options.GetCheckout())
+}
+
+// Describe tells the model what it works in. It leaves out the branch's name, so that a fork finds its parent's cache.
+func Describe(branch *sandboxv1.Branch) string {
+	text := "/workspace is your own clone, with no remote to push to. " +
+		"Stay on its branch and commit as you go; what is uncommitted when a turn ends is committed for you."
+	if subfolder := branch.GetSubfolder(); subfolder != "" {
 		text += " The project is in " + path.Join("/workspace", subfolder) + ", where commands and relative paths start."
 	}
 	return text
@@ -67,69 +91,80 @@ func Describe(spec *sandboxv1.Spec) string {
 
 // Record reads what sandboxd knows of the clone.
 func (c *Clone) Record(ctx context.Context) (*sandboxv1.Clone, error) {
-	response, err := patiently(ctx, func() (*sandboxv1.GetCloneResponse, error) {
-		return c.clones.GetClone(ctx, &sandboxv1.GetCloneRequest{Id: c.id})
+	response, err := retry.Do(ctx, sandbox.WhileRestarting, func() (*sandboxv1.GetCloneResponse, error) {
+		return c.host.Clones().GetClone(ctx, &sandboxv1.GetCloneRequest{Id: c.id})
 	})
 	record := cmp.Or(response.GetClone(), &sandboxv1.Clone{})
 	record.Work = cmp.Or(record.GetWork(), &sandboxv1.CloneWork{})
 	return record, err
 }
 
-// Update replaces the parts of the record that are given.
-func (c *Clone) Update(ctx context.Context, parts *sandboxv1.Clone) error {
-	_, err := patiently(ctx, func() (*sandboxv1.UpdateCloneResponse, error) {
-		return c.clones.UpdateClone(ctx, &sandboxv1.UpdateCloneRequest{Id: c.id, Clone: parts})
+// MarkDelivered is BranchService.MarkDelivered.
+func (c *Clone) MarkDelivered(ctx context.Context, tip string, onBranch bool) error {
+	if err := checkHashes(tip); err != nil {
+		return err
+	}
+	parts := &sandboxv1.Clone{Delivered: &tip}
+	if onBranch {
+		parts.Agreed = &tip
+	}
+	return c.update(ctx, parts)
+}
+
+// update replaces the parts of the record that are given.
+func (c *Clone) update(ctx context.Context, parts *sandboxv1.Clone) error {
+	_, err := retry.Do(ctx, sandbox.WhileRestarting, func() (*sandboxv1.UpdateCloneResponse, error) {
+		return c.host.Clones().UpdateClone(ctx, &sandboxv1.UpdateCloneRequest{Id: c.id, Clone: parts})
 	})
 	return err
 }
 
-// patiently outlasts a restart of sandboxd.
-func patiently[T any](ctx context.Context, call func() (T, error)) (T, error) {
-	return retry.Do(ctx, retry.Policy{
-		First: 250 * time.Millisecond, Patience: 30 * time.Second,
-		Retryable: func(err error) bool { return status.Code(err) == codes.Unavailable },
-	}, call)
-}
-
 // withGit lends use the record and a sandbox.
 func (c *Clone) withGit(ctx context.Context, use func(*editor) error) error {
+	return c.withGitIn(ctx, c.spec, use)
+}
+
+// withGitIn takes the spec for a sandbox of the call's own, which it needs unless the session is open.
+func (c *Clone) withGitIn(ctx context.Context, spec *sandboxv1.Spec, use func(*editor) error) error {
 	record, err := c.Record(ctx)
 	if err != nil {
 		return err
 	}
+	c.using.RLock()
+	defer c.using.RUnlock()
 	box := c.box
 	if box == nil {
-		spec := proto.CloneOf(c.spec)
-		// The session may be running, and hold the ports.
+		spec = proto.CloneOf(spec)
+		// The session may be running elsewhere, and hold the ports.
 		spec.Publish = nil
-		box = sandbox.New(c.host.Sandboxes(), c.id, spec, spec.GetImage())
+		// Without an image, the box has the spec's pulled or built first.
+		box = sandbox.New(c.host.Sandboxes(), c.id, spec, "")
 		defer box.Close()
 	}
 	work := record.GetWork()
-	return use(&editor{clone: c, git: newGit(box, c.spec, work.GetSubmodules()), work: work, agreed: record.GetAgreed()})
+	return use(&editor{clone: c, git: newGit(box, spec, work.GetSubmodules()), work: work, agreed: record.GetAgreed()})
 }
 
-// Open makes the clone, or brings it up to date with the client's branch. It returns what the user should know.
-func (c *Clone) Open(ctx context.Context, box *sandbox.Box, checkout *sandboxv1.Checkout) (notices []string, err error) {
-	if c.spec.GetReadOnly() {
-		return nil, status.Error(codes.InvalidArgument, "a task on its own branch has to write: leave out Spec.read_only")
-	}
-	if err := checkCheckout(checkout); err != nil {
-		return nil, err
-	}
+// Create makes a new session's clone. Until Close, git runs in the box.
+func (c *Clone) Create(ctx context.Context, box *sandbox.Box, checkout *sandboxv1.Checkout) error {
 	c.box = box
-	if checkout != nil {
-		_, err := c.clones.CreateClone(ctx, &sandboxv1.CreateCloneRequest{Id: c.id})
-		if status.Code(err) == codes.Unimplemented {
-			return nil, status.Error(codes.FailedPrecondition, "the sandbox service keeps no clones: upgrade it and give it a data folder, or leave out Spec.branch")
-		} else if err != nil {
-			return nil, err
-		}
+	// An opening that was killed may have left half of one, in which no turn has run.
+	_, err := c.host.Clones().DeleteClone(ctx, &sandboxv1.DeleteCloneRequest{Id: c.id})
+	if err == nil {
+		_, err = c.host.Clones().CreateClone(ctx, &sandboxv1.CreateCloneRequest{Id: c.id})
 	}
+	if status.Code(err) == codes.Unimplemented {
+		return ErrNoClones
+	} else if err != nil {
+		return err
+	}
+	return c.withGit(ctx, func(e *editor) error { return e.create(ctx, checkout) })
+}
+
+// Open brings the clone up to date with the client's branch, and returns what the user should know. Until Close, git runs in the box.
+func (c *Clone) Open(ctx context.Context, box *sandbox.Box, checkout *sandboxv1.Checkout) (notices []string, err error) {
+	c.box = box
 	err = c.withGit(ctx, func(e *editor) error {
-		if e.work.GetTip() == "" {
-			return e.create(ctx, checkout)
-		}
 		if _, err := e.output(ctx, "", "has_git"); err != nil {
 			return err
 		}
@@ -142,8 +177,16 @@ func (c *Clone) Open(ctx context.Context, box *sandbox.Box, checkout *sandboxv1.
 	return notices, err
 }
 
+// Close waits for the calls that use the session's box, and gives that up.
+func (c *Clone) Close() {
+	c.using.Lock()
+	defer c.using.Unlock()
+	c.box = nil
+}
+
 // BeginTurn notes where a turn starts. The prompt is empty for a resumed one. It returns what the model should be told, if anything.
-func (c *Clone) BeginTurn(ctx context.Context, turn int32, prompt, check string) (news string, err error) {
+func (c *Clone) BeginTurn(ctx context.Context, state *transcriptv1.Turn, prompt string) (news string, err error) {
+	turn, check := state.GetPrompt(), state.GetLimits().GetUntil()
 	err = c.withGit(ctx, func(e *editor) error {
 		if err := e.recover(ctx); err != nil {
 			return err
@@ -158,33 +201,42 @@ func (c *Clone) BeginTurn(ctx context.Context, turn int32, prompt, check string)
 			work.Turns = append(work.GetTurns(), &sandboxv1.CloneTurn{Turn: turn, Start: work.GetTip()})
 		}
 		news, work.News = work.GetNews(), ""
+		if unfinished := work.GetUnfinished(); unfinished != "" {
+			news = strings.TrimSpace(news + " Your work cannot be committed while " + unfinished + ".")
+		}
 		return e.store(ctx)
 	})
 	return news, err
 }
 
-// EndTurn commits what the turn has left, even if ctx has ended. It returns what the user should know.
-func (c *Clone) EndTurn(ctx context.Context) (notices []string) {
+// Ready returns at once: a turn starts from a commit.
+func (c *Clone) Ready(context.Context) error { return nil }
+
+// EndTurn commits what the turn has left, even if ctx has ended. It returns what the
+// user should know, and an error if the branch lacks some of the turn's files.
+func (c *Clone) EndTurn(ctx context.Context, _ int32) (notices []string, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveWithin)
 	defer cancel()
-	err := c.withGit(ctx, func(e *editor) error {
+	err = c.withGit(ctx, func(e *editor) error {
 		if e.work.GetRunning() == 0 {
 			return nil
 		}
 		told := e.work.GetUnsaved()
-		err := e.save(ctx)
-		if unfinished := e.work.GetUnfinished(); unfinished != "" {
-			notices = append(notices, "the clone's files were not committed: "+unfinished)
+		if err := e.save(ctx); err != nil {
+			return err
 		}
 		if unsaved := e.work.GetUnsaved(); unsaved != "" && unsaved != told {
-			notices = append(notices, "only the branch comes back, and the clone also holds "+unsaved)
+			notices = []string{"only the branch comes back, and the clone also holds " + unsaved}
 		}
-		return err
+		if unfinished := e.work.GetUnfinished(); unfinished != "" {
+			return errors.New(unfinished)
+		}
+		return nil
 	})
 	if err != nil {
-		return []string{"the turn's work is still in the clone, and could not be committed: " + rpc.Message(err)}
+		err = fmt.Errorf("the turn's files are still in the clone, and could not be committed: %s", rpc.Message(err))
 	}
-	return notices
+	return notices, err
 }
 
 // Save commits what a killed turn has left.
@@ -218,31 +270,32 @@ func (c *Clone) Fork(ctx context.Context, newID string, through int32) error {
 	if delivered {
 		own.Delivered = new(work.GetTip())
 	}
-	_, err = c.clones.CreateClone(ctx, &sandboxv1.CreateCloneRequest{Id: newID, From: c.id, Clone: own})
+	_, err = c.host.Clones().CreateClone(ctx, &sandboxv1.CreateCloneRequest{Id: newID, From: c.id, Clone: own})
+	if err == nil && c.spec.GetUpload() != "" {
+		// An upload lasts only as long as a session has a snapshot of it.
+		_, err = c.host.Workspaces().Fork(ctx, &sandboxv1.ForkRequest{SessionId: c.id, NewSessionId: newID})
+	}
 	return err
 }
 
-// Discard deletes the clone of a session in which nothing was said.
-func (c *Clone) Discard(ctx context.Context) {
-	ctx = context.WithoutCancel(ctx)
-	// What is left holds no work, and costs only space.
-	_, _ = c.clones.DeleteClone(ctx, &sandboxv1.DeleteCloneRequest{Id: c.id})
-	if c.spec.GetUpload() != "" {
-		_, _ = c.host.Workspaces().Forget(ctx, &sandboxv1.ForgetRequest{SessionId: c.id})
-	}
-}
-
-// Undelivered says what a clone holds that the client's repository lacks. It is empty if nothing.
-func Undelivered(record *sandboxv1.Clone) string {
+// Undelivered says what a session's clone on a host holds that the client's repository lacks. It is empty if nothing.
+func Undelivered(ctx context.Context, host sandbox.Host, sessionID string) (string, error) {
+	const fetchable = ", which BranchService.FetchBundle brings back"
+	found, err := host.Clones().GetClone(ctx, &sandboxv1.GetCloneRequest{Id: sessionID})
+	record := found.GetClone()
 	switch work := record.GetWork(); {
+	case status.Code(err) == codes.NotFound, status.Code(err) == codes.Unimplemented:
+		return "", nil
+	case err != nil:
+		return "", err
 	case work.GetRunning() != 0:
-		return "the work of a turn that did not end"
+		return "the work of a turn that did not end" + fetchable, nil
 	case work.GetTip() != record.GetDelivered():
-		return "commits that have not been fetched"
+		return "commits that your repository lacks" + fetchable, nil
 	case work.GetUnfinished() != "":
-		return "uncommitted files (" + work.GetUnfinished() + ")"
+		return "uncommitted files (" + work.GetUnfinished() + ")", nil
 	default:
-		return work.GetUnsaved()
+		return work.GetUnsaved(), nil
 	}
 }
 

@@ -5,14 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
 const maxListedChanges, maxRestoredPaths = 1000, 200
@@ -29,31 +30,37 @@ func (e *editor) span(lastTurn bool) (from, to string) {
 	return from, to
 }
 
-// Diff writes what has changed since the session or its latest turn began. It returns what the diff leaves out.
-func (c *Clone) Diff(ctx context.Context, lastTurn bool, out io.Writer) (notices []string, err error) {
-	err = c.withGit(ctx, func(e *editor) error {
+// Diff sends what has changed since the session or its latest turn began.
+func (c *Clone) Diff(ctx context.Context, lastTurn bool, send func(*sandboxv1.DiffResponse) error) error {
+	return c.withGit(ctx, func(e *editor) error {
+		if from, to := e.span(lastTurn); from != to {
+			out := workspace.ChunkWriter(func(chunk []byte) error { return send(&sandboxv1.DiffResponse{Diff: chunk}) })
+			if err := cmp.Or(e.stream(ctx, strings.NewReader(""), out, "compare", from, to, "--binary", "--submodule=diff"), out.Flush()); err != nil {
+				return err
+			}
+		}
 		if unsaved := e.work.GetUnsaved(); unsaved != "" {
-			notices = []string{"not compared: " + unsaved}
+			return send(&sandboxv1.DiffResponse{Notices: []string{"not compared: " + unsaved}})
 		}
-		from, to := e.span(lastTurn)
-		if from == to {
-			return nil
-		}
-		return e.stream(ctx, strings.NewReader(""), out, "compare", from, to, "--binary", "--submodule=diff")
+		return nil
 	})
-	return notices, err
 }
 
-// Changes names the files that Diff would show. The limit is as in ListChangesRequest.
-func (c *Clone) Changes(ctx context.Context, lastTurn bool, limit int32) (*sandboxv1.ListChangesResponse, error) {
+// Changes names the files that have changed since the session began.
+func (c *Clone) Changes(ctx context.Context) (*sandboxv1.ListChangesResponse, error) {
 	var files []*sandboxv1.FileChange
 	err := c.withGit(ctx, func(e *editor) (err error) {
-		from, to := e.span(lastTurn)
+		from, to := e.span(false)
 		files, err = e.changes(ctx, from, to)
 		return err
 	})
-	kept := min(len(files), cmp.Or(max(int(limit), 0), maxListedChanges))
-	return &sandboxv1.ListChangesResponse{Files: files[:kept], Total: int32(len(files))}, err
+	return &sandboxv1.ListChangesResponse{Files: files[:min(len(files), maxListedChanges)], Total: int32(len(files))}, err
+}
+
+// ListFiles names the files that git does not ignore, in the folder of a clone where commands start. Each is ended by a NUL.
+func ListFiles(ctx context.Context, box *sandbox.Box, spec *sandboxv1.Spec) ([]byte, error) {
+	listing, err := newGit(box, spec, nil).output(ctx, "", "list", spec.GetBranch().GetSubfolder())
+	return append([]byte{}, listing...), err
 }
 
 func (e *editor) changes(ctx context.Context, from, to string) (files []*sandboxv1.FileChange, err error) {
@@ -72,7 +79,10 @@ func (e *editor) changes(ctx context.Context, from, to string) (files []*sandbox
 
 // Restore takes back the latest turn that changed the branch or, for a redo, the latest undo.
 // The branch goes back if nothing has been committed since, and otherwise gets a commit that reverts.
-func (c *Clone) Restore(ctx context.Context, redo, preview bool) (restored *sandboxv1.Restored, err error) {
+func (c *Clone) Restore(ctx context.Context, request *sandboxv1.RestoreRequest) (restored *sandboxv1.Restored, err error) {
+	if request.GetRecover() != 0 {
+		return nil, status.Error(codes.FailedPrecondition, "on a branch, what an undo removed comes back with UndoRequest.redo, or from git's reflog")
+	}
 	err = c.withGit(ctx, func(e *editor) (err error) {
 		if err := e.recover(ctx); err != nil {
 			return err
@@ -81,7 +91,7 @@ func (c *Clone) Restore(ctx context.Context, redo, preview bool) (restored *sand
 		if err := e.save(ctx); err != nil {
 			return err
 		}
-		restored, err = e.restore(ctx, redo, preview)
+		restored, err = e.restore(ctx, request.GetRedo(), request.GetPreview())
 		return err
 	})
 	return restored, err

@@ -19,7 +19,7 @@ git() {
 has_git() { :; }
 
 # keep gives a commit a ref, so that it outlasts a rebase, an undo and gc.
-keep() { git update-ref "refs/longhaul/$1" "$1"; }
+keep() { git show-ref -q --verify "refs/longhaul/$1" || git update-ref "refs/longhaul/$1" "$1"; }
 
 # repository makes the repository at a path, unless it is there. A submodule's lies in its parent's, as usual.
 repository() {
@@ -233,6 +233,13 @@ compare() {
 		stage >/dev/null
 	fi
 	git diff "$@" "${to:---cached}" --
+}
+
+# list takes a folder.
+list() {
+	cd -- "./$1"
+	git ls-files -z --cached --recurse-submodules
+	git ls-files -z --others --exclude-standard
 }
 
 # bundle takes a path, a commit, and commits to leave out.

@@ -24,7 +24,7 @@ type editor struct {
 }
 
 func (e *editor) store(ctx context.Context) error {
-	return e.clone.Update(ctx, &sandboxv1.Clone{Work: e.work})
+	return e.clone.update(ctx, &sandboxv1.Clone{Work: e.work})
 }
 
 func checkCheckout(checkout *sandboxv1.Checkout) error {
@@ -57,11 +57,8 @@ func refCommands(checkout *sandboxv1.Checkout) string {
 	return commands.String()
 }
 
-// create makes the repositories, and checks out the first commit. After a kill it is simply done again.
+// create makes the repositories, and checks out the first commit.
 func (e *editor) create(ctx context.Context, checkout *sandboxv1.Checkout) error {
-	if checkout == nil {
-		return status.Error(codes.FailedPrecondition, "the session's clone was never finished: open it from the repository, with Options.checkout")
-	}
 	spec := e.clone.spec
 	if spec.GetUpload() != "" {
 		// An upload lasts only as long as a session has a snapshot of it.
@@ -98,7 +95,7 @@ func (e *editor) create(ctx context.Context, checkout *sandboxv1.Checkout) error
 		return err
 	}
 	e.work = &sandboxv1.CloneWork{Tip: commit, Base: commit, Submodules: submodules}
-	return e.clone.Update(ctx, &sandboxv1.Clone{Work: e.work, Delivered: &commit})
+	return e.clone.update(ctx, &sandboxv1.Clone{Work: e.work, Delivered: &commit})
 }
 
 // receive gives a repository the objects that it cannot borrow.
@@ -108,7 +105,7 @@ func (e *editor) receive(ctx context.Context, repository *sandboxv1.Repository) 
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	pack, err := e.clone.clones.TakePack(ctx, &sandboxv1.TakePackRequest{Pack: repository.GetPack()})
+	pack, err := e.clone.host.Clones().TakePack(ctx, &sandboxv1.TakePackRequest{Pack: repository.GetPack()})
 	if err != nil {
 		return err
 	}
@@ -171,7 +168,7 @@ func (e *editor) save(ctx context.Context) error {
 	}
 	work.Tip, work.Unfinished, work.Unsaved = tip, oneLine(unfinished), oneLine(strings.Join(unsaved, ", "))
 	work.Running, work.NeedsCheckout = 0, false
-	return e.clone.Update(ctx, update)
+	return e.clone.update(ctx, update)
 }
 
 // fetch makes a checkout's objects and refs known to the clone.
@@ -181,11 +178,9 @@ func (e *editor) fetch(ctx context.Context, checkout *sandboxv1.Checkout) error 
 			return err
 		}
 	}
-	if len(checkout.GetRefs()) == 0 {
-		return nil
-	}
-	_, err := e.output(ctx, refCommands(checkout), "refs")
-	return err
+	// They are a convenience, and one may clash with a name that the model has made.
+	_, _ = e.output(ctx, refCommands(checkout), "refs")
+	return nil
 }
 
 // merge needs everything committed. It leaves conflicts in the files, and names them in the record.
@@ -207,7 +202,7 @@ func (e *editor) follow(ctx context.Context, checkout *sandboxv1.Checkout) (noti
 	}
 	theirs, work, name := commitOf(checkout), e.work, e.clone.spec.GetBranch().GetName()
 	if theirs == work.GetTip() {
-		return nil, e.clone.Update(ctx, &sandboxv1.Clone{Agreed: &theirs, Delivered: &theirs})
+		return nil, e.clone.update(ctx, &sandboxv1.Clone{Agreed: &theirs, Delivered: &theirs})
 	}
 	if work.GetUnfinished() != "" {
 		return []string{fmt.Sprintf("%s has moved in your repository, and cannot be merged yet: %s", name, work.GetUnfinished())}, nil
@@ -223,7 +218,7 @@ func (e *editor) follow(ctx context.Context, checkout *sandboxv1.Checkout) (noti
 		// The clone has nothing of its own, so an amended or a rebased branch is taken as it is.
 		work.Tip, work.NeedsCheckout = theirs, true
 		work.News = fmt.Sprintf("The user has changed the branch, and the clone is now at commit %.12s. Read files again before you rely on them.", theirs)
-		if err := e.clone.Update(ctx, &sandboxv1.Clone{Work: work, Agreed: &theirs, Delivered: &theirs}); err != nil {
+		if err := e.clone.update(ctx, &sandboxv1.Clone{Work: work, Agreed: &theirs, Delivered: &theirs}); err != nil {
 			return nil, err
 		}
 		return []string{fmt.Sprintf("%s has moved in your repository; the task goes on from there", name)}, e.checkout(ctx)

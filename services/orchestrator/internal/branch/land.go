@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/longhaul/longhaul/internal/rpc"
@@ -28,11 +29,17 @@ const (
 // Merge is BranchService.MergeBranch.
 func (c *Clone) Merge(ctx context.Context, request *orchestratorv1.MergeBranchRequest) (*orchestratorv1.MergeBranchResponse, error) {
 	checkout := cmp.Or(request.GetCheckout(), &sandboxv1.Checkout{})
-	if err := checkCheckout(checkout); err != nil {
+	if err := cmp.Or(checkCheckout(checkout), checkCheckout(request.GetBranch())); err != nil {
 		return nil, err
 	}
 	response := &orchestratorv1.MergeBranchResponse{}
-	return response, c.withGit(ctx, func(e *editor) error {
+	return response, c.withGitIn(ctx, override(c.spec, request.GetSandbox()), func(e *editor) (err error) {
+		if err := e.recover(ctx); err != nil {
+			return err
+		}
+		if response.Notices, err = e.follow(ctx, request.GetBranch()); err != nil {
+			return err
+		}
 		if err := e.mergeForLanding(ctx, checkout, request.GetName()); err != nil {
 			return err
 		}
@@ -49,10 +56,20 @@ func (c *Clone) Merge(ctx context.Context, request *orchestratorv1.MergeBranchRe
 	})
 }
 
-func (e *editor) mergeForLanding(ctx context.Context, checkout *sandboxv1.Checkout, name string) error {
-	if err := e.recover(ctx); err != nil {
-		return err
+// override applies MergeBranchRequest.sandbox.
+func override(stored, given *sandboxv1.Spec) *sandboxv1.Spec {
+	spec := proto.CloneOf(stored)
+	if given.GetImage() != "" || given.GetDockerfile() != "" {
+		spec.Image, spec.Dockerfile = given.GetImage(), given.GetDockerfile()
 	}
+	if len(given.GetMounts()) > 0 {
+		spec.Mounts = given.GetMounts()
+	}
+	spec.Network, spec.Env = cmp.Or(given.GetNetwork(), spec.GetNetwork()), given.GetEnv()
+	return spec
+}
+
+func (e *editor) mergeForLanding(ctx context.Context, checkout *sandboxv1.Checkout, name string) error {
 	if err := e.save(ctx); err != nil || e.work.GetUnfinished() != "" {
 		return err
 	}
@@ -87,7 +104,7 @@ func (e *editor) check(ctx context.Context, check *transcriptv1.Check) error {
 			if err != nil {
 				return err
 			}
-			output += string(response.GetOutput())
+			output = transcript.Tail(output+string(response.GetOutput()), maxCheckOutputBytes)
 			if exit := response.GetExit(); exit.GetTimedOut() {
 				output += "\n[timed out after 30 minutes]"
 			} else if exit != nil {
@@ -99,7 +116,7 @@ func (e *editor) check(ctx context.Context, check *transcriptv1.Check) error {
 	if err != nil {
 		return err
 	}
-	check.Output = transcript.Tail(transcript.Clean(output), maxCheckOutputBytes)
+	check.Output = transcript.Clean(output)
 	return e.checkout(ctx)
 }
 

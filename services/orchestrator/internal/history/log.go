@@ -83,6 +83,13 @@ func Open(ctx context.Context, store storev1.StoreServiceClient, id string) (*Lo
 	return l, nil
 }
 
+// Hold takes a session's lease without loading its log, so that no one writes until release is called.
+func Hold(ctx context.Context, store storev1.StoreServiceClient, id string) (session *transcriptv1.Session, release func(), err error) {
+	l := &Log{store: store}
+	session, err = l.lease(ctx, id)
+	return session, l.release, err
+}
+
 // OpenNew makes an empty session, and opens it.
 func OpenNew(ctx context.Context, store storev1.StoreServiceClient, workspace string) (*Log, error) {
 	created, err := Create(ctx, store, workspace)

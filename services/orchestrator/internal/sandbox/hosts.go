@@ -2,7 +2,9 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -29,6 +31,18 @@ func (h Host) Sandboxes() sandboxv1.SandboxServiceClient {
 // Workspaces is the host's snapshots and uploads.
 func (h Host) Workspaces() sandboxv1.WorkspaceServiceClient {
 	return sandboxv1.NewWorkspaceServiceClient(h.Conn)
+}
+
+// Clones is the host's private clones.
+func (h Host) Clones() sandboxv1.CloneServiceClient {
+	return sandboxv1.NewCloneServiceClient(h.Conn)
+}
+
+// Forget drops a session's clone, snapshots and upload. The snapshots' content is left for CollectGarbage.
+func (h Host) Forget(ctx context.Context, sessionID string) error {
+	_, cloneErr := h.Clones().DeleteClone(ctx, &sandboxv1.DeleteCloneRequest{Id: sessionID})
+	_, snapshotsErr := h.Workspaces().Forget(ctx, &sandboxv1.ForgetRequest{SessionId: sessionID, DeferCollection: true})
+	return errors.Join(slices.DeleteFunc([]error{cloneErr, snapshotsErr}, func(err error) bool { return status.Code(err) == codes.Unimplemented })...)
 }
 
 // Hosts are the sandbox services that an orchestrator may use: at least one.

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -12,7 +11,6 @@ import (
 	"github.com/longhaul/longhaul/internal/rpc"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
@@ -104,16 +102,18 @@ func (s *Server) ForkSession(ctx context.Context, request *orchestratorv1.ForkSe
 			through = record.GetNumber()
 		}
 	}
+	files, err := s.workspaceOf(ctx, session.GetId())
+	if err != nil {
+		return nil, err
+	}
 	forked, err := s.services.Store.ForkSession(ctx, &storev1.ForkSessionRequest{SessionId: session.GetId(), Through: through})
 	if err != nil {
 		return nil, err
 	}
-	host, _, err := s.hostOf(ctx, session.GetId())
-	if err == nil {
-		_, err = host.Workspaces().Fork(ctx, &sandboxv1.ForkRequest{SessionId: session.GetId(), NewSessionId: forked.GetSession().GetId(), Through: through})
-	}
-	if err != nil && status.Code(err) != codes.Unimplemented {
-		slog.WarnContext(ctx, "the fork has none of its parent's snapshots", "session", forked.GetSession().GetId(), "error", rpc.Message(err))
+	if err := files.Fork(ctx, forked.GetSession().GetId(), through); err != nil {
+		// If this fails too, the fork says that it has no clone when it is opened.
+		_ = s.remove(ctx, forked.GetSession().GetId(), func() {})
+		return nil, err
 	}
 	return &orchestratorv1.ForkSessionResponse{Session: forked.GetSession()}, nil
 }

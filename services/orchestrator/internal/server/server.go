@@ -78,15 +78,32 @@ func (s *Server) live(id string) *session.Session {
 	return s.open[id]
 }
 
+// specOf is nil for a session that has never been opened.
+func (s *Server) specOf(ctx context.Context, id string) (*sandboxv1.Spec, error) {
+	loaded, _, err := history.Load(ctx, s.services.Store, id)
+	return loaded.GetSettings().GetSandbox(), err
+}
+
 // hostOf gives the sandbox service that holds a session's files, and the session's spec.
 func (s *Server) hostOf(ctx context.Context, id string) (sandbox.Host, *sandboxv1.Spec, error) {
-	loaded, _, err := history.Load(ctx, s.services.Store, id)
+	spec, err := s.specOf(ctx, id)
 	if err != nil {
 		return sandbox.Host{}, nil, err
 	}
-	spec := loaded.GetSettings().GetSandbox()
 	host, err := s.services.Hosts.For(ctx, spec)
 	return host, spec, err
+}
+
+// workspaceOf prefers that of the open session, whose container is running already.
+func (s *Server) workspaceOf(ctx context.Context, id string) (session.Workspace, error) {
+	if live := s.live(id); live != nil {
+		return live.Workspace(), nil
+	}
+	host, spec, err := s.hostOf(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return session.ClosedWorkspace(host, id, spec), nil
 }
 
 // find takes an ID or the start of one.

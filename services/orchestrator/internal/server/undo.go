@@ -3,36 +3,25 @@ package server
 import (
 	"context"
 
-	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/session"
 )
 
-// GetDiff asks the host that has the session's snapshots.
+// GetDiff asks the host that has the session's files.
 func (s *Server) GetDiff(request *orchestratorv1.GetDiffRequest, stream orchestratorv1.OrchestratorService_GetDiffServer) error {
 	ctx := stream.Context()
-	session, err := s.find(ctx, request.GetSessionId())
+	found, err := s.find(ctx, request.GetSessionId())
 	if err != nil {
 		return err
 	}
-	host, _, err := s.hostOf(ctx, session.GetId())
+	files, err := s.workspaceOf(ctx, found.GetId())
 	if err != nil {
 		return err
 	}
-	pieces, err := host.Workspaces().Diff(ctx, &sandboxv1.DiffRequest{SessionId: session.GetId(), LastTurn: request.GetLastTurn()})
-	if err != nil {
-		return err
-	}
-	for response, err := range rpc.Each(pieces) {
-		if err == nil {
-			err = stream.Send(&orchestratorv1.GetDiffResponse{Diff: response.GetDiff(), Notices: response.GetNotices()})
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return files.Diff(ctx, request.GetLastTurn(), func(piece *sandboxv1.DiffResponse) error {
+		return stream.Send(&orchestratorv1.GetDiffResponse{Diff: piece.GetDiff(), Notices: piece.GetNotices()})
+	})
 }
 
 // Undo goes through the session's writer, if that is here, and else becomes the writer.

@@ -13,6 +13,7 @@ import (
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/billing"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/branch"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
@@ -42,6 +43,10 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 	}
 
 	s := newSession(telemetry.WithSession(serving, log.Session.GetId()), services, open, log, planned)
+	if err := s.openClone(ctx, send); err != nil {
+		s.close()
+		return nil, nil, err
+	}
 	settings := planned.settings
 	settings.Sandbox.Env = nil
 	if !open.GetWithoutSandbox() || s.history.Settings() == nil {
@@ -72,15 +77,33 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 		lastTurn: log.Session.GetLastTurn(), created: open.GetTarget() == nil, background: newBackground(serving),
 	}
 	s.caller = services.NewCaller(&billing.Bill{}, s.hub.Publish)
-	s.snapshots = &snapshots{client: planned.host.Workspaces(), sessionID: s.id, spec: spec, events: s.caller.Events, background: s.background}
+	s.host, s.workspace = planned.host, newWorkspace(planned.host, s.id, spec, s.caller.Events, s.background)
 	s.history = services.NewHistory(log, s.caller)
-	s.history.Changes, s.history.Check = s.snapshots.changes, s.lastTurn.GetCheck()
+	s.history.Changes, s.history.Check = s.changes, s.lastTurn.GetCheck()
 	s.tools = newToolbox(sandbox.New(planned.host.Sandboxes(), s.id, proto.CloneOf(spec), planned.prepared.GetImage()), services.Store, s.history)
 	s.inbox = newInbox(serving, s.hub.Subscribe(log.Session.GetLastRecord()))
 	if !open.GetWithoutSandbox() {
 		s.environment = &environment{spec: spec, prepared: planned.prepared, restarted: log.Session.GetMessages() > 0}
 	}
 	return s
+}
+
+// openClone makes the private clone of a session on a branch, or brings it up to date. MCP servers and tools start only after that.
+func (s *Session) openClone(ctx context.Context, send func(*events.Event)) error {
+	clone, isClone := s.workspace.(*branch.Clone)
+	switch {
+	case !isClone:
+		return nil
+	case s.history.Settings().GetSandbox() == nil:
+		return clone.Create(ctx, s.tools.box, s.options.GetCheckout())
+	case s.environment == nil:
+		return nil
+	}
+	notices, err := clone.Open(ctx, s.tools.box, s.options.GetCheckout())
+	for _, notice := range notices {
+		send(events.Notice(notice))
+	}
+	return err
 }
 
 // openTarget leases the session that the client names. It gives nil if that names none.

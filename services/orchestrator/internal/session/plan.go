@@ -13,6 +13,7 @@ import (
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/branch"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
@@ -37,6 +38,9 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 		}
 	}
 	if err := sandbox.CheckWorkspace(workspace, options.GetWorkspaceNamed() || stored.GetSandbox() != nil); err != nil {
+		return p, err
+	}
+	if err := branch.CheckOptions(stored.GetSandbox(), options); err != nil {
 		return p, err
 	}
 	spec := mergeSpec(stored.GetSandbox(), options.GetSandbox())

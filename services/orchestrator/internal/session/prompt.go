@@ -10,6 +10,7 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/branch"
 )
 
 // role holds nothing that changes by itself, such as the date: that would cost a resumed session its cache.
@@ -29,6 +30,9 @@ func systemPrompt(spec *sandboxv1.Spec, instructions []*orchestratorv1.Instructi
 	}
 	if spec.GetNetwork() == "none" {
 		prompt.WriteString(" There is no network.")
+	}
+	if spec.GetBranch() != nil {
+		prompt.WriteString(" " + branch.Describe(spec.GetBranch()))
 	}
 	for _, file := range instructions {
 		fmt.Fprintf(&prompt, "\n\n<instructions file=%q>\n%s\n</instructions>", file.GetName(), strings.TrimSpace(file.GetText()))

@@ -13,9 +13,11 @@ import (
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/branch"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
 // Session is an open session. Its exported methods are safe for concurrent use;
@@ -29,7 +31,8 @@ type Session struct {
 	history   *history.History
 	caller    *models.Caller
 	tools     *toolbox
-	snapshots *snapshots
+	host      sandbox.Host
+	workspace Workspace
 	// environment is nil if no tool is expected to run.
 	environment *environment
 	// lastTurn is the latest turn as it stands; nil before the first prompt.
@@ -88,7 +91,12 @@ func (s *Session) Run(onClosed func()) {
 
 func (s *Session) close() {
 	var closing sync.WaitGroup
-	closing.Go(s.tools.close)
+	closing.Go(func() {
+		if clone, isClone := s.workspace.(*branch.Clone); isClone {
+			clone.Close()
+		}
+		s.tools.close()
+	})
 	defer closing.Wait()
 
 	s.background.stop()
@@ -97,7 +105,9 @@ func (s *Session) close() {
 	}
 	s.history.Close()
 	if s.created && s.history.Session.GetMessages() == 0 {
-		// Nothing was said, so there is nothing to list or to continue.
+		// Nothing was said, so there is nothing to list or to continue. What a failure leaves costs only space.
+		closing.Wait()
+		_ = s.host.Forget(context.Background(), s.id)
 		_, _ = s.services.Store.DeleteSession(context.Background(), &storev1.DeleteSessionRequest{SessionId: s.id})
 	}
 }

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -9,8 +10,6 @@ import (
 
 	"github.com/longhaul/longhaul/internal/retry"
 	"github.com/longhaul/longhaul/internal/rpc"
-	"github.com/longhaul/longhaul/internal/transcript"
-	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -18,13 +17,10 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
-const (
-	// progressEvery spaces the reports while a tool waits for a snapshot.
-	progressEvery = time.Second
-	changesWithin = 10 * time.Second
-)
+// progressEvery spaces the reports while a tool waits for a snapshot.
+const progressEvery = time.Second
 
-// snapshots records the workspace at the start and the end of each turn, for diff and undo.
+// snapshots is the Workspace of a live folder or an upload. sandboxd records it at the start and the end of each turn.
 type snapshots struct {
 	client     sandboxv1.WorkspaceServiceClient
 	sessionID  string
@@ -37,15 +33,15 @@ type snapshots struct {
 	waitedFor bool
 }
 
-// take begins a turn's snapshot, which has until the first tool runs.
-func (s *snapshots) take(turn int32) {
+// BeginTurn starts a snapshot, which has until the first tool runs.
+func (s *snapshots) BeginTurn(_ context.Context, turn *transcriptv1.Turn, _ string) (string, error) {
 	// An upload lasts only as long as its snapshots.
 	if s.spec.GetReadOnly() && s.spec.GetUpload() == "" {
-		return
+		return "", nil
 	}
 	taken := make(chan struct{})
 	s.taken, s.waitedFor = taken, false
-	request := &sandboxv1.CheckpointRequest{SessionId: s.sessionID, Workspace: s.spec.GetWorkspace(), Upload: s.spec.GetUpload(), Turn: turn}
+	request := &sandboxv1.CheckpointRequest{SessionId: s.sessionID, Workspace: s.spec.GetWorkspace(), Upload: s.spec.GetUpload(), Turn: turn.GetPrompt()}
 	s.background.start(func(ctx context.Context) {
 		defer close(taken)
 		response, err := retry.Do(ctx, sandbox.WhileRestarting, func() (*sandboxv1.CheckpointResponse, error) { return s.client.Checkpoint(ctx, request) })
@@ -54,9 +50,10 @@ func (s *snapshots) take(turn int32) {
 		}
 		s.events.Warn(response.GetNotices()...)
 	})
+	return "", nil
 }
 
-func (s *snapshots) wait(ctx context.Context) error {
+func (s *snapshots) Ready(ctx context.Context) error {
 	if s.taken == nil || s.waitedFor {
 		return nil
 	}
@@ -75,41 +72,52 @@ func (s *snapshots) wait(ctx context.Context) error {
 	}
 }
 
-// endTurn notes what the turn changed, even after an interrupt, and tells the user what they should know of that.
-func (s *snapshots) endTurn(turn int32) {
+func (s *snapshots) EndTurn(ctx context.Context, turn int32) ([]string, error) {
 	if !s.waitedFor {
 		// No tool ran, so an unfinished snapshot is not worth a wait.
 		select {
 		case <-s.taken:
 		default:
-			return
+			return nil, nil
 		}
 	}
-	ctx := context.WithoutCancel(s.background.ctx)
-	response, err := s.client.EndTurn(ctx, &sandboxv1.EndTurnRequest{SessionId: s.sessionID, Turn: turn})
+	response, err := s.client.EndTurn(context.WithoutCancel(ctx), &sandboxv1.EndTurnRequest{SessionId: s.sessionID, Turn: turn})
 	if err != nil && status.Code(err) != codes.Unimplemented {
-		s.events.Notify("the turn's changes could not be looked over: " + rpc.Message(err))
+		return []string{"the turn's changes could not be looked over: " + rpc.Message(err)}, nil
 	}
-	for _, notice := range response.GetNotices() {
-		s.events.Notify(notice)
-	}
+	return response.GetNotices(), nil
 }
 
-// changes lists the files that differ from the session's first snapshot. It is nil if they are not known.
-func (s *snapshots) changes(ctx context.Context) *compactorv1.WorkspaceChanges {
-	ctx, cancel := context.WithTimeout(ctx, changesWithin)
-	defer cancel()
-	listed, err := s.client.ListChanges(ctx, &sandboxv1.ListChangesRequest{SessionId: s.sessionID})
+func (s *snapshots) Restore(ctx context.Context, request *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error) {
+	response, err := s.client.Restore(ctx, request)
+	return response.GetRestored(), err
+}
+
+func (s *snapshots) Diff(ctx context.Context, lastTurn bool, send func(*sandboxv1.DiffResponse) error) error {
+	pieces, err := s.client.Diff(ctx, &sandboxv1.DiffRequest{SessionId: s.sessionID, LastTurn: lastTurn})
 	if err != nil {
-		return nil
+		return err
 	}
-	changes := &compactorv1.WorkspaceChanges{Omitted: listed.GetTotal() - int32(len(listed.GetFiles()))}
-	for _, file := range listed.GetFiles() {
-		access := transcriptv1.FileAccess_FILE_ACCESS_CHANGED
-		if file.GetKind() == sandboxv1.ChangeKind_CHANGE_KIND_DELETED {
-			access = transcriptv1.FileAccess_FILE_ACCESS_DELETED
+	for piece, err := range rpc.Each(pieces) {
+		if err == nil {
+			err = send(piece)
 		}
-		changes.Files = append(changes.Files, &transcriptv1.FileUse{Path: transcript.Clean(string(file.GetPath())), Access: access})
+		if err != nil {
+			return err
+		}
 	}
-	return changes
+	return nil
+}
+
+func (s *snapshots) Changes(ctx context.Context) (*sandboxv1.ListChangesResponse, error) {
+	return s.client.ListChanges(ctx, &sandboxv1.ListChangesRequest{SessionId: s.sessionID})
+}
+
+// Fork never fails: without the snapshots, the new session still has the folder.
+func (s *snapshots) Fork(ctx context.Context, newID string, through int32) error {
+	_, err := s.client.Fork(ctx, &sandboxv1.ForkRequest{SessionId: s.sessionID, NewSessionId: newID, Through: through})
+	if err != nil && status.Code(err) != codes.Unimplemented {
+		slog.WarnContext(ctx, "the fork has none of its parent's snapshots", "session", newID, "error", rpc.Message(err))
+	}
+	return nil
 }

@@ -35,6 +35,7 @@ func (t *turn) run(first item) {
 	ctx, recorded := telemetry.Turn(first.ctx)
 	loop := &agent.Loop{History: s.history, Caller: s.caller, Request: llm.Request{Purpose: llm.PurposeStep}}
 	s.hub.TurnBegan()
+	s.warnOfOtherWriter(ctx)
 	done, err := false, s.history.AnswerOpenCalls(ctx)
 	if err == nil && first.request.GetPrompt() != nil {
 		err = t.begin(ctx, first.request)
@@ -71,7 +72,8 @@ func (t *turn) begin(ctx context.Context, request *orchestratorv1.SessionRequest
 	if model := s.history.Model(); isFirst && ctx.Err() == nil {
 		s.background.start(func(ctx context.Context) { s.writeTitle(ctx, model, request.GetPrompt().GetText()) })
 	}
-	return nil
+	_, err := t.enterWorkspace(ctx, request.GetPrompt().GetText())
+	return err
 }
 
 // resume reports whether the turn is done without another step.
@@ -87,7 +89,10 @@ func (t *turn) resume(ctx context.Context) (done bool, err error) {
 		s.history.Events.Warn(keepCheck(limits, last.GetLimits(), s.options)...)
 	}
 	state := &transcriptv1.Turn{Prompt: last.GetPrompt(), Limits: limits, Answer: last.GetAnswer(), Steps: last.GetSteps(), Check: last.GetCheck()}
-	if err := t.start(ctx, state, "", s.environment.notices(s.history.Context)); err != nil || !wasDone && state.GetAnswer() == "" {
+	if err := t.start(ctx, state, "", s.environment.notices(s.history.Context)); err != nil {
+		return false, err
+	}
+	if told, err := t.enterWorkspace(ctx, ""); err != nil || told || !wasDone && state.GetAnswer() == "" {
 		return false, err
 	}
 	return t.check(ctx)
@@ -100,8 +105,30 @@ func (t *turn) start(ctx context.Context, state *transcriptv1.Turn, requestID st
 	}
 	t.state, s.lastTurn = state, state
 	s.history.Bill.StartTurn(state.GetPrompt(), billing.Soft(state.GetLimits().GetMaxCostUsd()))
-	s.snapshots.take(state.GetPrompt())
 	return nil
+}
+
+// enterWorkspace reports whether the model has been told of a change to its files, which an earlier answer does not account for.
+func (t *turn) enterWorkspace(ctx context.Context, prompt string) (told bool, err error) {
+	news, err := t.session.workspace.BeginTurn(ctx, t.state, prompt)
+	if err != nil || news == "" {
+		return false, err
+	}
+	t.state.Answer = ""
+	return true, t.session.history.Add(ctx, transcript.Notice(transcript.Clean(news)))
+}
+
+// leaveWorkspace makes a turn incomplete whose work would be missing from its result.
+func (t *turn) leaveWorkspace(ctx context.Context, end *orchestratorv1.TurnEnd) {
+	notices, err := t.session.workspace.EndTurn(ctx, t.state.GetPrompt())
+	if err != nil && end.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE {
+		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, transcript.Clean(rpc.Message(err))
+	} else if err != nil {
+		notices = append(notices, rpc.Message(err))
+	}
+	for _, notice := range notices {
+		t.session.history.Events.Notify(notice)
+	}
 }
 
 // finish stores the turn's end. If that fails, so does the turn.
@@ -112,7 +139,7 @@ func (t *turn) finish(ctx context.Context, end *orchestratorv1.TurnEnd) {
 	if end.GetOutcome() == transcriptv1.Outcome_OUTCOME_INTERRUPTED {
 		err = t.steer(ctx)
 	}
-	s.snapshots.endTurn(t.state.GetPrompt())
+	t.leaveWorkspace(ctx, end)
 	t.state.Outcome, t.state.Reason, t.state.Steps = end.GetOutcome(), end.GetReason(), t.state.GetSteps()+end.GetSteps()
 	if err = cmp.Or(err, s.history.EndTurn(ctx, t.state)); err != nil && end.GetOutcome() != transcriptv1.Outcome_OUTCOME_FAILED {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_FAILED, rpc.Message(err)
@@ -180,7 +207,7 @@ func (t *turn) RunTool(ctx context.Context, call tools.Call) (tools.Result, erro
 
 // useTools lets nothing touch the workspace before its snapshot is taken.
 func (t *turn) useTools(ctx context.Context, call tools.Call, run func(context.Context, tools.Call) (tools.Result, error)) (tools.Result, error) {
-	if err := t.session.snapshots.wait(ctx); err != nil {
+	if err := t.session.workspace.Ready(ctx); err != nil {
 		return tools.Result{}, err
 	}
 	return t.session.tools.use(ctx, call, run)

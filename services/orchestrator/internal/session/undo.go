@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/longhaul/longhaul/internal/transcript"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -19,7 +20,7 @@ import (
 
 // Undo restores the workspace between two turns. It reports false if the session has closed.
 func (s *Session) Undo(ctx context.Context, request *sandboxv1.RestoreRequest) (restored *sandboxv1.Restored, open bool, err error) {
-	open, busy := s.inbox.whenIdle(func() { restored, err = undo(ctx, s.history, s.snapshots.client, request) })
+	open, busy := s.inbox.whenIdle(func() { restored, err = undo(ctx, s.history, s.workspace, request) })
 	if busy {
 		err = status.Error(codes.FailedPrecondition, "the session is at work; interrupt it first")
 	}
@@ -33,26 +34,27 @@ func UndoClosed(ctx context.Context, services agent.Services, request *sandboxv1
 		return nil, err
 	}
 	defer log.Close()
-	host, err := services.Hosts.For(ctx, log.Context.GetSettings().GetSandbox())
+	spec := proto.CloneOf(log.Context.GetSettings().GetSandbox())
+	host, err := services.Hosts.For(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	return undo(ctx, services.NewHistory(log, services.NewCaller(&billing.Bill{}, func(*events.Event) {})), host.Workspaces(), request)
+	return undo(ctx, services.NewHistory(log, services.NewCaller(&billing.Bill{}, func(*events.Event) {})), ClosedWorkspace(host, request.GetSessionId(), spec), request)
 }
 
-func undo(ctx context.Context, h *history.History, workspaces sandboxv1.WorkspaceServiceClient, request *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error) {
+func undo(ctx context.Context, h *history.History, workspace Workspace, request *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error) {
 	if err := h.AnswerOpenCalls(ctx); err != nil {
 		return nil, err
 	}
 	// A restore that has begun is finished, and the model is told.
 	ctx = context.WithoutCancel(ctx)
-	response, err := workspaces.Restore(ctx, request)
+	restored, err := workspace.Restore(ctx, request)
 	if err != nil || request.GetPreview() {
-		return response.GetRestored(), err
+		return restored, err
 	}
 	// A finished turn stays finished.
-	return response.GetRestored(), h.Append(ctx, &storev1.AppendRequest{
-		Records: history.Records(transcript.Notice(undoNotice(response.GetRestored(), request.GetRedo() || request.GetRecover() > 0))),
+	return restored, h.Append(ctx, &storev1.AppendRequest{
+		Records: history.Records(transcript.Notice(undoNotice(restored, request.GetRedo() || request.GetRecover() > 0))),
 		Outcome: h.Session.GetOutcome(), OutcomeReason: h.Session.GetOutcomeReason(),
 	}, "")
 }

@@ -48,9 +48,6 @@ func checkID(request *orchestratorv1.SessionRequest) error {
 }
 
 func checkOptions(options *orchestratorv1.Options) error {
-	if options.GetSandbox().GetBranch() != nil {
-		return errors.New("a session cannot work in a clone, because nothing would bring its commits back; leave Spec.branch unset")
-	}
 	instructions := 0
 	for _, file := range options.GetInstructions() {
 		instructions += len(file.GetText())

@@ -1,0 +1,101 @@
+// Package taskbranch is the client's side of a session that works on its own branch. It tells
+// the orchestrator what the private clone starts from, and brings the clone's commits back.
+package taskbranch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/hostgit"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+)
+
+// ErrNoBranch means that a session works in its folder, or in an uploaded copy of it.
+var ErrNoBranch = errors.New("the session does not work on a branch of its own; start one with --branch NAME")
+
+// Client reaches the sessions of one orchestrator.
+type Client struct {
+	Orchestrator orchestratorv1.OrchestratorServiceClient
+	Branches     orchestratorv1.BranchServiceClient
+	// Locate gives the repository on this machine for a stored session's workspace, which is the server's word.
+	Locate func(ctx context.Context, workspace string) (*hostgit.Repository, error)
+}
+
+// Task is a session on a branch, as it stood when it was last read.
+type Task struct {
+	ID string
+	// Name is the branch's.
+	Name       string
+	Running    bool
+	Repository *hostgit.Repository
+
+	client Client
+	spec   *sandboxv1.Spec
+	record *sandboxv1.Clone
+}
+
+// Find reads a session by its ID, or the start of it.
+func (c Client) Find(ctx context.Context, id string) (*Task, error) {
+	t := &Task{ID: id, client: c}
+	err := t.refresh(ctx)
+	if err == nil {
+		t.Repository, err = c.Locate(ctx, t.spec.GetWorkspace())
+	}
+	return t, err
+}
+
+func (t *Task) refresh(ctx context.Context) error {
+	found, err := t.client.Branches.GetBranch(ctx, &orchestratorv1.GetBranchRequest{SessionId: t.ID})
+	if err != nil && status.Code(err) != codes.Unimplemented {
+		return err
+	}
+	if t.spec = found.GetSandbox(); found.GetClone() == nil {
+		return ErrNoBranch
+	}
+	t.ID, t.Name, t.Running, t.record = found.GetSession().GetId(), t.spec.GetBranch().GetName(), found.GetSession().GetInUse(), found.GetClone()
+	return nil
+}
+
+// Tip is the latest commit of the clone's branch.
+func (t *Task) Tip() string { return t.record.GetWork().GetTip() }
+
+// LeftBehind names what the clone holds that no fetch brings back.
+func (t *Task) LeftBehind() (notices []string) {
+	work := t.record.GetWork()
+	if work.GetRunning() != 0 {
+		notices = append(notices, "a turn is running, and its work comes back when it ends")
+	}
+	if work.GetUnfinished() != "" {
+		notices = append(notices, "the clone's files are not committed, because "+work.GetUnfinished())
+	}
+	if work.GetUnsaved() != "" {
+		notices = append(notices, "only the branch comes back, and the clone also holds "+work.GetUnsaved())
+	}
+	return notices
+}
+
+// module is the user's repository at a commit, with what the clone is known to have of it.
+func (t *Task) module(ctx context.Context, hash string) hostgit.Module {
+	shared := t.Repository.Known(ctx, t.record.GetWork().GetBase(), t.record.GetAgreed(), t.record.GetDelivered())
+	return hostgit.Module{Repository: t.Repository, Path: ".", Hash: hash, Shared: shared}
+}
+
+// Fetch brings back the commits of a session, if it works on a branch.
+func (c Client) Fetch(ctx context.Context, id string) (notices []string, err error) {
+	task, err := c.Find(ctx, id)
+	if errors.Is(err, ErrNoBranch) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return task.Fetch(ctx)
+}
+
+func invalid(format string, args ...any) error {
+	return status.Error(codes.InvalidArgument, fmt.Sprintf(format, args...))
+}
