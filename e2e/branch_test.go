@@ -167,7 +167,11 @@ func TestBranchFromASubfolderOfAWorktreeWithASubmodule(t *testing.T) {
 	u.expectExit(0, argv("run", "--branch", "task", "Edit both\nrun: pwd; echo two | tee page >../lib/code; git status --short; git -C ../lib log --format=%s"),
 		"Git LFS does not work", "Output: /workspace/web\n m ../lib\n M page\nlibrary")
 	u.expectSh("git show task:web/page; git -C ../lib show $(git rev-parse task:lib):code; cat page ../lib/code", "two\ntwo\none\none")
-	u.expectExit(0, argv("land"), "git submodule update")
+	id := u.latestID()
+	fork := strings.TrimSpace(u.ok("sessions", "fork", id))
+	u.expectExit(0, argv("run", "--session", fork, "Look\nrun: cat page ../lib/code; git status --short; echo clean"), "Output: two\ntwo\nclean")
+	requireText(t, u.ok("diff", id), "+++ b/lib/code", "+++ b/web/page")
+	u.expectExit(0, argv("land", id), "git submodule update")
 	u.expectSh("git submodule -q update ../lib; cat page ../lib/code; git status --short; git show main:web/page", "two\ntwo\none")
 }
 
@@ -203,6 +207,11 @@ func TestASecondWriterInOneFolderIsToldOfBranch(t *testing.T) {
 	if reader := u.run("run", "--read-only", "Look"); strings.Contains(reader.stderr, "--branch") {
 		t.Errorf("a reader was warned: %s", reader.stderr)
 	}
+	if task := u.run("run", "--branch", "task", "Work"); task.status != 0 || strings.Contains(task.stderr, "--branch") {
+		t.Errorf("a task on its own branch gave %+v", task)
+	}
+	t.Cleanup(func() { dockertest.Release(t, filepath.Join(u.workspace, "web")) })
+	u.expectExit(0, argv("run", "--workspace", "web", "Work"), "in this folder too")
 	u.expectExit(0, argv("run", "Go\nrun: touch go"), "in this folder too", "--branch")
 	first.wait()
 	if alone := u.run("run", "Go"); strings.Contains(alone.stderr, "--branch") {
@@ -271,16 +280,16 @@ func TestADetachedRunBringsItsBranchBack(t *testing.T) {
 
 func TestBranchThroughASandboxThatCannotReachTheRepository(t *testing.T) {
 	u := newGitUser(t)
-	u.startServices()
+	services := u.startServices()
 	u.workspace = t.TempDir()
 	u.initRepository()
 	id := strings.TrimSpace(u.ok("run", "--detach", "--branch", "far", "--until", "test -e a", "Add\nrun: git log --format=%s; echo a >a"))
-	defer u.ok("sessions", "rm", id)
 	u.expectExit(0, argv("attach", id), "Output: first", "the branch far is at")
 	u.expectSh("git show far:a", "a")
 
+	fork := strings.TrimSpace(u.ok("sessions", "fork", id))
 	u.sh("echo two >page; git commit -qam second")
-	u.expectExit(0, argv("land"), "the check passed")
+	u.expectExit(0, argv("land", id), "the check passed")
 	u.expectSh("cat a page; git status --short; git fsck --no-progress", "a\ntwo")
 
 	elsewhere := u.command("pull", id)
@@ -288,6 +297,12 @@ func TestBranchThroughASandboxThatCannotReachTheRepository(t *testing.T) {
 	if result := finish(t, elsewhere); result.status != 1 || !strings.Contains(result.stderr, "go there") {
 		t.Errorf("a server chose the repository to write to: %+v", result)
 	}
+
+	u.ok("sessions", "rm", id)
+	u.ok("run", "--session", fork, "Add\nrun: echo b >b")
+	u.expectSh("git diff --name-only main...far-"+fork, "b")
+	u.ok("sessions", "rm", fork)
+	u.expectSh("cd "+services.folder+"/sandboxd; find clones packs -mindepth 1", "")
 }
 
 func TestGitWriteCommitsInTheUsersName(t *testing.T) {

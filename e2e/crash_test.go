@@ -3,10 +3,14 @@ package e2e
 import (
 	"flag"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -225,5 +229,109 @@ func (c *crashTrial) checkAcknowledged() {
 		UNION ALL SELECT id FROM tool_calls GROUP BY id HAVING count(*) > 1`)
 	if len(doubled) > 0 {
 		c.t.Errorf("stored twice: %q", doubled)
+	}
+}
+
+func TestCrashOfABranchRun(t *testing.T) {
+	c := newBranchTrial(t)
+	c.play(func(run *watchedRun) { _ = syscall.Kill(-run.command.Process.Pid, syscall.SIGKILL) })
+}
+
+func TestCrashOfServicesUnderABranchRun(t *testing.T) {
+	c := newBranchTrial(t)
+	services := c.startServices()
+	c.play(func(*watchedRun) {
+		victim := []string{"store", "sandboxd", "orchestrator"}[c.random.IntN(3)]
+		services.kill(victim)
+		services.start(victim)
+	})
+}
+
+// branchTrial is a user whose turns and landings are all struck. Each turn makes a commit and leaves a file uncommitted.
+type branchTrial struct {
+	*gitUser
+	random *rand.Rand
+	// commits and files are those that the model was told of.
+	commits, files []string
+	kills          int
+}
+
+var entryMade = regexp.MustCompile(`made ([0-9a-f]{40}) and (left-\d+)`)
+
+func newBranchTrial(t *testing.T) *branchTrial {
+	return &branchTrial{gitUser: newGitUser(t), random: rand.New(rand.NewPCG(*crashSeed, 0))}
+}
+
+func (c *branchTrial) play(kill func(*watchedRun)) {
+	// An undisturbed run tells how long one is on this machine. Its session goes, so that a first opening can be struck too.
+	c.binary("agentctl")
+	began := time.Now()
+	c.ok("run", "--branch", "timing", "Add\nrun: echo a >a")
+	whole := time.Since(began)
+	c.ok("sessions", "rm", c.latestID())
+
+	for i := 0; c.kills < *crashKills; i++ {
+		args := argv("run", "--json", "--branch", "task", fmt.Sprintf(
+			"Entry\nrun: echo %d >kept-%[1]d && git add kept-%[1]d && git commit -qm %[1]d && echo %[1]d >left-%[1]d && echo made $(git rev-parse HEAD) and left-%[1]d", i))
+		if len(query[string](c.user, "SELECT id FROM sessions")) > 0 {
+			args = append(args, "--continue")
+		}
+		if i%4 == 3 && len(c.commits) > 0 {
+			c.sh(fmt.Sprintf("echo %d >mine; git add mine; git commit -qm mine", i))
+			args = argv("land", "--json", "--until", "true")
+		}
+		before := c.sh("git for-each-ref --format='%(objectname) %(refname)' refs/heads")
+		c.strike(args, kill, whole, i%2 == 0)
+		// Each ref is whole and has only gone forward, and no landing has stopped halfway.
+		c.expectSh("find .git -name '*.lock'; git fsck --no-progress --no-dangling 2>&1; git status --short", "")
+		for line := range strings.Lines(before) {
+			c.sh("git merge-base --is-ancestor " + line)
+		}
+	}
+
+	c.ok("run", "--continue", "Finish")
+	c.ok("land")
+	for _, commit := range c.commits {
+		c.sh("git merge-base --is-ancestor " + commit + " main")
+	}
+	c.sh("git ls-files --error-unmatch " + strings.Join(c.files, " "))
+	if len(c.commits) == 0 {
+		c.t.Error("every turn was killed before its commit")
+	}
+	c.t.Logf("seed %d, %d kills, %d commits", *crashSeed, *crashKills, len(c.commits))
+	c.ok("sessions", "rm", c.latestID())
+	c.requireNoContainer()
+}
+
+// strike kills at any moment of a command or, if late, while a turn's work is saved and brought back.
+func (c *branchTrial) strike(args []string, kill func(*watchedRun), whole time.Duration, late bool) {
+	// The pipe ends when the last process that has inherited it does, such as a git that outlives agentctl.
+	ended, inherited, err := os.Pipe()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	defer ended.Close()
+	command := c.command(args...)
+	command.SysProcAttr, command.ExtraFiles = &syscall.SysProcAttr{Setpgid: true}, []*os.File{inherited}
+	run := c.watch(command)
+	inherited.Close()
+	if late {
+		eventually(c.t, "the command has run", func() bool {
+			return run.hasEnded() || run.saw(func(e *sessionEvent) bool { return e.GetToolResult() != nil })
+		})
+		whole /= 4
+	}
+	select {
+	case <-time.After(time.Duration(c.random.Int64N(int64(whole)))):
+		kill(run)
+		c.kills++
+	case <-run.ended:
+	}
+	run.wait()
+	_, _ = io.Copy(io.Discard, ended)
+	for _, event := range run.events() {
+		if made := entryMade.FindStringSubmatch(event.GetToolResult().GetText()); made != nil {
+			c.commits, c.files = append(c.commits, made[1]), append(c.files, made[2])
+		}
 	}
 }

@@ -115,7 +115,13 @@ type watchedRun struct {
 
 func (u *user) watchRun(args ...string) *watchedRun {
 	u.t.Helper()
-	w := &watchedRun{command: u.command(append([]string{"run", "--json"}, args...)...), ended: make(chan struct{})}
+	return u.watch(u.command(append([]string{"run", "--json"}, args...)...))
+}
+
+// watch starts a command that prints events.
+func (u *user) watch(command *exec.Cmd) *watchedRun {
+	u.t.Helper()
+	w := &watchedRun{command: command, ended: make(chan struct{})}
 	w.command.Stderr = &w.stderr
 	stdout, err := w.command.StdoutPipe()
 	if err == nil {

@@ -19,7 +19,7 @@ import (
 //
 // The objects come first, then the ref, and last the clone's record, so a kill at any point is made good by the next call.
 func (t *Task) Fetch(ctx context.Context) (notices []string, err error) {
-	if !t.Running && t.record.GetWork().GetRunning() != 0 {
+	if !t.session.GetInUse() && t.record.GetWork().GetRunning() != 0 {
 		if _, err := t.client.Branches.SaveBranch(ctx, &orchestratorv1.SaveBranchRequest{SessionId: t.ID}); err != nil {
 			return nil, err
 		}
@@ -28,7 +28,9 @@ func (t *Task) Fetch(ctx context.Context) (notices []string, err error) {
 		}
 	}
 	tip, current := t.Tip(), t.Repository.Commit(ctx, hostgit.Heads+t.Name)
-	if current != "" && tip == t.record.GetAgreed() && tip == t.record.GetDelivered() && len(t.Repository.Known(ctx, tip)) > 0 {
+	// A branch that the user has deleted comes back, unless it has landed.
+	if tip == t.record.GetAgreed() && tip == t.record.GetDelivered() && len(t.Repository.Known(ctx, tip)) > 0 &&
+		(current != "" || t.Repository.Contains(ctx, "HEAD", tip)) {
 		return nil, nil
 	}
 	if err := t.receive(ctx); err != nil {
@@ -109,7 +111,14 @@ func (t *Task) place(ctx context.Context, current string) (onBranch bool, notice
 			notice := fmt.Sprintf("%s was left as it is, because %v; the task's work is at longhaul/%s, and 'agentctl land %[3]s' merges it", t.Name, refusal, t.ID)
 			return false, []string{notice}, r.SetRef(ctx, spare, tip, t.reflogMessage())
 		}
-		notices = []string{fmt.Sprintf("the branch %s is at %.12s", t.Name, tip)}
+		switch moved := fmt.Sprintf("the branch %s is at %.12s", t.Name, tip); {
+		case current == "" && tip == t.record.GetWork().GetBase():
+			notices = []string{fmt.Sprintf("the branch %s starts at %.12s", t.Name, tip)}
+		case current != "" && !r.Contains(ctx, tip, current):
+			notices = []string{fmt.Sprintf("%s, and no longer has %.12s, which stays in its reflog", moved, current)}
+		default:
+			notices = []string{fmt.Sprintf("%s; 'agentctl land %s' merges it", moved, t.ID)}
+		}
 	}
 	if r.Commit(ctx, spare) != "" {
 		err = r.DeleteRef(ctx, spare)

@@ -8,6 +8,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/hostgit"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 // maxAttempts bounds the merges of one landing. Between two, the model has a turn or the user's branch has moved.
@@ -34,10 +35,13 @@ func (t *Task) Land(ctx context.Context, landing Landing) (*orchestratorv1.Merge
 	r := t.Repository
 	onto := r.Branch(ctx)
 	switch {
-	case t.Running:
+	case t.session.GetInUse() && t.session.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED:
 		return nil, fmt.Errorf("session %s is in use; wait for it with 'agentctl attach %[1]s', or stop it", t.ID)
 	case onto == "" || r.Commit(ctx, "HEAD") == "":
 		return nil, errors.New("no branch is checked out; switch to the one that the task should land on")
+	}
+	if t.session.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE {
+		landing.Notify("the task's latest turn did not finish, so its work may be partial")
 	}
 	for range maxAttempts {
 		merged, err := t.merge(ctx, landing, onto)

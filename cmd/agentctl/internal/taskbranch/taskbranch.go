@@ -13,6 +13,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/hostgit"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 // ErrNoBranch means that a session works in its folder, or in an uploaded copy of it.
@@ -31,12 +32,12 @@ type Task struct {
 	ID string
 	// Name is the branch's.
 	Name       string
-	Running    bool
 	Repository *hostgit.Repository
 
-	client Client
-	spec   *sandboxv1.Spec
-	record *sandboxv1.Clone
+	client  Client
+	session *transcriptv1.Session
+	spec    *sandboxv1.Spec
+	record  *sandboxv1.Clone
 }
 
 // Find reads a session by its ID, or the start of it.
@@ -57,7 +58,7 @@ func (t *Task) refresh(ctx context.Context) error {
 	if t.spec = found.GetSandbox(); found.GetClone() == nil {
 		return ErrNoBranch
 	}
-	t.ID, t.Name, t.Running, t.record = found.GetSession().GetId(), t.spec.GetBranch().GetName(), found.GetSession().GetInUse(), found.GetClone()
+	t.ID, t.Name, t.session, t.record = found.GetSession().GetId(), t.spec.GetBranch().GetName(), found.GetSession(), found.GetClone()
 	return nil
 }
 

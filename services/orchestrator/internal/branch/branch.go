@@ -165,7 +165,8 @@ func (c *Clone) Create(ctx context.Context, box *sandbox.Box, checkout *sandboxv
 func (c *Clone) Open(ctx context.Context, box *sandbox.Box, checkout *sandboxv1.Checkout) (notices []string, err error) {
 	c.box = box
 	err = c.withGit(ctx, func(e *editor) error {
-		if _, err := e.output(ctx, "", "has_git"); err != nil {
+		// If git itself fails, the next save says so.
+		if _, err := e.output(ctx, "", "reopen"); err != nil && !isGitFailure(err) {
 			return err
 		}
 		if err := e.recover(ctx); err != nil {

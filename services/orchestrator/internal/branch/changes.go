@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -46,7 +47,7 @@ func (c *Clone) Diff(ctx context.Context, lastTurn bool, send func(*sandboxv1.Di
 	})
 }
 
-// Changes names the files that have changed since the session began.
+// Changes names the files that have changed since the session began, from where the model's relative paths start.
 func (c *Clone) Changes(ctx context.Context) (*sandboxv1.ListChangesResponse, error) {
 	var files []*sandboxv1.FileChange
 	err := c.withGit(ctx, func(e *editor) (err error) {
@@ -54,7 +55,13 @@ func (c *Clone) Changes(ctx context.Context) (*sandboxv1.ListChangesResponse, er
 		files, err = e.changes(ctx, from, to)
 		return err
 	})
-	return &sandboxv1.ListChangesResponse{Files: files[:min(len(files), maxListedChanges)], Total: int32(len(files))}, err
+	listed := files[:min(len(files), maxListedChanges)]
+	for _, file := range listed {
+		if relative, err := filepath.Rel(c.spec.GetBranch().GetSubfolder(), string(file.GetPath())); err == nil {
+			file.Path = []byte(filepath.ToSlash(relative))
+		}
+	}
+	return &sandboxv1.ListChangesResponse{Files: listed, Total: int32(len(files))}, err
 }
 
 // ListFiles names the files that git does not ignore, in the folder of a clone where commands start. Each is ended by a NUL.

@@ -16,8 +16,6 @@ git() {
 		-c submodule.recurse=false -c checkout.workers=0 "$@"
 }
 
-has_git() { :; }
-
 # keep gives a commit a ref, so that it outlasts a rebase, an undo and gc.
 keep() { git show-ref -q --verify "refs/longhaul/$1" || git update-ref "refs/longhaul/$1" "$1"; }
 
@@ -47,6 +45,8 @@ create() {
 	git config user.name "$USER_NAME"
 	git config user.email "$USER_EMAIL"
 	git config gc.auto 0
+	# No one is there to close an editor.
+	git config core.editor true
 }
 
 # receive reads a pack.
@@ -68,6 +68,23 @@ unlock() {
 	set -f
 }
 
+# hide_mounted keeps the files that the clone was given out of git's sight, and so out of the model's commits too.
+hide_mounted() {
+	for path in $MOUNTED; do
+		rule=/$(printf %s "$path" | sed 's/[][*?\\ ]/\\&/g')
+		grep -qsxF -- "$rule" .git/info/exclude || printf '\n%s\n' "$rule" >>.git/info/exclude
+		git ls-files -z -- ":(literal)$path" | git update-index -z --skip-worktree --stdin
+	done
+}
+
+# reopen readies the clone for a new container, whose mounts may be new too.
+reopen() {
+	unlock
+	hide_mounted
+	# The user's gc may have removed what a deleted branch or tag named, and `git log --all` would fail on it.
+	git for-each-ref --format='%(refname)' refs/remotes refs/tags | git cat-file --batch-check | sed -n 's/^\(.*\) missing$/delete \1/p' | refs
+}
+
 # checkout puts the branch and the files at a commit. Ignored files stay. Its input is as for refs.
 checkout() {
 	unlock
@@ -76,16 +93,15 @@ checkout() {
 	git update-ref "refs/heads/$BRANCH" "$1"
 	git symbolic-ref HEAD "refs/heads/$BRANCH"
 	rm -rf .git/rebase-merge .git/rebase-apply .git/sequencer
-	if [ -n "$MOUNTED" ]; then
-		git read-tree HEAD
-		for path in $MOUNTED; do
-			git ls-files -z -- ":(literal)$path" | git update-index -z --skip-worktree --stdin
-			rule=/$(printf %s "$path" | sed 's/[][*?\\ ]/\\&/g')
-			grep -qsxF -- "$rule" .git/info/exclude || printf '\n%s\n' "$rule" >>.git/info/exclude
-		done
-	fi
+	[ -z "$MOUNTED" ] || git read-tree HEAD
+	hide_mounted
 	git reset -q --hard
-	[ "${2-}" = new ] || git clean -qfd
+	if [ "${2-}" = new ]; then
+		# The user's own branch is no work of the task's, whatever becomes of it.
+		for head in $(git for-each-ref --format='%(objectname)' refs/heads); do keep "$head"; done
+	else
+		git clean -qfd
+	fi
 	checkout_submodules
 }
 
@@ -115,6 +131,8 @@ stage() {
 		echo "unsaved the repository $prefix$nested"
 		set -- "$@" ":(exclude,literal)$nested"
 	done
+	# Otherwise git stores its own copy of each borrowed file that is as young as the index.
+	git update-index -q --unmerged --refresh >/dev/null || :
 	git add -A -- "$@"
 	for path in $MOUNTED; do
 		case $path in "$prefix"*) git reset -q HEAD -- ":(literal)${path#"$prefix"}" ;; esac
@@ -195,9 +213,14 @@ save() {
 	else
 		echo "unfinished $problem"
 	fi
+	tip "$2"
+}
+
+# tip prints the last lines of save.
+tip() {
 	tip=$(git rev-parse --verify "refs/heads/$BRANCH")
 	keep "$tip"
-	[ -z "$2" ] || ! git merge-base --is-ancestor "$2" "$tip" || echo merged
+	[ -z "$1" ] || ! git merge-base --is-ancestor "$1" "$tip" || echo merged
 	echo "tip $tip"
 }
 

@@ -140,10 +140,15 @@ func (e *editor) checkout(ctx context.Context) error {
 func (e *editor) save(ctx context.Context) error {
 	work := e.work
 	report, err := e.output(ctx, "", "save", cmp.Or(work.GetSubject(), "Save the work in progress"), work.GetMerging())
-	if err != nil {
+	tip, unfinished := work.GetTip(), ""
+	if isGitFailure(err) {
+		// The session must stay open to a turn that mends this, and the commits that were made still come back.
+		unfinished = err.Error()
+		report, err = e.output(ctx, "", "tip", work.GetMerging())
+	}
+	if err != nil && !isGitFailure(err) {
 		return err
 	}
-	var tip, unfinished string
 	var unsaved []string
 	update := &sandboxv1.Clone{Work: work}
 	for line := range strings.Lines(report) {

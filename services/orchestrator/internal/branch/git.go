@@ -6,6 +6,7 @@ import (
 	"context"
 	_ "embed"
 	"errors"
+	"fmt"
 	"io"
 	"path"
 	"regexp"
@@ -121,7 +122,21 @@ func exitError(code int32, complaints string) error {
 	case exitConflict:
 		return errConflict
 	}
-	return status.Errorf(codes.FailedPrecondition, "git failed in the clone, with status %d: %s", code, oneLine(complaints))
+	return gitFailure{cmp.Or(oneLine(complaints), fmt.Sprint("exit status ", code))}
+}
+
+// gitFailure is git's own refusal, as opposed to a fault of the sandbox. The model may be able to mend its cause.
+type gitFailure struct{ complaint string }
+
+func (f gitFailure) Error() string { return "git fails in the clone: " + f.complaint }
+
+func (f gitFailure) GRPCStatus() *status.Status {
+	return status.New(codes.FailedPrecondition, f.Error())
+}
+
+func isGitFailure(err error) bool {
+	_, found := errors.AsType[gitFailure](err)
+	return found
 }
 
 func oneLine(text string) string {
