@@ -129,7 +129,18 @@ func TestChatThroughADaysWork(t *testing.T) {
 	}
 	p.enter("/diff")
 	p.await(`^-helo\n\+hello`)
-	for _, step := range []struct{ command, want string }{{"/undo", "helo\n"}, {"/redo", "hello\n"}} {
+	for _, answer := range []string{"n", ""} {
+		p.enter("/undo")
+		p.await(`would change 1 file\n  greeting.txt\n\n\? Undo the turn`, "Type y to undo")
+		if text, _ := os.ReadFile(greeting); string(text) != "hello\n" {
+			t.Fatalf("without a yes, the file became %q", text)
+		}
+		if answer != "" {
+			p.enter(answer)
+			p.await("nothing was undone")
+		}
+	}
+	for _, step := range []struct{ command, want string }{{"y", "helo\n"}, {"/redo", "hello\n"}} {
 		p.enter(step.command)
 		eventually(t, step.command+" has changed the file", func() bool {
 			text, _ := os.ReadFile(greeting)

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
 	"strings"
+	"time"
 )
 
 // ErrArchive means that an archive is malformed or cut short, or has a path or link that leaves its folder.
@@ -24,25 +24,23 @@ type Packed struct {
 
 // Skipped lists what was left out although it is not ignored.
 func (p Packed) Skipped() []Skipped {
-	return p.tree.skipped()
+	return p.tree.snapshot().skipped()
 }
 
 // Pack writes the folder as a tar archive. Each path that it leaves out gets a global
 // header, which other readers pass over, so that a pull does not take it for deleted.
 func (w *Workspace) Pack(ctx context.Context, out io.Writer) (Packed, error) {
-	present, files, err := w.survey(ctx, tree{})
+	listed, err := (&survey{}).run(ctx, w)
 	if err != nil {
 		return Packed{}, err
 	}
-	infos := make(map[string]fs.FileInfo, len(files))
-	for _, f := range files {
-		infos[f.path] = f.info
-	}
+	present, at := listed.tree(), newCursor(w.root)
+	defer at.close()
 	archive := tar.NewWriter(out)
 	for _, name := range slices.Sorted(maps.Keys(present.Entries)) {
 		e, content := present.Entries[name], []byte(nil)
-		if info, ok := infos[name]; ok {
-			e, content = w.read(name, info)
+		if e.Kind.hasContent() {
+			e, content = at.read(name)
 		}
 		if e.Kind == kindLink && !linkStaysInside(name, string(content)) {
 			e = entry{Kind: kindEscape}
@@ -50,11 +48,14 @@ func (w *Workspace) Pack(ctx context.Context, out io.Writer) (Packed, error) {
 		present.Entries[name] = e
 		header := &tar.Header{Name: name, Mode: int64(e.Perm)}
 		switch e.Kind {
+		case absent:
+			delete(present.Entries, name)
+			continue
 		case kindFolder:
 			header.Typeflag, header.Name = tar.TypeDir, name+"/"
 		case kindFile:
 			// Build tools go by times.
-			header.Typeflag, header.Size, header.ModTime = tar.TypeReg, e.Size, infos[name].ModTime()
+			header.Typeflag, header.Size, header.ModTime = tar.TypeReg, e.Size, time.Unix(0, e.stamp.Modified)
 		case kindLink:
 			header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, string(content), 0o777
 		default:
@@ -77,6 +78,8 @@ func Unpack(ctx context.Context, in io.Reader, folder string) error {
 		return err
 	}
 	defer root.Close()
+	at := newCursor(root)
+	defer at.close()
 	return readTar(ctx, in, func(m member) error {
 		if m.header.Typeflag == tar.TypeXGlobalHeader {
 			return nil
@@ -84,21 +87,16 @@ func Unpack(ctx context.Context, in io.Reader, folder string) error {
 		if m.Kind.omitted() {
 			return fmt.Errorf("%w: leave out %s", ErrArchive, Skipped{m.path, m.Kind.reason()})
 		}
-		if err := makeParents(root, m.path); err != nil {
+		folder, name, err := at.parent(m.path, true)
+		switch {
+		case err != nil:
 			return err
+		case m.Kind == kindFolder:
+			return folder.MkdirAll(name, m.Perm|0o700)
+		case m.Kind == kindLink:
+			return folder.Symlink(m.header.Linkname, name)
 		}
-		switch m.Kind {
-		case kindFolder:
-			return root.MkdirAll(m.path, m.Perm|0o700)
-		case kindLink:
-			return root.Symlink(m.header.Linkname, m.path)
-		}
-		file, err := root.OpenFile(m.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if err != nil {
-			return err
-		}
-		_, err = file.Write(m.content)
-		return cmp.Or(err, file.Chmod(m.Perm), file.Close(), root.Chtimes(m.path, m.header.ModTime, m.header.ModTime))
+		return cmp.Or(createFile(folder, name, m.content, m.Perm), folder.Chtimes(name, m.header.ModTime, m.header.ModTime))
 	})
 }
 
@@ -155,7 +153,7 @@ func nextMember(archive *tar.Reader, counter *countingReader) (m member, err err
 	switch flag := m.header.Typeflag; {
 	case flag == tar.TypeXGlobalHeader:
 		why, omitted, _ := strings.Cut(m.header.PAXRecords["comment"], ":")
-		if m.Kind, name = kind(why), omitted; m.Kind != kindIgnored && m.Kind.reason() == "" {
+		if m.Kind, name = kind(why), omitted; m.Kind != kindIgnored && !m.Kind.unexpected() {
 			return member{header: m.header}, nil
 		}
 	case flag == tar.TypeDir:

@@ -14,41 +14,28 @@ import (
 // maxComparedBytes bounds a diff's memory. A larger file is told of like a binary one, as git does.
 const maxComparedBytes = 2 << 20
 
-// Diff writes what has changed since a snapshot, in git's format. The text is the
-// files' own, so a terminal needs it cleaned. It reports what it cannot compare.
-func (w *Workspace) Diff(ctx context.Context, out io.Writer, since string) ([]Skipped, error) {
-	before, after, err := w.sides(ctx, since)
-	if err != nil {
-		return nil, err
-	}
-	changes, skipped := held(before, after)
-	for _, c := range changes {
+// WriteDiff writes in git's format. The text is the files' own, so a terminal needs it cleaned.
+func (c *Changes) WriteDiff(ctx context.Context, out io.Writer) error {
+	at := newCursor(c.w.root)
+	defer at.close()
+	for _, next := range c.held {
+		// The present is not stored, and may have moved on.
+		var content []byte
+		if next.to.Kind.hasContent() {
+			next.to, content = at.read(next.path)
+		}
 		// A change of kind is told as a deletion and a creation.
-		for _, step := range steps([]change{c}) {
-			if err := cmp.Or(ctx.Err(), w.diffStep(out, step)); err != nil {
-				return nil, err
+		for _, step := range steps([]change{next}) {
+			if err := cmp.Or(ctx.Err(), c.w.diffStep(out, step, content)); err != nil {
+				return err
 			}
 		}
 	}
-	return skipped, nil
+	return nil
 }
 
-// sides lets go of the lock before anything is written, so that a pager holds up no run.
-func (w *Workspace) sides(ctx context.Context, name string) (then, now tree, err error) {
-	turn, err := w.lock(ctx)
-	if err != nil {
-		return then, now, err
-	}
-	defer turn.Close()
-	if then, err = w.load(name); err != nil {
-		return then, now, err
-	}
-	now, err = w.scan(ctx, then)
-	return then, now, err
-}
-
-func (w *Workspace) diffStep(out io.Writer, c change) error {
-	if !c.from.Kind.hasContent() && !c.to.Kind.hasContent() {
+func (s Store) diffStep(out io.Writer, c change, content []byte) error {
+	if !c.hasContent() || !differ(c.from.content(), c.to.content()) {
 		return nil
 	}
 	oldName, newName := quote("a/"+c.path), quote("b/"+c.path)
@@ -63,15 +50,14 @@ func (w *Workspace) diffStep(out io.Writer, c change) error {
 	case c.to.Kind == kindLink:
 		header += fmt.Sprintf("index %.12s..%.12s %o\n", c.from.Hash, c.to.Hash, gitMode(c.to))
 	}
-	before, err := w.text(c.from)
+	before, err := s.text(c.from)
 	if err != nil {
 		return err
 	}
-	after, err := w.text(c.to)
-	if err != nil {
-		return err
+	var after, body string
+	if c.to.Kind.hasContent() {
+		after = string(content)
 	}
-	body := ""
 	switch {
 	case before == after:
 	case max(len(before), len(after)) > maxComparedBytes, strings.ContainsRune(before, 0), strings.ContainsRune(after, 0):

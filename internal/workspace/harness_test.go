@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -94,19 +95,53 @@ func (f folder) state() map[string]string {
 	return state
 }
 
-func (f folder) take(name string) []Skipped {
-	return must(f.Take(ctx, name))
+func (f folder) take() ID {
+	id, _, err := f.Take(ctx, &Progress{})
+	check(err)
+	return id
 }
 
-func (f folder) restore(name, undo string) (Restored, error) {
-	return f.Restore(ctx, name, undo, func() error { return nil })
-}
+func (f folder) since(start ID) *Changes { return must(f.Since(ctx, start)) }
 
-func (f folder) diff(since string) string {
+func (f folder) diff(start ID) string {
 	var out strings.Builder
-	must(f.Diff(ctx, &out, since))
+	check(f.since(start).WriteDiff(ctx, &out))
 	return out.String()
 }
+
+// turn runs a script between two snapshots.
+func (f folder) turn(script string) Span {
+	// What is there must be older than the turn by the file system's clock too.
+	time.Sleep(2 * clockSlack)
+	began, start := time.Now(), f.take()
+	f.sh(script)
+	span := must(f.since(start).Save())
+	span.Began, span.Ended = began, time.Now()
+	time.Sleep(2 * clockSlack)
+	return span
+}
+
+// reverted is what a revert did, and the way back.
+type reverted struct {
+	Changed []string
+	Skipped []Skipped
+	back    Span
+}
+
+func (f folder) revert(beside bool, spans ...Span) (result reverted) {
+	plan := must(f.PlanRevert(ctx, spans, beside))
+	result.back = must(plan.Save())
+	check(plan.Apply())
+	for _, file := range plan.Files() {
+		result.Changed = append(result.Changed, file.Path)
+	}
+	result.Skipped = plan.Skipped()
+	return result
+}
+
+func (f folder) undo(spans ...Span) reverted { return f.revert(false, spans...) }
+
+func (f folder) redo(undone reverted) reverted { return f.revert(true, undone.back) }
 
 func (f folder) pack() (*bytes.Buffer, Packed) {
 	var archive bytes.Buffer

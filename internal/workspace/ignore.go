@@ -5,6 +5,8 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
+	"sync"
 
 	"github.com/git-pkgs/gitignore"
 )
@@ -19,17 +21,6 @@ const (
 // rules are the contents of ignore files, by their path from the top of the repository.
 type rules map[string][]byte
 
-// read does as git does: an ignore file that is a link or cannot be read counts as empty.
-func (r rules) read(folder *os.Root, name, source string) {
-	info, err := folder.Lstat(name)
-	if err != nil || !info.Mode().IsRegular() {
-		return
-	}
-	if patterns, err := readRegular(folder, name, info, maxRuleBytes); err == nil {
-		r[source] = bytes.TrimPrefix(patterns, []byte("\uFEFF"))
-	}
-}
-
 // ignorer applies rules to the paths of a workspace.
 type ignorer struct {
 	rules rules
@@ -37,10 +28,40 @@ type ignorer struct {
 	prefix string
 	// matchers has one for each ignore file, with those above it, so that a path meets no others.
 	matchers map[string]*gitignore.Matcher
+	// mu guards both maps while a survey fills them.
+	mu *sync.Mutex
+}
+
+// read does as git does: an ignore file that is a link or cannot be read counts as empty.
+func (g ignorer) read(folder *os.Root, name, source string) []byte {
+	info, err := folder.Lstat(name)
+	if err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	patterns, err := readRegular(folder, name, info, maxRuleBytes)
+	if err != nil {
+		return nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.rules[source] = bytes.TrimPrefix(patterns, []byte(bom))
+	return g.rules[source]
+}
+
+// sameAbove reports whether another has the same rules from outside the workspace.
+func (g ignorer) sameAbove(other ignorer) bool {
+	sources := []string{excludeFile}
+	for parent := range parents(g.prefix) {
+		sources = append(sources, parent+"/"+ignoreFile)
+	}
+	if g.prefix != "" {
+		sources = append(sources, ignoreFile)
+	}
+	return g.prefix == other.prefix && !slices.ContainsFunc(sources, func(source string) bool { return !bytes.Equal(g.rules[source], other.rules[source]) })
 }
 
 func newIgnorer(r rules, prefix string) ignorer {
-	return ignorer{r, prefix, map[string]*gitignore.Matcher{}}
+	return ignorer{r, prefix, map[string]*gitignore.Matcher{}, &sync.Mutex{}}
 }
 
 // outerRules reads the ignore files of the repository that a folder lies in, down to the folder.
@@ -58,15 +79,15 @@ func outerRules(folder string) ignorer {
 		return outer
 	}
 	defer root.Close()
-	outer.rules.read(root, excludeFile, excludeFile)
+	outer.read(root, excludeFile, excludeFile)
 	if top == folder {
 		return outer
 	}
 	relative, _ := filepath.Rel(top, folder) // Both are absolute.
 	prefix := filepath.ToSlash(relative)
-	outer.rules.read(root, ignoreFile, ignoreFile)
+	outer.read(root, ignoreFile, ignoreFile)
 	for parent := range parents(prefix) {
-		outer.rules.read(root, parent+"/"+ignoreFile, parent+"/"+ignoreFile)
+		outer.read(root, parent+"/"+ignoreFile, parent+"/"+ignoreFile)
 	}
 	// A folder that the repository ignores is no part of it, like a project under a home folder whose dotfiles are in git.
 	if outer.ignores(prefix, true) {
@@ -81,11 +102,14 @@ func hasGit(folder string) bool {
 }
 
 func (g ignorer) ignores(name string, isDir bool) bool {
-	if len(g.rules) == 0 {
+	if g.rules == nil {
 		return false
 	}
 	name = path.Join(g.prefix, name)
-	return g.matcher(path.Dir(name)).MatchPath(name, isDir)
+	g.mu.Lock()
+	matcher := g.matcher(path.Dir(name))
+	g.mu.Unlock()
+	return matcher.MatchPath(name, isDir)
 }
 
 // matcher is for what is directly in a folder, whose own ignore file must have been read.

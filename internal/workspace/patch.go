@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
 
@@ -24,25 +23,29 @@ func (w *Workspace) ApplyPatch(ctx context.Context, patch string) ([]string, err
 	if err != nil {
 		return nil, err
 	}
-	turn, err := w.lock(ctx)
-	if err != nil {
+	if err := w.useStore(ctx); err != nil {
 		return nil, err
 	}
-	defer turn.Close()
-	defer w.tidy()
-	plan := patchPlan{Workspace: w, before: map[string]entry{}, after: map[string]entry{}}
+	plan := patchPlan{Workspace: w, at: newCursor(w.root), before: map[string]entry{}, after: map[string]entry{}}
+	defer plan.at.close()
 	for _, file := range files {
 		if err := plan.add(file); err != nil {
 			return nil, fmt.Errorf("the patch does not apply to %q, so nothing was changed: %w", cmp.Or(file.NewName, file.OldName), err)
 		}
 	}
 	changes := compare(tree{Entries: plan.before}, tree{Entries: plan.after})
+	guarded := w.guard()
+	for _, c := range changes {
+		if reason := guarded.refuses(c); reason != "" {
+			return nil, fmt.Errorf("the patch writes to %s, so nothing was changed; read it, and apply it yourself if you trust it", Skipped{c.path, reason})
+		}
+	}
 	if err := w.applyAll(changes); err != nil {
 		return nil, err
 	}
 	var changed []string
 	for _, c := range changes {
-		if c.from.Kind.hasContent() || c.to.Kind.hasContent() {
+		if c.hasContent() {
 			changed = append(changed, c.path)
 		}
 	}
@@ -90,6 +93,7 @@ func stripPrefixes(files []*gitdiff.File) {
 // patchPlan works out a patch's effect on the paths that it names, before anything is written.
 type patchPlan struct {
 	*Workspace
+	at            *cursor
 	before, after map[string]entry
 }
 
@@ -159,7 +163,8 @@ func (p patchPlan) write(file *gitdiff.File, source entry, text string) error {
 			return fmt.Errorf("%q is no folder", parent)
 		}
 	}
-	p.after[name], err = p.storeContent(kind, perm, strings.NewReader(text))
+	hash, err := p.put([]byte(text))
+	p.after[name] = entry{Kind: kind, Perm: perm, Hash: hash, Size: int64(len(text))}
 	return err
 }
 
@@ -172,7 +177,7 @@ func (p patchPlan) look(name string) (string, error) {
 	reachable := true
 	for part := range parents(name + "/") {
 		if _, seen := p.before[part]; !seen && reachable {
-			if p.before[part], err = p.entryAt(part); err != nil {
+			if p.before[part], err = p.entryAt(p.at, part); err != nil {
 				return "", err
 			}
 			p.after[part] = p.before[part]
@@ -182,17 +187,13 @@ func (p patchPlan) look(name string) (string, error) {
 	return name, nil
 }
 
-// entryAt stores what stands at a path whose parents are folders.
-func (w *Workspace) entryAt(name string) (entry, error) {
-	info, err := w.root.Lstat(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return entry{}, nil
+// entryAt stores what stands at a path.
+func (w *Workspace) entryAt(at *cursor, name string) (e entry, err error) {
+	e, content := at.read(name)
+	if e.Kind.hasContent() {
+		_, err = w.put(content)
+	} else if info, err := w.root.Lstat(name); err == nil && os.SameFile(info, w.data) {
+		e = entry{Kind: kindIgnored}
 	}
-	if err != nil {
-		return entry{}, err
-	}
-	if os.SameFile(info, w.data) {
-		return entry{Kind: kindIgnored}, nil
-	}
-	return w.store(name, info)
+	return e, err
 }

@@ -16,10 +16,10 @@ func TestADiffMakesTheSameEditAgain(t *testing.T) {
 	for name, edit := range edits {
 		t.Run(name, func(t *testing.T) {
 			f := newFolder(t, project)
-			f.take("start")
-			same(t, f.diff("start"), "")
+			start := f.take()
+			same(t, f.diff(start), "")
 			f.sh(edit)
-			patch := f.diff("start")
+			patch := f.diff(start)
 
 			byGit := newFolder(t, project)
 			byGit.sh("git apply --whitespace=nowarn <<'END'\n" + patch + "END")
@@ -36,13 +36,12 @@ func TestADiffMakesTheSameEditAgain(t *testing.T) {
 	}
 }
 
-func TestADiffNamesBinaryFilesAndSkipsIgnoredOnes(t *testing.T) {
+func TestADiffOnlyNamesBinaryAndIgnoredFiles(t *testing.T) {
 	f := newFolder(t, "echo '*.log' > .gitignore; echo one > a")
-	f.take("start")
+	start := f.take()
 	f.sh(`echo two >> a; printf 'a\0b' > bin; seq 400000 > long; echo x > x.log; truncate -s 33M big`)
-	var out strings.Builder
-	same(t, must(f.Diff(ctx, &out, "start")), []Skipped{{"big", "larger than 32 MiB"}})
-	same(t, out.String(), `diff --git a/a b/a
+	same(t, f.since(start).NotCompared(), []Skipped{{"big", "larger than 32 MiB"}, {"x.log", "ignored"}})
+	same(t, f.diff(start), `diff --git a/a b/a
 --- a/a
 +++ b/a
 @@ -1 +1,2 @@
@@ -111,10 +110,10 @@ func BenchmarkDiff(b *testing.B) {
 	for _, lines := range []string{"10000", "300000"} {
 		b.Run(lines, func(b *testing.B) {
 			f := newFolder(b, "seq "+lines+" > a")
-			f.take("start")
+			start := f.take()
 			f.sh("seq " + lines + " | sed 's/[02468]$/x/' > a")
 			for b.Loop() {
-				f.diff("start")
+				f.diff(start)
 			}
 		})
 	}

@@ -64,3 +64,9 @@ func parents(name string) iter.Seq[string] {
 		}
 	}
 }
+
+// under reports whether a path is a folder, or lies in it. Nothing is under "".
+func under(name, folder string) bool {
+	rest, found := strings.CutPrefix(name, folder)
+	return found && folder != "" && (rest == "" || rest[0] == '/')
+}

@@ -1,7 +1,6 @@
 package workspace
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -20,6 +19,8 @@ type Pulled struct {
 	Changed   []string   `json:"changed"`
 	Conflicts []Conflict `json:"conflicts"`
 	Skipped   []Skipped  `json:"skipped"`
+	// Hazards are those of the changed files that this machine would act on.
+	Hazards []Skipped `json:"hazards"`
 }
 
 // Conflict is a path that changed on both sides. The local one stays as it is.
@@ -49,23 +50,23 @@ func (p Packed) Save(baseFile string) error {
 // folder, and moves the base on. With no base yet, it only adds. An archive that is cut
 // short, or has a path that leaves the folder, changes nothing.
 func (w *Workspace) Pull(ctx context.Context, archive io.Reader, baseFile string) (Pulled, error) {
-	turn, err := w.lock(ctx)
-	if err != nil {
+	if err := w.useStore(ctx); err != nil {
 		return Pulled{}, err
 	}
-	defer turn.Close()
-	defer w.tidy()
 	base, err := loadBase(baseFile)
 	if err != nil {
 		return Pulled{}, fmt.Errorf("cannot read %s; delete it to pull without it: %w", baseFile, err)
 	}
-	m := merge{Workspace: w, base: base, taken: map[string]bool{}}
+	m := merge{Workspace: w, at: newCursor(w.root), base: base, taken: map[string]bool{}}
+	defer m.at.close()
 	if m.theirs, err = w.receive(ctx, archive, base); err != nil {
 		return Pulled{}, fmt.Errorf("nothing was changed: %w", err)
 	}
-	if m.ours, _, err = w.survey(ctx, base); err != nil {
+	ours, err := (&survey{base: base.snapshot()}).run(ctx, w)
+	if err != nil {
 		return Pulled{}, err
 	}
+	m.ours = ours.tree()
 	if err := m.plan(); err != nil {
 		return Pulled{}, err
 	}
@@ -94,7 +95,7 @@ func (w *Workspace) receive(ctx context.Context, archive io.Reader, base tree) (
 			m.Perm = 0o755
 		}
 		if theirs.Entries[m.path] = m.entry; m.Kind.hasContent() && !alike(m.entry, base.Entries[m.path]) {
-			_, _, err = w.put(bytes.NewReader(m.content))
+			_, err = w.put(m.content)
 		}
 		return err
 	})
@@ -103,6 +104,7 @@ func (w *Workspace) receive(ctx context.Context, archive io.Reader, base tree) (
 // merge is a pull on its way.
 type merge struct {
 	*Workspace
+	at                 *cursor
 	base, ours, theirs tree
 	// changes are to be made here. Each of settled then moves the base on, unless it was blocked.
 	changes, settled []change
@@ -112,7 +114,7 @@ type merge struct {
 }
 
 func (m *merge) plan() error {
-	ignored, leftOut := m.ours.ignorer(), map[string]bool{}
+	ignored, guarded, leftOut := m.ours.ignorer(), m.guard(), map[string]bool{}
 	for _, remote := range compare(m.base, m.theirs) {
 		name, reason := remote.path, ""
 		switch {
@@ -120,7 +122,9 @@ func (m *merge) plan() error {
 		case remote.to.Kind == kindIgnored && remote.from.Kind != absent && !remote.from.Kind.omitted():
 			reason = "ignored in the sandbox now"
 		case m.theirs.omits(name):
-			reason = remote.to.Kind.reason()
+			if remote.to.Kind.unexpected() {
+				reason = remote.to.Kind.reason()
+			}
 		case remote.to.Kind == absent && remote.from.Kind.omitted():
 			// It was never uploaded.
 		case m.ours.omits(name) || remote.from.Kind == absent && ignored.ignores(name, remote.to.Kind == kindFolder):
@@ -128,6 +132,8 @@ func (m *merge) plan() error {
 			if leftOut[name] = true; !leftOut[path.Dir(name)] {
 				reason = "ignored or left out here"
 			}
+		case remote.hasContent() && guarded.refuses(remote) != "":
+			reason = guarded.refuses(remote)
 		default:
 			if err := m.decide(remote); err != nil {
 				return err
@@ -165,7 +171,7 @@ func (m *merge) local(name string) (entry, error) {
 	if e := m.ours.Entries[name]; !e.Kind.hasContent() {
 		return e, nil
 	}
-	return m.entryAt(name)
+	return m.entryAt(m.at, name)
 }
 
 // setBeside finds a name for the sandbox's version that is free on both sides, or holds it already.
@@ -193,6 +199,13 @@ func (m *merge) finish(baseFile string) (Pulled, error) {
 	result.Changed = slices.DeleteFunc(changed, func(name string) bool { return m.taken[name] })
 	for _, name := range blocked {
 		stuck[name] = true
+	}
+	for _, c := range m.changes {
+		if reason := hazardOf(c); reason != "" && !stuck[c.path] {
+			result.Hazards = append(result.Hazards, Skipped{c.path, reason})
+		} else if path.Base(c.path) == ignoreFile && c.to.Kind != absent && !stuck[c.path] {
+			result.Hazards = append(result.Hazards, Skipped{c.path, hazardRules})
+		}
 	}
 	for i, c := range result.Conflicts {
 		if stuck[c.Copy] {

@@ -79,7 +79,7 @@ func TestWhatTheSandboxLeavesOutIsNotTakenForDeleted(t *testing.T) {
 	p := upload(t, project)
 	before := p.local.state()
 	p.remote.sh("echo src > .gitignore; truncate -s 33M c; ln -sf ../outside link")
-	same(t, p.pull(), Pulled{Changed: []string{".gitignore"}, Skipped: []Skipped{
+	same(t, p.pull(), Pulled{Changed: []string{".gitignore"}, Hazards: []Skipped{{".gitignore", hazardRules}}, Skipped: []Skipped{
 		{"c", "larger than 32 MiB"}, {"link", "a link that leaves the workspace or enters .git"}, {"src", "ignored in the sandbox now"},
 	}})
 	before[".gitignore"] = "644 src\n"

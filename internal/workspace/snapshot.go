@@ -1,206 +1,91 @@
 package workspace
 
 import (
-	"bytes"
-	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
-	"net/url"
-	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
+	"time"
 )
 
-// ErrUnchanged means that a restore would change no file.
-var ErrUnchanged = errors.New("the workspace is as the snapshot has it")
-
-// Take saves the present state under a name of the caller's choice, in place of any
-// earlier one. A name starts with a letter or a digit. Take reports what it cannot hold.
-func (w *Workspace) Take(ctx context.Context, name string) ([]Skipped, error) {
-	turn, err := w.lock(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer turn.Close()
-	present, err := w.scan(ctx, tree{})
-	if err != nil {
-		return nil, err
-	}
-	return present.skipped(), w.save(name, present)
+// snapshot is a tree, laid out so that a large one is quick to build, search and compare.
+type snapshot struct {
+	// folders has what is directly in each, in order of name. The top is ".".
+	folders map[string][]record
+	ignorer ignorer
+	// taken is when the stamps began to be read. It is zero if there are none.
+	taken time.Time
 }
 
-// Restored tells what a restore did. Paths are relative, with forward slashes, and sorted.
-type Restored struct {
-	// Changed are the files and links that were written or deleted.
-	Changed []string
-	Skipped []Skipped
+type record struct {
+	name string
+	entry
 }
 
-// Restore puts a snapshot's files back and deletes those made since, except what was ignored
-// then or is ignored now. Before it changes anything it saves the present as undo, whose
-// restore takes this one back, and calls saved, so that the caller can note that.
-func (w *Workspace) Restore(ctx context.Context, name, undo string, saved func() error) (Restored, error) {
-	turn, err := w.lock(ctx)
-	if err != nil {
-		return Restored{}, err
+func byName(a, b record) int { return strings.Compare(a.name, b.name) }
+
+func find(records []record, name string) entry {
+	if i, found := slices.BinarySearchFunc(records, record{name: name}, byName); found {
+		return records[i].entry
 	}
-	defer turn.Close()
-	wanted, err := w.load(name)
-	if err != nil {
-		return Restored{}, err
-	}
-	present, err := w.scan(ctx, wanted)
-	if err != nil {
-		return Restored{}, err
-	}
-	changes, skipped := held(present, wanted)
-	if !slices.ContainsFunc(changes, func(c change) bool { return c.from.Kind.hasContent() || c.to.Kind.hasContent() }) {
-		return Restored{Skipped: skipped}, ErrUnchanged
-	}
-	if err := w.save(undo, present); err != nil {
-		return Restored{}, err
-	}
-	if err := saved(); err != nil {
-		return Restored{}, err
-	}
-	changed, blocked, err := w.applyEach(changes)
-	for _, path := range blocked {
-		skipped = append(skipped, Skipped{path, errInTheWay.Error()})
-	}
-	return Restored{changed, sortSkipped(skipped)}, err
+	return entry{}
 }
 
-// Copy gives each snapshot that is a key of names the value as a second name.
-func (s Snapshots) Copy(ctx context.Context, names map[string]string) error {
-	turn, err := s.lock(ctx)
-	if err != nil {
-		return err
+// join is path.Join, for a folder and a name that are clean.
+func join(dir, name string) string {
+	if dir == "." {
+		return name
 	}
-	defer turn.Close()
-	for from, to := range names {
-		hash, err := os.ReadFile(s.namePath(from))
-		if err != nil {
-			return err
-		}
-		if err := ReplaceFile(s.namePath(to), hash); err != nil {
-			return err
+	return dir + "/" + name
+}
+
+func (t tree) snapshot() snapshot {
+	s := snapshot{folders: map[string][]record{}, ignorer: t.ignorer()}
+	for name, e := range t.Entries {
+		s.folders[path.Dir(name)] = append(s.folders[path.Dir(name)], record{path.Base(name), e})
+	}
+	for _, records := range s.folders {
+		slices.SortFunc(records, byName)
+	}
+	return s
+}
+
+func (s snapshot) tree() tree {
+	_, all := differing(snapshot{}, s)
+	return all
+}
+
+// all yields every entry, with its folder, in no order.
+func (s snapshot) all(yield func(string, record) bool) {
+	for dir, records := range s.folders {
+		for _, r := range records {
+			if !yield(dir, r) {
+				return
+			}
 		}
 	}
-	return nil
 }
 
-// Drop deletes the snapshots whose names have a prefix, and all content that no other one needs.
-func (s Snapshots) Drop(ctx context.Context, prefix string) error {
-	turn, err := s.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer turn.Close()
-	names, err := s.names()
-	if err != nil {
-		return err
-	}
-	var kept []string
-	for _, name := range names {
-		if !strings.HasPrefix(name, prefix) {
-			kept = append(kept, name)
-		} else if err := os.Remove(s.namePath(name)); err != nil {
-			return err
+// differing gives of each snapshot only the paths at which the two differ.
+func differing(a, b snapshot) (from, to tree) {
+	from = tree{Entries: map[string]entry{}, Rules: a.ignorer.rules, Prefix: a.ignorer.prefix}
+	to = tree{Entries: map[string]entry{}, Rules: b.ignorer.rules, Prefix: b.ignorer.prefix}
+	half := func(into tree, own, other snapshot) {
+		for dir, records := range own.folders {
+			if others := other.folders[dir]; !slices.Equal(records, others) {
+				for _, r := range records {
+					// A snapshot of the first format knows nothing of .git, which would seem new.
+					unknown := r.Kind == kindGit && other.taken.IsZero()
+					if !unknown && differ(r.entry, find(others, r.name)) {
+						into.Entries[join(dir, r.name)] = r.entry
+					}
+				}
+			}
 		}
 	}
-	return s.collect(kept)
+	half(from, a, b)
+	half(to, b, a)
+	return from, to
 }
 
-// tidy deletes what a pull or a patch stored on its way, unless snapshots share the place: then Drop will.
-func (s Snapshots) tidy() {
-	if names, err := s.names(); err == nil && len(names) == 0 {
-		_ = s.collect(nil)
-	}
-}
-
-func (s Snapshots) collect(kept []string) error {
-	needed := map[string]bool{}
-	for _, name := range kept {
-		hash, err := os.ReadFile(s.namePath(name))
-		if err != nil {
-			return err
-		}
-		if needed[string(hash)] {
-			continue
-		}
-		// A snapshot that cannot be read is of no use to anyone, and must not keep others from going.
-		snapshot, err := s.load(name)
-		if err != nil && !errors.Is(err, errDamaged) && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		needed[string(hash)] = true
-		for _, e := range snapshot.Entries {
-			needed[e.Hash] = true
-		}
-	}
-	// The cache goes first, so that a kill cannot leave it naming content that is gone.
-	cache := s.loadCache()
-	if err := os.RemoveAll(s.cachePath()); err != nil {
-		return err
-	}
-	if len(kept) == 0 {
-		return os.RemoveAll(s.dir)
-	}
-	objects, err := os.ReadDir(filepath.Join(s.dir, "objects"))
-	for _, object := range objects {
-		if err == nil && !needed[object.Name()] {
-			err = os.Remove(s.objectPath(object.Name()))
-		}
-	}
-	maps.DeleteFunc(cache, func(_ string, file cachedFile) bool { return !needed[file.Hash] })
-	return errors.Join(err, s.saveCache(cache))
-}
-
-func (s Snapshots) names() (names []string, err error) {
-	files, err := os.ReadDir(filepath.Join(s.dir, "names"))
-	for _, file := range files {
-		if name, err := url.QueryUnescape(file.Name()); err == nil && name[0] != '.' {
-			names = append(names, name)
-		}
-	}
-	return names, err
-}
-
-func (s Snapshots) namePath(name string) string {
-	return filepath.Join(s.dir, "names", url.QueryEscape(name))
-}
-
-func (s Snapshots) save(name string, t tree) error {
-	encoded, err := t.encode()
-	if err != nil {
-		return err
-	}
-	hash := hashOf(encoded)
-	if !s.has(hash, int64(len(encoded))) {
-		if _, _, err := s.put(bytes.NewReader(encoded)); err != nil {
-			return err
-		}
-	}
-	return ReplaceFile(s.namePath(name), []byte(hash))
-}
-
-func (s Snapshots) load(name string) (t tree, err error) {
-	hash, err := os.ReadFile(s.namePath(name))
-	var encoded bytes.Buffer
-	if err == nil && len(hash) == 0 {
-		err = errDamaged
-	}
-	if err == nil {
-		err = s.copyObject(&encoded, string(hash))
-	}
-	if err == nil {
-		t, err = decodeTree(encoded.Bytes())
-	}
-	if err != nil {
-		return tree{}, fmt.Errorf("cannot read the snapshot: %w", err)
-	}
-	return t, nil
-}
+func (s snapshot) sortedFolders() []string { return slices.Sorted(maps.Keys(s.folders)) }

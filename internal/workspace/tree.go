@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"path"
 	"slices"
 )
 
@@ -17,7 +18,10 @@ const (
 	kindLink   kind = "link"
 	kindFolder kind = "folder"
 	// The other kinds were there, but are not held. Nothing at or under them is ever changed.
-	kindIgnored    kind = "ignored"
+	kindIgnored kind = "ignored"
+	// kindHidden is ignored only by a rule that the snapshot it is compared with lacks.
+	kindHidden     kind = "hidden"
+	kindGit        kind = "git"
 	kindLarge      kind = "large"
 	kindSpecial    kind = "special"
 	kindUnreadable kind = "unreadable"
@@ -25,9 +29,13 @@ const (
 	kindEscape kind = "escape"
 )
 
-// reason says why a kind is not held, where the user would not expect that.
+// reason says why a kind is not held.
 func (k kind) reason() string {
 	switch k {
+	case kindIgnored, kindHidden:
+		return "ignored"
+	case kindGit:
+		return "a git repository"
 	case kindLarge:
 		return fmt.Sprintf("larger than %d MiB", MaxFileBytes>>20)
 	case kindSpecial:
@@ -38,6 +46,11 @@ func (k kind) reason() string {
 		return "a link that leaves the workspace or enters .git"
 	}
 	return ""
+}
+
+// unexpected reports whether the user would not expect a kind to be left out.
+func (k kind) unexpected() bool {
+	return k == kindLarge || k == kindSpecial || k == kindUnreadable || k == kindEscape
 }
 
 func (k kind) omitted() bool {
@@ -53,8 +66,26 @@ type entry struct {
 	Kind kind        `json:"kind"`
 	Perm fs.FileMode `json:"perm,omitempty"`
 	// Hash names the content of a file, or the target of a link.
-	Hash string `json:"hash,omitempty"`
-	Size int64  `json:"size,omitempty"`
+	Hash  string `json:"hash,omitempty"`
+	Size  int64  `json:"size,omitempty"`
+	stamp stamp
+}
+
+func (e entry) isFolder() bool { return e.Kind == kindFolder || e.stamp.Mode.IsDir() }
+
+// differ goes by the stamps where the content is not held. A folder's own mode does not count.
+func differ(a, b entry) bool {
+	switch {
+	case a.Kind != b.Kind:
+		return true
+	case a.Kind == kindFolder:
+		return false
+	case a.Perm != b.Perm || a.Hash != b.Hash:
+		return true
+	case !a.stamp.known() || !b.stamp.known():
+		return false
+	}
+	return a.stamp.setuid() != b.stamp.setuid() || a.Kind.omitted() && a.stamp != b.stamp
 }
 
 // tree is the state of a workspace, with the ignore rules that were in force.
@@ -77,20 +108,6 @@ func (t tree) omits(name string) bool {
 		}
 	}
 	return t.Entries[name].Kind.omitted()
-}
-
-func (t tree) skipped() (skipped []Skipped) {
-	for name, e := range t.Entries {
-		if reason := e.Kind.reason(); reason != "" {
-			skipped = append(skipped, Skipped{name, reason})
-		}
-	}
-	return sortSkipped(skipped)
-}
-
-func sortSkipped(skipped []Skipped) []Skipped {
-	slices.SortFunc(skipped, func(a, b Skipped) int { return cmp.Compare(a.Path, b.Path) })
-	return skipped
 }
 
 // encode escapes the names, because JSON holds only UTF-8 and a file's name can be any bytes.
@@ -126,10 +143,12 @@ type change struct {
 	from, to entry
 }
 
-// compare lists the paths that differ, in order. A folder's own mode does not count.
+func (c change) hasContent() bool { return c.from.Kind.hasContent() || c.to.Kind.hasContent() }
+
+// compare lists the paths that differ, in order.
 func compare(from, to tree) (changes []change) {
 	for name, was := range from.Entries {
-		if now := to.Entries[name]; was != now && (was.Kind != kindFolder || now.Kind != kindFolder) {
+		if now := to.Entries[name]; differ(was, now) {
 			changes = append(changes, change{name, was, now})
 		}
 	}
@@ -142,14 +161,17 @@ func compare(from, to tree) (changes []change) {
 	return changes
 }
 
-// held splits what differs between two trees into the changes that both hold, and the rest.
-func held(from, to tree) (changes []change, skipped []Skipped) {
+// split parts what differs between two trees into the changes that both hold, and the
+// rest. Of a folder that one does not hold, it leaves out the contents.
+func split(from, to tree) (held, unheld []change) {
 	for _, c := range compare(from, to) {
-		if !from.omits(c.path) && !to.omits(c.path) {
-			changes = append(changes, c)
-		} else if reason := cmp.Or(c.from.Kind.reason(), c.to.Kind.reason()); reason != "" {
-			skipped = append(skipped, Skipped{c.path, reason})
+		switch dir := path.Dir(c.path); {
+		case from.omits(dir) || to.omits(dir):
+		case c.from.Kind.omitted() || c.to.Kind.omitted():
+			unheld = append(unheld, c)
+		default:
+			held = append(held, c)
 		}
 	}
-	return changes, skipped
+	return held, unheld
 }

@@ -1,18 +1,13 @@
 // Package workspace reads and changes the user's folder from the host: snapshots,
-// diffs, archives and patches. It runs nothing, follows no link, and never enters .git.
+// diffs, archives and patches. It runs nothing and follows no link.
 package workspace
 
 import (
-	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
-	"time"
 
 	"github.com/gofrs/flock"
 )
@@ -26,43 +21,17 @@ const maxBytes, maxEntries = 4 << 30, 500_000
 // ErrTooLarge means that a folder or an archive is past the limits.
 var ErrTooLarge = errors.New("there are over 4 GiB or 500,000 files; name the bulk in .gitignore")
 
-// Workspace is a folder and its snapshots. Calls on one folder take turns, across processes too.
+// Workspace is a folder and its snapshots. It serves one call at a time, but any number may be open on a folder.
 type Workspace struct {
-	Snapshots
+	Store
+	// Protected are absolute paths that no pull or patch may write, besides those that git on the host acts on.
+	Protected []string
+
 	root *os.Root
 	// data is left out wherever it lies in the folder, or an undo would put back an old database.
 	data fs.FileInfo
-}
-
-// Snapshots is where the snapshots of one folder are kept. It outlasts the folder.
-type Snapshots struct {
-	// dir holds objects/, names/ and the stat cache.
-	dir string
-}
-
-// Skipped is a path that was left alone.
-type Skipped struct {
-	Path   string `json:"path"`
-	Reason string `json:"reason"`
-}
-
-func (s Skipped) String() string {
-	return fmt.Sprintf("%q (%s)", s.Path, s.Reason)
-}
-
-// Notices tells of the first few paths in one line, which begins with what. There is none for no paths.
-func Notices(what string, skipped []Skipped) []string {
-	if len(skipped) == 0 {
-		return nil
-	}
-	var parts []string
-	for _, path := range skipped[:min(len(skipped), 5)] {
-		parts = append(parts, path.String())
-	}
-	if more := len(skipped) - len(parts); more > 0 {
-		parts = append(parts, fmt.Sprintf("and %d more", more))
-	}
-	return []string{what + ": " + strings.Join(parts, ", ")}
+	// shared keeps Collect away, from the first use of the store until Close. So what was stored can be noted elsewhere first.
+	shared *flock.Flock
 }
 
 // Open opens a folder. Its snapshots go under dataDir, which several workspaces may share.
@@ -88,17 +57,7 @@ func Open(folder, dataDir string) (*Workspace, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the workspace: %w", err)
 	}
-	return &Workspace{Snapshots: SnapshotsOf(folder, dataDir), root: root, data: data}, nil
-}
-
-// SnapshotsOf takes a folder as Workspace.Folder gives it.
-func SnapshotsOf(folder, dataDir string) Snapshots {
-	return Snapshots{filepath.Join(dataDir, "snapshots", shortHash(folder))}
-}
-
-func shortHash(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:12])
+	return &Workspace{Store: StoreOf(folder, dataDir), root: root, data: data}, nil
 }
 
 func resolve(path string) (string, error) {
@@ -114,24 +73,12 @@ func (w *Workspace) Folder() string {
 	return w.root.Name()
 }
 
-// Close lets go of the folder.
+// Close lets go of the folder and its store.
 func (w *Workspace) Close() error {
+	if w.shared != nil {
+		_ = w.shared.Close()
+		w.shared = nil
+		w.removeIfUnused()
+	}
 	return w.root.Close()
-}
-
-func (s Snapshots) lock(ctx context.Context) (*flock.Flock, error) {
-	if err := os.MkdirAll(filepath.Dir(s.dir), 0o700); err != nil {
-		return nil, err
-	}
-	// The lock lies beside the folder, which goes with its last snapshot.
-	turn := flock.New(s.dir + ".lock")
-	if _, err := turn.TryLockContext(ctx, 20*time.Millisecond); err != nil {
-		return nil, err
-	}
-	for _, part := range []string{"objects", "names"} {
-		if err := os.MkdirAll(filepath.Join(s.dir, part), 0o700); err != nil {
-			return nil, errors.Join(err, turn.Close())
-		}
-	}
-	return turn, nil
 }

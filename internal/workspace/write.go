@@ -6,11 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"slices"
 )
-
-var errInTheWay = errors.New("something else is in the way")
 
 // steps orders sorted changes so that each can be made: removals from the inside out, then writes from the outside in.
 func steps(changes []change) []change {
@@ -31,14 +28,16 @@ func steps(changes []change) []change {
 // applyEach makes every change that it can. It lists the files and links that it
 // wrote or deleted, and the paths where something that is not held was in the way.
 func (w *Workspace) applyEach(changes []change) (changed, blocked []string, err error) {
+	at := newCursor(w.root)
+	defer at.close()
 	var failures []error
 	for _, step := range steps(changes) {
-		switch err := w.apply(step); {
+		switch err := w.apply(at, step); {
 		case errors.Is(err, errInTheWay):
 			blocked = append(blocked, step.path)
 		case err != nil:
 			failures = append(failures, fmt.Errorf("%q: %w", step.path, err))
-		case step.from.Kind.hasContent() || step.to.Kind.hasContent():
+		case step.hasContent():
 			changed = append(changed, step.path)
 		}
 	}
@@ -52,11 +51,13 @@ func (w *Workspace) applyEach(changes []change) (changed, blocked []string, err 
 
 // applyAll makes every change, or takes back those that it made.
 func (w *Workspace) applyAll(changes []change) error {
+	at := newCursor(w.root)
+	defer at.close()
 	all := steps(changes)
 	for i, step := range all {
-		if err := w.apply(step); err != nil {
+		if err := w.apply(at, step); err != nil {
 			for _, made := range slices.Backward(all[:i]) {
-				err = errors.Join(err, w.apply(change{path: made.path, from: made.to, to: made.from}))
+				err = errors.Join(err, w.apply(at, change{path: made.path, from: made.to.content(), to: made.from}))
 			}
 			return fmt.Errorf("cannot change %q: %w", step.path, err)
 		}
@@ -64,23 +65,26 @@ func (w *Workspace) applyAll(changes []change) error {
 	return nil
 }
 
-// apply makes one step. It is the only place where the workspace is written to.
-func (w *Workspace) apply(step change) error {
-	if _, err := localPath(step.path); err != nil {
-		return err
+// apply makes one step. It is the only place where a file of the workspace is written or removed.
+func (s Store) apply(at *cursor, step change) error {
+	folder, name, err := at.parent(step.path, step.to.Kind != absent)
+	var existing fs.FileInfo
+	if err == nil {
+		existing, err = folder.Lstat(name)
 	}
-	if err := makeParents(w.root, step.path); err != nil {
-		return err
-	}
-	existing, err := w.root.Lstat(step.path)
 	switch {
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return err
-	case step.to.Kind == absent && existing == nil:
+	case errors.Is(err, fs.ErrNotExist) && step.to.Kind == absent:
 		return nil
+	case folder == nil, err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	case existing != nil && step.from.stamp.known() && !sameWrite(stampOf(existing), step.from.stamp):
+		// It has changed since it was saved.
+		return errInTheWay
+	case step.to.Kind == absent && existing.IsDir() != (step.from.Kind == kindFolder):
+		return errInTheWay
 	case step.to.Kind == absent:
 		// A folder that still holds something, such as an ignored file, stays.
-		if err := w.root.Remove(step.path); !errors.Is(err, fs.ErrExist) {
+		if err := folder.Remove(name); !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		return nil
@@ -89,58 +93,71 @@ func (w *Workspace) apply(step change) error {
 	case step.from.Kind == absent && existing != nil:
 		return errInTheWay
 	case step.to.Kind == kindFolder:
-		return w.root.Mkdir(step.path, step.to.Perm|0o700)
+		return makeFolder(folder, name, step.to.Perm|0o700)
 	}
-	return w.replace(step.path, step.to)
+	return s.replace(folder, name, step.to, existing)
 }
 
-// makeParents refuses to go through a link. The root stops one that leaves the workspace, but not one into .git.
-func makeParents(root *os.Root, name string) error {
-	for parent := range parents(name) {
-		info, err := root.Lstat(parent)
-		if errors.Is(err, fs.ErrNotExist) {
-			err = root.Mkdir(parent, 0o777)
-		} else if err == nil && !info.IsDir() {
-			err = errInTheWay
-		}
-		if err != nil {
-			return err
-		}
+// sameWrite leaves out the time of the last change, which also moves when another hard link goes.
+func sameWrite(a, b stamp) bool {
+	a.Changed = b.Changed
+	return a == b
+}
+
+func makeFolder(parent *os.Root, name string, perm fs.FileMode) error {
+	if err := parent.Mkdir(name, perm); err != nil {
+		return err
 	}
-	return nil
+	return giveOwner(parent, name, nil)
 }
 
 // replace puts a file or link in place in one step, and so never writes through a link, hard or soft.
-func (w *Workspace) replace(name string, e entry) (err error) {
-	draft := path.Join(path.Dir(name), ".longhaul-"+rand.Text())
+func (s Store) replace(folder *os.Root, name string, e entry, existing fs.FileInfo) error {
+	content, err := s.object(e.Hash)
+	if err != nil {
+		return err
+	}
+	draft := ".longhaul-" + rand.Text()
 	if e.Kind == kindLink {
-		err = w.writeLink(draft, e)
+		err = folder.Symlink(string(content), draft)
 	} else {
-		err = w.writeFile(draft, e)
+		err = createFile(folder, draft, content, e.Perm)
 	}
 	if err == nil {
-		err = w.root.Rename(draft, name)
+		err = giveOwner(folder, draft, existing)
+	}
+	if err == nil {
+		err = folder.Rename(draft, name)
 	}
 	if err != nil {
-		_ = w.root.Remove(draft)
+		_ = folder.Remove(draft)
 	}
 	return err
 }
 
-func (w *Workspace) writeLink(name string, e entry) error {
-	target, err := w.text(e)
+func createFile(folder *os.Root, name string, content []byte, perm fs.FileMode) error {
+	file, err := folder.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	return w.root.Symlink(target, name)
+	_, err = file.Write(content)
+	return errors.Join(err, file.Chmod(perm), file.Close())
 }
 
-func (w *Workspace) writeFile(name string, e entry) error {
-	file, err := w.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func clearSetuid(at *cursor, path string) error {
+	folder, name, err := at.parent(path, false)
+	if err != nil {
+		return nil // It has gone with its folder.
+	}
+	info, err := folder.Lstat(name)
+	if err != nil || !stampOf(info).setuid() {
+		return nil
+	}
+	file, err := openRegular(folder, name, info)
 	if err != nil {
 		return err
 	}
-	return errors.Join(w.copyObject(file, e.Hash), file.Chmod(e.Perm), file.Close())
+	return errors.Join(file.Chmod(info.Mode().Perm()), file.Close())
 }
 
 // permFor is the mode for a file that comes from outside, which decides only whether it is executable.

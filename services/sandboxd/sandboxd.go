@@ -55,12 +55,14 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	if err != nil {
 		return err
 	}
+	workspaces := folders.New(config.DataDir, options.Policy.Workspace)
+	options.MarkAlive = workspaces.MarkAlive
 	service := server.New(ctx.Done(), options)
 	defer service.Close()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
 		sandboxv1.RegisterSandboxServiceServer(registrar, service)
 		sandboxv1.RegisterCloneServiceServer(registrar, clones.New(config.DataDir))
-		sandboxv1.RegisterWorkspaceServiceServer(registrar, folders.New(config.DataDir, options.Policy.Workspace))
+		sandboxv1.RegisterWorkspaceServiceServer(registrar, workspaces)
 	})
 }
 

@@ -42,8 +42,8 @@ func commands() []command {
 		{"model", "[NAME]", "change the model", false, (*conversation).chooseModel},
 		{"cost", "", "show the bill", false, (*conversation).showCost},
 		{"diff", "[last]", "show what the session, or its last turn, changed", false, (*conversation).showDiff},
-		{"undo", "", "take back a turn's changes to the files", true, func(c *conversation, _ string) { c.undo(false) }},
-		{"redo", "", "take back an undo", true, func(c *conversation, _ string) { c.undo(true) }},
+		{"undo", "", "take back a turn's changes to the files", true, (*conversation).undo},
+		{"redo", "", "take back an undo", true, (*conversation).redo},
 		{"attach", "FILE", "add an image or a text file to the next prompt", false, (*conversation).attachFile},
 		{"continue", "", "go on with a turn that was stopped", true, (*conversation).continueTurn},
 		{"resume", "[ID]", "change to another session", true, (*conversation).chooseSession},
@@ -185,17 +185,6 @@ func (c *conversation) showDiff(argument string) {
 				c.note(fmt.Sprintf("… %s more; 'agentctl diff %s' prints it all", humanize.IBytes(uint64(size-len(diff))), query.GetSessionId()))
 			}
 		}, nil
-	})
-}
-
-func (c *conversation) undo(redo bool) {
-	query := &orchestratorv1.UndoRequest{SessionId: c.session.GetId(), Redo: redo}
-	c.callAsync(func() (func(), error) {
-		response, err := c.config.Client.Undo(c.ctx, query)
-		return func() {
-			c.add(textBlock, c.paragraph("◆ ", marked, display.Restored(response.GetRestored(), redo))...)
-			c.warnAll(response.GetRestored().GetNotices())
-		}, err
 	})
 }
 

@@ -65,6 +65,8 @@ type sessionState struct {
 	// began is zero between turns.
 	began    time.Time
 	question *orchestratorv1.Question
+	// confirmingUndo is set while /undo waits for a yes.
+	confirmingUndo bool
 	// calls are those of the latest reply.
 	calls    []*transcriptv1.ToolCall
 	activity activity
@@ -132,6 +134,7 @@ func (c *conversation) enter(text string) {
 		c.refuse(tooLong)
 	case !c.ready():
 		c.queued = append(c.queued, text)
+	case c.confirmingUndo && c.confirmUndo(text):
 	case isCommand:
 		c.command(name, argument)
 	case c.question != nil:
@@ -177,6 +180,9 @@ func (c *conversation) refuse(why string) {
 }
 
 func (c *conversation) interrupt() {
+	if c.confirmingUndo {
+		c.confirmUndo("no")
+	}
 	if c.working() && !c.activity.interrupted {
 		c.activity.interrupted = true
 		c.conn.Send(sessionclient.Interrupt())

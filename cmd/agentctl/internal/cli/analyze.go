@@ -15,10 +15,8 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
-	"github.com/longhaul/longhaul/internal/workspace"
 	analysisv1 "github.com/longhaul/longhaul/proto/longhaul/analysis/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -59,7 +57,7 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 			})
 		}),
 	}
-	command.Flags().BoolVar(&apply, "apply", false, "apply the diff that a complete answer proposes, whole or not at all")
+	command.Flags().BoolVar(&apply, "apply", false, "apply the diff that a complete answer proposes, whole or not at all; 'agentctl undo' takes it back")
 	// The settings read these two as they do for other commands, but they mean something else here.
 	command.Flags().String("max-cost", "", "spend at most this many US `DOLLARS`")
 	command.Flags().String("image", "", "the REPL's `IMAGE`, which needs python3 (default python:3-slim)")
@@ -155,7 +153,7 @@ func (a *app) endAnalysis(ctx context.Context, result *analysisv1.Result, folder
 	}
 	switch {
 	case result.GetDiff() != "" && apply && done:
-		return a.applyProposal(ctx, folder, result.GetDiff())
+		return a.applyProposal(ctx, result.GetSessionId(), folder, result.GetDiff())
 	case result.GetDiff() != "" && apply:
 		a.stderr.say("the diff was not applied, because the analysis did not finish")
 	case result.GetDiff() != "":
@@ -164,19 +162,6 @@ func (a *app) endAnalysis(ctx context.Context, result *analysisv1.Result, folder
 		a.stderr.say("the answer proposes no diff, so nothing was changed")
 	}
 	return outcomeError(result)
-}
-
-func (a *app) applyProposal(ctx context.Context, folder, diff string) error {
-	files, err := workspace.Open(folder, a.settings.DataDir)
-	if err != nil {
-		return err
-	}
-	defer files.Close()
-	changed, err := files.ApplyPatch(ctx, diff)
-	for _, path := range changed {
-		a.stderr.say("changed " + plain.Line(path))
-	}
-	return err
 }
 
 // analysisProgress shows a line for each cell and its result, and counts sub-calls in place.

@@ -2,14 +2,17 @@ package cli
 
 import (
 	"context"
-	"fmt"
+	"errors"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/undo"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
 func (a *app) diffCommand() *cobra.Command {
@@ -56,34 +59,49 @@ func (a *app) undoCommand() *cobra.Command {
 	request := &orchestratorv1.UndoRequest{}
 	command := &cobra.Command{
 		Use:   "undo [ID]",
-		Short: "Put the workspace back as it was before the latest turn",
-		Long: `Put the workspace back as it was before the latest turn that changed it, and
-tell the model. Your own edits since then go too; --redo brings all of it back.
-Each undo goes one turn further. .git and ignored files are left alone.`,
-		Example:           "  agentctl undo 3f9a\n  agentctl undo 3f9a --redo",
+		Short: "Take back what the latest turn did to the files",
+		Long: `Take back what the latest turn did to the files, and tell the model. What you or
+other sessions have changed since stays, and a file that both changed is named
+and left. So is what no snapshot holds, such as an ignored file. Each undo goes
+one turn further. What it removes is kept until the session is deleted.`,
+		Example:           "  agentctl undo --dry-run\n  agentctl undo 3f9a\n  agentctl undo 3f9a --redo",
 		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
 		RunE: a.onSession(func(ctx context.Context, client orchestrator, id string) error {
-			request.SessionId = id
-			response, err := client.Undo(ctx, request)
+			if a.flags.Changed("recover") && request.GetRecover() < 1 {
+				return usagef("--recover takes the number that an undo printed, from 1")
+			}
+			found, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: id})
 			if err != nil {
 				return err
 			}
-			restored := response.GetRestored()
+			request.SessionId = found.GetSession().GetId()
+			restored, err := a.restore(ctx, client, request)
+			if err != nil {
+				return err
+			}
 			if a.wantsJSON() {
 				return a.stdout.json(restored)
 			}
-			a.stdout.say(display.Restored(restored, request.GetRedo()))
-			for _, path := range restored.GetPaths() {
-				fmt.Fprintln(a.stdout, " ", plain.Line(path))
-			}
-			if more := int(restored.GetTotal()) - len(restored.GetPaths()); more > 0 {
-				a.stdout.sayf("  and %s more", display.Number(more))
-			}
+			a.stdout.say(strings.Join(display.Restored(restored, request), "\n"))
 			a.notify(restored.GetNotices())
 			return nil
 		}),
 	}
 	command.Flags().BoolVar(&request.Redo, "redo", false, "take back the latest undo")
+	command.Flags().Int32Var(&request.Recover, "recover", 0, "take back the undo of this `NUMBER`, however long ago it was")
+	command.Flags().BoolVar(&request.Preview, "dry-run", false, "list what would change, and change nothing")
+	command.MarkFlagsMutuallyExclusive("redo", "recover")
 	return command
+}
+
+func (a *app) restore(ctx context.Context, client orchestrator, request *orchestratorv1.UndoRequest) (*sandboxv1.Restored, error) {
+	response, err := client.Undo(ctx, request)
+	if errors.Is(err, undo.ErrNoSnapshot) {
+		// A sandboxd elsewhere knows nothing of a diff that was applied here.
+		return a.histories().Restore(ctx, &sandboxv1.RestoreRequest{
+			SessionId: request.GetSessionId(), Redo: request.GetRedo(), Preview: request.GetPreview(), Recover: request.GetRecover(),
+		})
+	}
+	return response.GetRestored(), err
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/transcript"
-	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -94,15 +93,6 @@ func State(session *transcriptv1.Session) string {
 func Compaction(compaction *transcriptv1.Compaction) string {
 	return fmt.Sprintf("compacted by %s: %s → %s tokens, %s replaced", Enum(compaction.GetStrategy()),
 		Number(compaction.GetTokensBefore()), Number(compaction.GetTokensAfter()), Count(len(compaction.GetCovered()), "message"))
-}
-
-// Restored tells what an undo or a redo did.
-func Restored(restored *sandboxv1.Restored, redo bool) string {
-	verb := "Undid"
-	if redo {
-		verb = "Redid"
-	}
-	return fmt.Sprintf("%s the turn at #%d: %s changed", verb, restored.GetTurn(), Count(restored.GetTotal(), "file"))
 }
 
 // Call is a tool's name and the argument that says most about the call.

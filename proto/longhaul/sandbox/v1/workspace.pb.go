@@ -655,7 +655,9 @@ type EndTurnRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// As in CheckpointRequest.
-	Turn          int32 `protobuf:"varint,2,opt,name=turn,proto3" json:"turn,omitempty"`
+	Turn int32 `protobuf:"varint,2,opt,name=turn,proto3" json:"turn,omitempty"`
+	// No tool has run since the Checkpoint, so whatever has changed is someone else's.
+	Idle          bool `protobuf:"varint,3,opt,name=idle,proto3" json:"idle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -702,6 +704,13 @@ func (x *EndTurnRequest) GetTurn() int32 {
 		return x.Turn
 	}
 	return 0
+}
+
+func (x *EndTurnRequest) GetIdle() bool {
+	if x != nil {
+		return x.Idle
+	}
+	return false
 }
 
 type EndTurnResponse struct {
@@ -1431,11 +1440,12 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x16\n" +
 	"\x06upload\x18\x02 \x01(\tR\x06upload\")\n" +
 	"\x11ListFilesResponse\x12\x14\n" +
-	"\x05paths\x18\x01 \x03(\fR\x05paths\"C\n" +
+	"\x05paths\x18\x01 \x03(\fR\x05paths\"W\n" +
 	"\x0eEndTurnRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
-	"\x04turn\x18\x02 \x01(\x05R\x04turn\"+\n" +
+	"\x04turn\x18\x02 \x01(\x05R\x04turn\x12\x12\n" +
+	"\x04idle\x18\x03 \x01(\bR\x04idle\"+\n" +
 	"\x0fEndTurnResponse\x12\x18\n" +
 	"\anotices\x18\x01 \x03(\tR\anotices\"w\n" +
 	"\x0eRestoreRequest\x12\x1d\n" +

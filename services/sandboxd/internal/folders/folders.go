@@ -1,9 +1,7 @@
 // Package folders serves WorkspaceService: snapshots of workspaces, and uploaded copies of them.
 //
-// Under the data folder it keeps:
+// Under the data folder it keeps what package undo does, and:
 //
-//	checkpoints/SESSION   the session's history, which names snapshots
-//	snapshots/            their content, shared by the sessions of a workspace
 //	uploads/ID            an uploaded workspace
 //	claims/ID/SESSION     an empty file for each session that needs the upload
 package folders
@@ -20,6 +18,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/undo"
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
@@ -30,8 +29,11 @@ type Locate func(workspace, upload string) (string, error)
 // Server implements WorkspaceService.
 type Server struct {
 	sandboxv1.UnimplementedWorkspaceServiceServer
-	dataDir string
-	locate  Locate
+	dataDir   string
+	locate    Locate
+	histories undo.Histories
+	// progress has a *workspace.Progress for each session whose snapshot is being taken.
+	progress sync.Map
 	// sessions keeps a retry from overtaking its call. Between processes, the session's lease does that.
 	sessions [256]sync.Mutex
 	// claims keeps an upload from going while a session claims it.
@@ -40,7 +42,9 @@ type Server struct {
 
 // New touches no file.
 func New(dataDir string, locate Locate) *Server {
-	return &Server{dataDir: dataDir, locate: locate}
+	s := &Server{dataDir: dataDir, locate: locate}
+	s.histories = undo.Histories{DataDir: dataDir, Open: s.open}
+	return s
 }
 
 // lock also checks the ID, which becomes a file's name.
@@ -57,19 +61,14 @@ func (s *Server) check(session string) error {
 	if s.dataDir == "" {
 		return errNoDataDir
 	}
-	if session == "" || len(session) > 64 || strings.ContainsFunc(session, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
-	}) {
-		return status.Errorf(codes.InvalidArgument, "%.80q is not a session's ID", session)
-	}
-	return nil
+	return undo.CheckID(session)
 }
 
 var errNoDataDir = status.Error(codes.Unimplemented, "this sandboxd keeps no snapshots or uploads: give it a --data-dir")
 
 // open applies the operator's rule anew on every call, since the roots may have changed.
-func (s *Server) open(folder, upload string) (*workspace.Workspace, error) {
-	folder, err := s.locate(folder, upload)
+func (s *Server) open(at undo.Location) (*workspace.Workspace, error) {
+	folder, err := s.locate(at.Folder, at.Upload)
 	if err != nil {
 		return nil, err
 	}
@@ -87,15 +86,10 @@ func coded(err error) error {
 		return status.FromContextError(err).Err()
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		code, err = codes.ResourceExhausted, fmt.Errorf("the disk is full; free some space: %w", err)
-	case errors.Is(err, workspace.ErrTooLarge):
+	case errors.Is(err, workspace.ErrTooLarge), errors.Is(err, workspace.ErrNoRoom):
 		code = codes.ResourceExhausted
 	case errors.Is(err, workspace.ErrArchive):
 		code = codes.InvalidArgument
 	}
-	return status.Error(code, strings.Join(strings.Fields(printable(err.Error())), " "))
-}
-
-// printable suits a name, which can be any bytes, to a protobuf string.
-func printable(name string) string {
-	return strings.ToValidUTF8(name, "\uFFFD")
+	return status.Error(code, strings.Join(strings.Fields(strings.ToValidUTF8(err.Error(), "\uFFFD")), " "))
 }

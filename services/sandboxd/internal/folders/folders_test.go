@@ -92,6 +92,7 @@ func (s session) snapshot(turn int32) ([]string, error) {
 func (s session) turn(number int32, script string) {
 	must(s.snapshot(number))
 	s.sh(script)
+	must(s.EndTurn(ctx, &sandboxv1.EndTurnRequest{SessionId: s.id, Turn: number}))
 }
 
 const undo, redo = false, true
@@ -167,12 +168,31 @@ func TestUndoGoesBackTurnByTurnAndRedoReturns(t *testing.T) {
 	same(t, must(s.diff(true)), "")
 }
 
+func TestACallerThatNeverEndsItsTurnsCanUndoThem(t *testing.T) {
+	s := start(t, "")
+	for turn, script := range []string{"touch a", "touch b"} {
+		must(s.snapshot(int32(turn + 1)))
+		s.sh(script)
+	}
+	s.move(t, undo, 2, "a")
+	s.move(t, undo, 1, "")
+}
+
+func TestForgottenSnapshotsMayWaitForOneCollection(t *testing.T) {
+	s := start(t, "echo 1 > a")
+	s.turn(1, "echo 2 > a")
+	must(s.Forget(ctx, &sandboxv1.ForgetRequest{SessionId: s.id, DeferCollection: true}))
+	same(t, strings.Contains(s.kept(), "objects/"), true)
+	must(s.CollectGarbage(ctx, &sandboxv1.CollectGarbageRequest{}))
+	same(t, s.kept(), "")
+}
+
 func TestEditsBetweenAnUndoAndARedoAreNotLost(t *testing.T) {
 	s := start(t, "")
 	s.turn(1, "touch a")
 	s.move(t, undo, 1, "")
 	s.sh("touch mine")
-	s.move(t, redo, 1, "a")
+	s.move(t, redo, 1, "a mine")
 	s.move(t, undo, 1, "mine")
 }
 
@@ -195,7 +215,7 @@ func TestDiffCoversTheSessionOrItsLastTurn(t *testing.T) {
 	s.turn(3, "echo x > b; mkfifo pipe")
 	const last = "diff --git a/b b/b\nnew file mode 100644\n--- /dev/null\n+++ b/b\n@@ -0,0 +1 @@\n+x\n"
 	s.sh("chmod 644 b")
-	same(t, must(s.diff(true)), last+`not compared: "pipe" (not a file, link or folder)`)
+	same(t, must(s.diff(true)), last+`changed, but not compared: "pipe" (not a file, link or folder)`)
 	same(t, strings.Count(must(s.diff(false)), "\n+"), 100_000+3)
 }
 
@@ -222,7 +242,7 @@ func TestAForkOutlivesItsParentAndForgetFreesEverything(t *testing.T) {
 	s.forget()
 	whole.move(t, undo, 5, "a")
 	whole.move(t, redo, 5, "a b")
-	early.move(t, undo, 1, "")
+	early.move(t, undo, 1, "b")
 	check(os.RemoveAll(s.folder))
 	whole.forget()
 	early.forget()

@@ -3,9 +3,12 @@ package folders
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"google.golang.org/grpc"
 
+	"github.com/longhaul/longhaul/internal/undo"
+	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
@@ -17,27 +20,25 @@ const (
 
 // ListFiles implements WorkspaceService.
 func (s *Server) ListFiles(request *sandboxv1.ListFilesRequest, stream grpc.ServerStreamingServer[sandboxv1.ListFilesResponse]) error {
-	folder, err := s.open(request.GetWorkspace(), request.GetUpload())
+	folder, err := s.open(undo.Location{Folder: request.GetWorkspace(), Upload: request.GetUpload()})
 	if err != nil {
 		return coded(err)
 	}
 	defer folder.Close()
-	var paths [][]byte
-	flush := func() error {
-		next := &sandboxv1.ListFilesResponse{Paths: paths}
-		paths = nil
-		return stream.Send(next)
+	files, err := folder.Files(stream.Context())
+	if err != nil {
+		return coded(err)
 	}
-	err = folder.Files(stream.Context(), func(path string) error {
-		if paths = append(paths, []byte(path)); len(paths) == pathsPerMessage {
-			return flush()
+	for batch := range slices.Chunk(files, pathsPerMessage) {
+		response := &sandboxv1.ListFilesResponse{}
+		for _, path := range batch {
+			response.Paths = append(response.Paths, []byte(path))
 		}
-		return nil
-	})
-	if err == nil && len(paths) > 0 {
-		err = flush()
+		if err := stream.Send(response); err != nil {
+			return err
+		}
 	}
-	return coded(err)
+	return nil
 }
 
 // ListChanges implements WorkspaceService.
@@ -45,30 +46,13 @@ func (s *Server) ListChanges(ctx context.Context, request *sandboxv1.ListChanges
 	if err := s.check(request.GetSessionId()); err != nil {
 		return nil, err
 	}
-	h, folder, err := s.begun(request.GetSessionId())
-	if err != nil {
-		return nil, coded(err)
-	}
-	defer folder.Close()
-	since := h.Past[0]
-	if request.GetLastTurn() {
-		since = h.Past[len(h.Past)-1]
-	}
-	changes, err := folder.Changes(ctx, since.Snapshot)
-	if err != nil {
-		return nil, coded(err)
-	}
-	limit := cmp.Or(max(int(request.GetLimit()), 0), defaultChanges)
-	response := &sandboxv1.ListChangesResponse{Total: int32(len(changes))}
-	for _, change := range changes[:min(len(changes), limit)] {
-		kind := sandboxv1.ChangeKind_CHANGE_KIND_MODIFIED
-		switch {
-		case change.Added:
-			kind = sandboxv1.ChangeKind_CHANGE_KIND_ADDED
-		case change.Deleted:
-			kind = sandboxv1.ChangeKind_CHANGE_KIND_DELETED
+	response, limit := &sandboxv1.ListChangesResponse{}, cmp.Or(max(int(request.GetLimit()), 0), defaultChanges)
+	return response, coded(s.histories.Compare(ctx, request.GetSessionId(), request.GetLastTurn(), func(changes *workspace.Changes) error {
+		files := changes.Files()
+		response.Total = int32(len(files))
+		for _, file := range files[:min(len(files), limit)] {
+			response.Files = append(response.Files, &sandboxv1.FileChange{Path: []byte(file.Path), Kind: undo.KindOf(file)})
 		}
-		response.Files = append(response.Files, &sandboxv1.FileChange{Path: []byte(change.Path), Kind: kind})
-	}
-	return response, nil
+		return nil
+	}))
 }

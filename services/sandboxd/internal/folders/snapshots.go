@@ -2,82 +2,79 @@ package folders
 
 import (
 	"context"
-	"errors"
-	"os"
-	"slices"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/undo"
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
-const maxRestoredPaths = 200
-
 // Checkpoint implements WorkspaceService.
 func (s *Server) Checkpoint(ctx context.Context, request *sandboxv1.CheckpointRequest) (*sandboxv1.CheckpointResponse, error) {
+	session := request.GetSessionId()
+	unlock, err := s.lock(session)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	progress := &workspace.Progress{}
+	s.progress.Store(session, progress)
+	defer s.progress.Delete(session)
+	if err := s.attach(ctx, request); err != nil {
+		return nil, coded(err)
+	}
+	notices, err := s.histories.Begin(ctx, session, request.GetTurn(), progress)
+	return &sandboxv1.CheckpointResponse{Notices: notices}, coded(err)
+}
+
+func (s *Server) attach(ctx context.Context, request *sandboxv1.CheckpointRequest) error {
+	session := request.GetSessionId()
+	folder, err := s.open(undo.Location{Folder: request.GetWorkspace(), Upload: request.GetUpload()})
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	old, err := s.histories.Location(session)
+	if err == nil && old.Upload != request.GetUpload() {
+		err = s.release(old.Upload, session)
+	}
+	if err == nil {
+		// The history comes first, so that Forget finds the claim even if no snapshot succeeds.
+		err = s.histories.Attach(ctx, session, undo.Location{Folder: folder.Folder(), Upload: request.GetUpload()})
+	}
+	if err != nil {
+		return err
+	}
+	return s.claim(request.GetUpload(), session)
+}
+
+// GetSnapshotProgress implements WorkspaceService.
+func (s *Server) GetSnapshotProgress(_ context.Context, request *sandboxv1.GetSnapshotProgressRequest) (*sandboxv1.GetSnapshotProgressResponse, error) {
+	response := &sandboxv1.GetSnapshotProgressResponse{}
+	if found, running := s.progress.Load(request.GetSessionId()); running {
+		progress := found.(*workspace.Progress)
+		response.Progress = &sandboxv1.Progress{Activity: "saving a snapshot of the workspace", DoneBytes: progress.Done.Load(), TotalBytes: progress.Total.Load()}
+	}
+	return response, nil
+}
+
+// MarkAlive is to be called, every undo.AliveEvery, for each session that has a sandbox.
+func (s *Server) MarkAlive(session string) {
+	if s.dataDir != "" {
+		s.histories.MarkAlive(session)
+	}
+}
+
+// EndTurn implements WorkspaceService.
+func (s *Server) EndTurn(ctx context.Context, request *sandboxv1.EndTurnRequest) (*sandboxv1.EndTurnResponse, error) {
 	unlock, err := s.lock(request.GetSessionId())
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	told, err := s.snapshot(ctx, request)
-	return &sandboxv1.CheckpointResponse{Notices: told}, coded(err)
-}
-
-func (s *Server) snapshot(ctx context.Context, request *sandboxv1.CheckpointRequest) ([]string, error) {
-	session := request.GetSessionId()
-	folder, err := s.open(request.GetWorkspace(), request.GetUpload())
-	if err != nil {
-		return nil, err
-	}
-	defer folder.Close()
-	h, err := s.load(session)
-	if err != nil {
-		return nil, err
-	}
-	if h.Folder != folder.Folder() {
-		if err := s.forget(ctx, session, h); err != nil {
-			return nil, err
-		}
-		// The history comes first, so that Forget finds the claim and the content even if no snapshot succeeds.
-		h = history{Folder: folder.Folder(), Upload: request.GetUpload()}
-		if err := s.save(session, h); err != nil {
-			return nil, err
-		}
-	}
-	if err := s.claim(h.Upload, session); err != nil {
-		return nil, err
-	}
-	if slices.ContainsFunc(h.Past, func(c turnSnapshot) bool { return c.Turn == request.GetTurn() }) {
-		return nil, nil
-	}
-	next := newTurnSnapshot(session, request.GetTurn())
-	skipped, err := folder.Take(ctx, next.Snapshot)
-	if err != nil {
-		return nil, err
-	}
-	told := h.Told
-	h.Past, h.Undone, h.Told = append(h.Past, next), nil, workspace.Notices("undo will leave alone", skipped)
-	if slices.Equal(told, h.Told) {
-		return nil, s.save(session, h)
-	}
-	return h.Told, s.save(session, h)
-}
-
-// begun opens the workspace of a session that has a snapshot.
-func (s *Server) begun(session string) (history, *workspace.Workspace, error) {
-	h, err := s.load(session)
-	if err != nil {
-		return h, nil, err
-	}
-	if len(h.Past) == 0 {
-		return h, nil, status.Error(codes.FailedPrecondition, "the session has no snapshot; one is taken before each turn, unless the workspace is read-only")
-	}
-	folder, err := s.open(h.Folder, h.Upload)
-	return h, folder, err
+	notices, err := s.histories.End(ctx, request.GetSessionId(), request.GetTurn(), request.GetIdle())
+	return &sandboxv1.EndTurnResponse{Notices: notices}, coded(err)
 }
 
 // Diff implements WorkspaceService.
@@ -85,147 +82,78 @@ func (s *Server) Diff(request *sandboxv1.DiffRequest, stream grpc.ServerStreamin
 	if err := s.check(request.GetSessionId()); err != nil {
 		return err
 	}
-	h, folder, err := s.begun(request.GetSessionId())
-	if err != nil {
-		return coded(err)
-	}
-	defer folder.Close()
-	since := h.Past[0]
-	if request.GetLastTurn() {
-		since = h.Past[len(h.Past)-1]
-	}
-	out := workspace.ChunkWriter(func(chunk []byte) error { return stream.Send(&sandboxv1.DiffResponse{Diff: chunk}) })
-	skipped, err := folder.Diff(stream.Context(), out, since.Snapshot)
-	if err == nil {
-		err = out.Flush()
-	}
-	if err == nil && len(skipped) > 0 {
-		err = stream.Send(&sandboxv1.DiffResponse{Notices: workspace.Notices("not compared", skipped)})
-	}
-	return coded(err)
+	return coded(s.histories.Compare(stream.Context(), request.GetSessionId(), request.GetLastTurn(), func(changes *workspace.Changes) error {
+		out := workspace.ChunkWriter(func(chunk []byte) error { return stream.Send(&sandboxv1.DiffResponse{Diff: chunk}) })
+		err := changes.WriteDiff(stream.Context(), out)
+		if err == nil {
+			err = out.Flush()
+		}
+		notices := append(workspace.Notices("changed, but not compared", changes.NotCompared()), workspace.HazardNotices(changes.Hazards())...)
+		if err == nil && len(notices) > 0 {
+			err = stream.Send(&sandboxv1.DiffResponse{Notices: notices})
+		}
+		return err
+	}))
 }
 
 // Restore implements WorkspaceService.
 func (s *Server) Restore(ctx context.Context, request *sandboxv1.RestoreRequest) (*sandboxv1.RestoreResponse, error) {
+	unlock, err := s.lock(request.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	restored, err := s.histories.Restore(ctx, request)
+	return &sandboxv1.RestoreResponse{Restored: restored}, coded(err)
+}
+
+// Fork implements WorkspaceService.
+func (s *Server) Fork(_ context.Context, request *sandboxv1.ForkRequest) (*sandboxv1.ForkResponse, error) {
+	session := request.GetNewSessionId()
+	if err := s.check(request.GetSessionId()); err != nil {
+		return nil, err
+	}
+	unlock, err := s.lock(session)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if err := s.histories.Fork(request.GetSessionId(), session, request.GetThrough()); err != nil {
+		return nil, coded(err)
+	}
+	at, err := s.histories.Location(session)
+	if err == nil {
+		err = s.claim(at.Upload, session)
+	}
+	return &sandboxv1.ForkResponse{}, coded(err)
+}
+
+// Forget implements WorkspaceService.
+func (s *Server) Forget(ctx context.Context, request *sandboxv1.ForgetRequest) (*sandboxv1.ForgetResponse, error) {
 	session := request.GetSessionId()
 	unlock, err := s.lock(session)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	h, folder, err := s.begun(session)
-	if err != nil {
-		return nil, coded(err)
-	}
-	defer folder.Close()
-	move := s.undo
-	if request.GetRedo() {
-		move = s.redo
-	}
-	turn, result, err := move(ctx, session, h, folder)
-	if err != nil {
-		return nil, coded(err)
-	}
-	restored := &sandboxv1.Restored{Turn: turn, Total: int32(len(result.Changed)), Notices: workspace.Notices("left alone", result.Skipped)}
-	for _, path := range result.Changed[:min(len(result.Changed), maxRestoredPaths)] {
-		restored.Paths = append(restored.Paths, printable(path))
-	}
-	return &sandboxv1.RestoreResponse{Restored: restored}, nil
-}
-
-func (s *Server) undo(ctx context.Context, session string, h history, folder *workspace.Workspace) (int32, workspace.Restored, error) {
-	for i, target := range slices.Backward(h.Past) {
-		left := newTurnSnapshot(session, target.Turn)
-		result, err := folder.Restore(ctx, target.Snapshot, left.Snapshot, func() error {
-			h.Past, h.Undone = h.Past[:i+1], append(h.Undone, undone{Left: left, Passed: h.Past[i+1:]})
-			return s.save(session, h)
-		})
-		if !errors.Is(err, workspace.ErrUnchanged) {
-			return target.Turn, result, err
-		}
-	}
-	return 0, workspace.Restored{}, status.Error(codes.FailedPrecondition, "there is nothing to undo: the workspace is as the session found it")
-}
-
-func (s *Server) redo(ctx context.Context, session string, h history, folder *workspace.Workspace) (int32, workspace.Restored, error) {
-	if len(h.Undone) == 0 {
-		return 0, workspace.Restored{}, status.Error(codes.FailedPrecondition, "there is no undo to take back")
-	}
-	last := h.Undone[len(h.Undone)-1]
-	// Edits made since the undo are kept as a snapshot, so the next undo brings them back.
-	left := newTurnSnapshot(session, last.Left.Turn)
-	result, err := folder.Restore(ctx, last.Left.Snapshot, left.Snapshot, func() error {
-		h.Past = append(h.Past, left)
-		return s.save(session, h)
-	})
-	if err != nil && !errors.Is(err, workspace.ErrUnchanged) {
-		return 0, result, err
-	}
-	h.Past, h.Undone = append(h.Past, last.Passed...), h.Undone[:len(h.Undone)-1]
-	return last.Left.Turn, result, s.save(session, h)
-}
-
-// Fork implements WorkspaceService.
-func (s *Server) Fork(ctx context.Context, request *sandboxv1.ForkRequest) (*sandboxv1.ForkResponse, error) {
-	if err := s.check(request.GetSessionId()); err != nil {
-		return nil, err
-	}
-	unlock, err := s.lock(request.GetNewSessionId())
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	return &sandboxv1.ForkResponse{}, coded(s.fork(ctx, request))
-}
-
-func (s *Server) fork(ctx context.Context, request *sandboxv1.ForkRequest) error {
-	session := request.GetNewSessionId()
-	if own, err := s.load(session); err != nil || own.Folder != "" {
-		return err
-	}
-	parent, err := s.load(request.GetSessionId())
-	if err != nil || parent.Folder == "" {
-		return err
-	}
-	h, names := history{Folder: parent.Folder, Upload: parent.Upload}, map[string]string{}
-	for _, c := range parent.Past {
-		if request.GetThrough() == 0 || c.Turn <= request.GetThrough() {
-			own := newTurnSnapshot(session, c.Turn)
-			h.Past, names[c.Snapshot] = append(h.Past, own), own.Snapshot
-		}
-	}
-	if err := workspace.SnapshotsOf(h.Folder, s.dataDir).Copy(ctx, names); err != nil {
-		return err
-	}
-	if err := s.claim(h.Upload, session); err != nil {
-		return err
-	}
-	return s.save(session, h)
-}
-
-// Forget implements WorkspaceService.
-func (s *Server) Forget(ctx context.Context, request *sandboxv1.ForgetRequest) (*sandboxv1.ForgetResponse, error) {
-	unlock, err := s.lock(request.GetSessionId())
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	h, err := s.load(request.GetSessionId())
+	// The history goes last, so that a retry finds what is left.
+	at, err := s.histories.Location(session)
 	if err == nil {
-		err = s.forget(ctx, request.GetSessionId(), h)
+		err = s.release(at.Upload, session)
+	}
+	if err == nil {
+		err = s.histories.Forget(ctx, session)
+	}
+	if err == nil && !request.GetDeferCollection() {
+		err = s.histories.Collect(ctx)
 	}
 	return &sandboxv1.ForgetResponse{}, coded(err)
 }
 
-// forget removes the history last, so that a retry finds what is left.
-func (s *Server) forget(ctx context.Context, session string, h history) error {
-	if h.Folder != "" {
-		if err := workspace.SnapshotsOf(h.Folder, s.dataDir).Drop(ctx, snapshotPrefix(session)); err != nil {
-			return err
-		}
+// CollectGarbage implements WorkspaceService.
+func (s *Server) CollectGarbage(ctx context.Context, _ *sandboxv1.CollectGarbageRequest) (*sandboxv1.CollectGarbageResponse, error) {
+	if s.dataDir == "" {
+		return nil, errNoDataDir
 	}
-	if err := s.release(h.Upload, session); err != nil {
-		return err
-	}
-	return os.RemoveAll(s.historyPath(session))
+	return &sandboxv1.CollectGarbageResponse{}, coded(s.histories.Collect(ctx))
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/undo"
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
@@ -66,7 +67,7 @@ func (s *Server) Download(request *sandboxv1.DownloadRequest, stream grpc.Server
 	if request.GetUpload() == "" {
 		return status.Error(codes.InvalidArgument, "name the upload to download")
 	}
-	folder, err := s.open("", request.GetUpload())
+	folder, err := s.open(undo.Location{Upload: request.GetUpload()})
 	if err != nil {
 		return coded(err)
 	}

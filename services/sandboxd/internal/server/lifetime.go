@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/undo"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
@@ -69,18 +70,23 @@ func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStream
 	if err := stream.Send(&sandboxv1.StartResponse{SandboxId: held.ID}); err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-		return status.FromContextError(ctx.Err()).Err()
-	case <-held.idle.C:
-		return status.Errorf(codes.Aborted, "the sandbox was removed after %s without a call: start another", held.idleTimeout)
-	case <-s.stopping:
-	case <-held.Gone():
+	for alive := time.Tick(undo.AliveEvery); ; {
+		s.options.MarkAlive(request.GetSessionId())
+		select {
+		case <-alive:
+			continue
+		case <-ctx.Done():
+			return status.FromContextError(ctx.Err()).Err()
+		case <-held.idle.C:
+			return status.Errorf(codes.Aborted, "the sandbox was removed after %s without a call: start another", held.idleTimeout)
+		case <-s.stopping:
+		case <-held.Gone():
+		}
+		if held.stopped.Load() {
+			return nil
+		}
+		return box.ErrLost
 	}
-	if held.stopped.Load() {
-		return nil
-	}
-	return box.ErrLost
 }
 
 func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*sandbox, error) {

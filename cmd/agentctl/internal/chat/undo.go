@@ -1,0 +1,57 @@
+package chat
+
+import (
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+)
+
+// undo asks first, if someone is there to answer.
+func (c *conversation) undo(string) {
+	c.restore(&orchestratorv1.UndoRequest{Preview: c.config.Interactive})
+}
+
+func (c *conversation) redo(string) {
+	c.restore(&orchestratorv1.UndoRequest{Redo: true})
+}
+
+func (c *conversation) restore(query *orchestratorv1.UndoRequest) {
+	query.SessionId = c.session.GetId()
+	c.callAsync(func() (func(), error) {
+		response, err := c.config.Client.Undo(c.ctx, query)
+		if query.GetPreview() && status.Code(err) == codes.Unimplemented {
+			return c.askToUndo, nil
+		}
+		return func() {
+			lines := display.Restored(response.GetRestored(), query)
+			c.add(textBlock, c.paragraph("◆ ", marked, lines[0])...)
+			for _, line := range lines[1:] {
+				c.attach(c.paragraph("  ", normal, strings.TrimPrefix(line, "  "))...)
+			}
+			if c.warnAll(response.GetRestored().GetNotices()); query.GetPreview() {
+				c.askToUndo()
+			}
+		}, err
+	})
+}
+
+func (c *conversation) askToUndo() {
+	c.confirmingUndo = true
+	c.add(textBlock, c.paragraph("? ", strong, "Undo the turn? (y/n)")...)
+}
+
+// confirmUndo takes anything but a yes for a no. It reports whether the text was just an answer.
+func (c *conversation) confirmUndo(text string) bool {
+	c.confirmingUndo = false
+	answer := strings.ToLower(strings.TrimSpace(text))
+	if answer == "y" || answer == "yes" {
+		c.restore(&orchestratorv1.UndoRequest{})
+		return true
+	}
+	c.note("nothing was undone")
+	return answer == "n" || answer == "no"
+}
