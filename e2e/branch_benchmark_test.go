@@ -47,6 +47,8 @@ func BenchmarkBranchStart(b *testing.B) {
 		return began
 	}
 	run(nil, "git", "init", "-q", "--initial-branch=main")
+	run(nil, "git", "config", "user.name", "Someone")
+	run(nil, "git", "config", "user.email", "someone@example.invalid")
 	run(generatedHistory(50_000, 200), "git", "fast-import", "--quiet")
 	run(nil, "git", "reset", "-q", "--hard")
 	// Git reads again every file that is as young as the index, which in a repository in use is none.

@@ -255,6 +255,11 @@ func TestWorkThatHasNotComeBackIsKept(t *testing.T) {
 
 	u.expectExit(1, argv("sessions", "rm", killed), "agentctl pull", "--force")
 	u.expectExit(0, argv("sessions", "prune", "--older-than", "0s"), rebasing, stashed, killed)
+	elsewhere := u.startServices()
+	u.expectExit(1, argv("sessions", "rm", killed), "another sandbox service")
+	elsewhere.kill("sandboxd")
+	u.expectExit(1, argv("sessions", "rm", killed), "cannot be looked at")
+	u.env = append(u.env, "AGENTCTL_ADDR=")
 	u.ok("pull", killed)
 	u.expectSh("git show killed:a", "a")
 	u.repair.Store(new("git rebase --continue"))

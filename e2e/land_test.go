@@ -15,7 +15,9 @@ func TestLandMergesChecksAndFastForwards(t *testing.T) {
 	steps := len(u.model.Requests("step"))
 	u.expectExit(0, argv("land"), "the check passed: test -e a", "Landed task: main is at")
 	u.expectSh("cat a b page web/page; git status --short; git rev-parse main task | uniq | wc -l", "a\nb\ntwo\nmine\n M web/page\n1")
+	u.sh("git branch -qd task")
 	u.expectExit(0, argv("land"), "nothing to land")
+	u.expectSh("git branch --list task", "")
 	if more := len(u.model.Requests("step")) - steps; more > 0 {
 		t.Errorf("a clean landing took %d steps", more)
 	}
@@ -68,4 +70,11 @@ func TestLandOverwritesNothingAndRunsNothing(t *testing.T) {
 	if got := u.sh("cat page; ls " + filepath.Dir(tripped)); strings.Contains(got, "tripped") || got != "theirs" {
 		t.Errorf("after the landing: %q", got)
 	}
+}
+
+func TestLandSaysWhatItDoesNotVouchFor(t *testing.T) {
+	u := newGitUser(t)
+	u.expectExit(3, argv("run", "--branch", "task", "--max-steps", "1", "Edit\nrun: echo half >page; git stash -q; echo a >a"))
+	u.expectExit(0, argv("land"), "did not finish", "also holds a stash", "no check")
+	u.expectSh("cat a page", "a\none")
 }

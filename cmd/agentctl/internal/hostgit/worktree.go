@@ -23,12 +23,14 @@ func (r *Repository) Uncommitted(ctx context.Context) ([]string, error) {
 }
 
 // UncommittedNotice is empty if everything is committed.
-func (r *Repository) UncommittedNotice(ctx context.Context) ([]string, error) {
-	paths, err := r.Uncommitted(ctx)
-	if len(paths) == 0 {
-		return nil, err
+func (r *Repository) UncommittedNotice(ctx context.Context) []string {
+	switch paths, err := r.Uncommitted(ctx); {
+	case err != nil:
+		return []string{fmt.Sprintf("the task starts from your last commit, without any uncommitted changes (%v)", err)}
+	case len(paths) > 0:
+		return []string{"the task starts from your last commit, without the uncommitted changes to " + firstFew(paths)}
 	}
-	return []string{"the task starts from your last commit, without the uncommitted changes to " + firstFew(paths)}, err
+	return nil
 }
 
 // changed lists the paths that a commit has changed since it parted from HEAD.

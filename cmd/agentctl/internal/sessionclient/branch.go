@@ -2,7 +2,6 @@ package sessionclient
 
 import (
 	"context"
-	"fmt"
 
 	"google.golang.org/grpc"
 
@@ -14,7 +13,8 @@ import (
 // Branches moves commits between the user's repository and the clone of a session on its own branch.
 type Branches interface {
 	// Prepare adds to an opening what the clone needs, and reports whether the session may have one.
-	Prepare(context.Context, *orchestratorv1.Open) (onBranch bool, notices []string, err error)
+	// Unless warnings is nil, it gives what the user should know before the first turn.
+	Prepare(context.Context, *orchestratorv1.Open) (onBranch bool, warnings func() []string, err error)
 	// Fetch brings back a session's commits. It does nothing for one without a clone.
 	Fetch(ctx context.Context, sessionID string) (notices []string, err error)
 }
@@ -33,13 +33,9 @@ func (c Client) Undo(ctx context.Context, request *orchestratorv1.UndoRequest, o
 
 // openSession makes the first connection. For a session on a branch it fetches
 // the commits when the session has opened, and before it tells of a turn's end.
-func (s *Stream) openSession(handle func(*Event) error) error {
+func (s *Stream) openSession(handle func(*Event) error) (err error) {
 	if s.client.Branches != nil {
-		onBranch, notices, err := s.client.Branches.Prepare(s.ctx, s.open)
-		if err == nil {
-			err = tell(handle, notices)
-		}
-		if s.onBranch = onBranch; err != nil {
+		if s.onBranch, s.branchWarnings, err = s.client.Branches.Prepare(s.ctx, s.open); err != nil {
 			return err
 		}
 	}
@@ -55,16 +51,20 @@ func (s *Stream) withFetch(event *Event, handle func(*Event) error) error {
 		if err := handle(event); err != nil {
 			return err
 		}
+		var warnings []string
+		if s.branchWarnings != nil {
+			warnings = s.branchWarnings()
+		}
 		notices, err := s.client.Branches.Fetch(s.ctx, s.sessionID)
 		if err != nil {
 			// The model may be needed to mend its commits.
 			notices = append(notices, rpc.Message(err))
 		}
-		return tell(handle, notices)
+		return tell(handle, append(warnings, notices...))
 	case end != nil:
 		notices, err := s.client.Branches.Fetch(s.ctx, s.sessionID)
 		if err != nil && isOwner && end.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE {
-			end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_FAILED, fmt.Sprint("the turn is done, but ", rpc.Message(err))
+			end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_FAILED, "the turn is done, but "+rpc.Message(err)
 		} else if err != nil {
 			notices = append(notices, rpc.Message(err))
 		}

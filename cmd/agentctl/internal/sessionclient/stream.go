@@ -31,7 +31,9 @@ type Stream struct {
 	lastRecord int32
 	// attached is set if the connection joined the session, and did not open it.
 	attached bool
-	onBranch bool
+	// onBranch and branchWarnings are from Branches.Prepare.
+	onBranch       bool
+	branchWarnings func() []string
 
 	mu      sync.Mutex
 	tracker tracker

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -22,7 +23,9 @@ import (
 
 // Prepare completes an opening whose Spec.branch has only a name, or that resumes a session on a branch.
 // It reports whether the session is on one. Call it again once the workspace has been uploaded.
-func (c Client) Prepare(ctx context.Context, open *orchestratorv1.Open) (onBranch bool, notices []string, err error) {
+//
+// For a new clone, warnings waits for what the user should know. That is looked into while the sandbox starts.
+func (c Client) Prepare(ctx context.Context, open *orchestratorv1.Open) (onBranch bool, warnings func() []string, err error) {
 	options := open.GetOptions()
 	wanted, id := options.GetSandbox().GetBranch(), cmp.Or(open.GetSessionId(), open.GetAttach().GetSessionId())
 	if open.GetLatest() {
@@ -36,15 +39,15 @@ func (c Client) Prepare(ctx context.Context, open *orchestratorv1.Open) (onBranc
 	case open.GetWithoutSandbox(), id == "" && wanted == nil:
 		return false, nil, nil
 	case id == "":
-		notices, err = c.prepareNew(ctx, options)
-		return true, notices, err
+		warnings, err = c.prepareNew(ctx, options)
+		return true, warnings, err
 	}
 	task, err := c.Find(ctx, id)
 	switch {
 	case errors.Is(err, ErrNoBranch) && wanted != nil && task.spec == nil:
 		// It was imported, or its first opening was killed.
-		notices, err = c.prepareNew(ctx, options)
-		return true, notices, err
+		warnings, err = c.prepareNew(ctx, options)
+		return true, warnings, err
 	case errors.Is(err, ErrNoBranch) && wanted != nil:
 		return false, nil, invalid("session %s works in its folder, and cannot move to a branch; leave out --branch, or start a new session", id)
 	case errors.Is(err, ErrNoBranch):
@@ -62,7 +65,7 @@ func (c Client) Prepare(ctx context.Context, open *orchestratorv1.Open) (onBranc
 	return true, nil, err
 }
 
-func (c Client) prepareNew(ctx context.Context, options *orchestratorv1.Options) (notices []string, err error) {
+func (c Client) prepareNew(ctx context.Context, options *orchestratorv1.Options) (warnings func() []string, err error) {
 	spec := options.GetSandbox()
 	branch := spec.GetBranch()
 	// An older orchestrator would ignore the branch, and let the model work in the folder.
@@ -91,10 +94,19 @@ func (c Client) prepareNew(ctx context.Context, options *orchestratorv1.Options)
 	if err != nil {
 		return nil, err
 	}
-	if options.Checkout, err = c.checkout(ctx, modules, spec, true); err != nil || spec.GetUpload() != "" {
-		// With an upload this is the second call, and the first has given the notices.
+	if options.Checkout, err = c.checkout(ctx, modules, spec, true); err != nil {
 		return nil, err
 	}
+	name := branch.GetName()
+	warnings = sync.OnceValue(func() []string {
+		return append(limitations(ctx, modules, missing), startNotices(ctx, r, name, existing)...)
+	})
+	go warnings()
+	return warnings, nil
+}
+
+// limitations names what works in the user's repository, and will not in the clone.
+func limitations(ctx context.Context, modules []hostgit.Module, missing []string) (notices []string) {
 	for _, name := range missing {
 		notices = append(notices, fmt.Sprintf("the submodule %q will be empty in the clone; 'git submodule update --init' gets it for later tasks", name))
 	}
@@ -105,15 +117,19 @@ func (c Client) prepareNew(ctx context.Context, options *orchestratorv1.Options)
 			}
 		}
 	}
+	return notices
+}
+
+// startNotices tells how the task's start differs from the user's files. existing is the branch's commit, if it has one.
+func startNotices(ctx context.Context, r *hostgit.Repository, name, existing string) (notices []string) {
 	if existing != "" {
-		notices = append(notices, fmt.Sprintf("the branch %s exists, and the task goes on from its commit %.12s", branch.GetName(), existing))
-		if checkedOut, _ := r.IsCheckedOut(ctx, branch.GetName()); !checkedOut {
-			return notices, nil
+		notices = append(notices, fmt.Sprintf("the branch %s exists, and the task goes on from its commit %.12s", name, existing))
+		if checkedOut, _ := r.IsCheckedOut(ctx, name); !checkedOut {
+			return notices
 		}
-		notices = append(notices, branch.GetName()+" is checked out, so only 'agentctl land' will move it")
+		notices = append(notices, name+" is checked out, so only 'agentctl land' will move it")
 	}
-	uncommitted, err := r.UncommittedNotice(ctx)
-	return append(notices, uncommitted...), err
+	return append(notices, r.UncommittedNotice(ctx)...)
 }
 
 // available lists a module and those of its submodules whose commits are on this machine.

@@ -64,7 +64,7 @@ func (t *Task) Land(ctx context.Context, landing Landing) (*orchestratorv1.Merge
 			continue
 		}
 		notices, err := r.FastForward(ctx, t.Tip())
-		if landing.Notify(notices...); err == nil && onto == t.Name {
+		if landing.Notify(append(notices, t.LeftBehind()...)...); err == nil && onto == t.Name {
 			// The record has yet to learn that the branch is at the tip.
 			_, err = t.Fetch(ctx)
 		}

@@ -280,13 +280,12 @@ func (c *Clone) Fork(ctx context.Context, newID string, through int32) error {
 }
 
 // Undelivered says what a session's clone on a host holds that the client's repository lacks. It is empty if nothing.
+// It fails with NOT_FOUND if the host has no such clone.
 func Undelivered(ctx context.Context, host sandbox.Host, sessionID string) (string, error) {
 	const fetchable = ", which BranchService.FetchBundle brings back"
 	found, err := host.Clones().GetClone(ctx, &sandboxv1.GetCloneRequest{Id: sessionID})
 	record := found.GetClone()
 	switch work := record.GetWork(); {
-	case status.Code(err) == codes.NotFound, status.Code(err) == codes.Unimplemented:
-		return "", nil
 	case err != nil:
 		return "", err
 	case work.GetRunning() != 0:

@@ -86,20 +86,25 @@ func (s *Server) prune(ctx context.Context, id string, before time.Time, force b
 
 // undelivered tells why deleting a session might lose work. It is empty if it cannot.
 func (s *Server) undelivered(ctx context.Context, id string) string {
-	for _, host := range s.services.Hosts {
-		work, err := branch.Undelivered(ctx, host, id)
-		if work != "" {
-			return "its clone holds " + work
-		}
-		if err == nil {
-			continue
-		}
-		// A host that is down is no reason to keep a session that has no clone.
-		if spec, _ := s.specOf(ctx, id); spec.GetBranch() != nil {
-			return "its clone cannot be looked at (" + rpc.Message(err) + ")"
-		}
+	// A log that cannot be read names no clone, and must not keep its session from being deleted.
+	spec, _ := s.specOf(ctx, id)
+	if spec.GetBranch() == nil {
+		return ""
 	}
-	return ""
+	host, err := s.services.Hosts.For(ctx, spec)
+	var work string
+	if err == nil {
+		work, err = branch.Undelivered(ctx, host, id)
+	}
+	switch missing := status.Code(err) == codes.NotFound; {
+	case work != "":
+		return "its clone holds " + work
+	case err == nil, missing && host.Address == spec.GetHost():
+		return ""
+	case missing:
+		return "its clone is with another sandbox service"
+	}
+	return "its clone cannot be looked at (" + rpc.Message(err) + ")"
 }
 
 // remove takes a session whose lease the caller holds. The log goes last, so after a kill the session is still there to be removed again.
