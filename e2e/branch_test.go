@@ -259,6 +259,7 @@ func TestWorkThatHasNotComeBackIsKept(t *testing.T) {
 	u.expectExit(1, argv("sessions", "rm", killed), "another sandbox service")
 	elsewhere.kill("sandboxd")
 	u.expectExit(1, argv("sessions", "rm", killed), "cannot be looked at")
+	u.expectExit(1, argv("sessions", "fork", killed))
 	u.env = append(u.env, "AGENTCTL_ADDR=")
 	u.ok("pull", killed)
 	u.expectSh("git show killed:a", "a")

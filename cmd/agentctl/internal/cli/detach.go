@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/flagnames"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/notty"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -73,7 +74,7 @@ func (a *app) startServer(socket string) (io.WriteCloser, error) {
 			server.Args = append(server.Args, "--"+name+"="+a.flags.Lookup(name).Value.String())
 		}
 	}
-	server.SysProcAttr = withoutTerminal()
+	server.SysProcAttr = notty.Attributes()
 	stdin, err := server.StdinPipe()
 	if err != nil {
 		return nil, err

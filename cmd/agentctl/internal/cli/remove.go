@@ -20,7 +20,7 @@ func (a *app) removeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:               "rm ID...",
 		Short:             "Delete sessions",
-		Long:              "Delete sessions. Your folders stay; an uploaded copy goes, so pull it first.",
+		Long:              "Delete sessions. Your folders and branches stay; an uploaded copy goes, so pull\nit first. A task whose work has not come back from its clone is kept.",
 		Example:           "  agentctl sessions rm 3f9a",
 		Args:              arguments(1, math.MaxInt),
 		ValidArgsFunction: a.completeIDs,

@@ -30,7 +30,7 @@ error. With - the prompt is read from standard input. With --continue or
 
 Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`,
 		Example: `  agentctl run "Add a --verbose flag, with tests"
-  agentctl run --until "go test ./..." --max-cost 5 - < task.md
+  agentctl run --branch parser --until "go test ./..." --max-cost 5 - < task.md
   agentctl run --base-url http://localhost:8080/v1 "Explain this repository"
   agentctl run --continue`,
 		Args:              arguments(0, 1),

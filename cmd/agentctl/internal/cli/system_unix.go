@@ -4,14 +4,9 @@ package cli
 
 import (
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
-
-func withoutTerminal() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setsid: true}
-}
 
 func hasInput(pipe *os.File) bool {
 	polled := []unix.PollFd{{Fd: int32(pipe.Fd()), Events: unix.POLLIN}}

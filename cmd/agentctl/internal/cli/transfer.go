@@ -136,7 +136,7 @@ func (a *app) forkCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:               "fork ID",
 		Short:             "Branch a session, and print the new ID",
-		Long:              "Branch a session, and print the new ID. Both work in the same folder, whose\nfiles are left as they are; with --branch NAME the fork gets the branch NAME-ID.\n'sessions show' gives the numbers for --at.",
+		Long:              "Branch a session, and print the new ID. Both work in the same folder, whose\nfiles are left as they are; a fork of a task on the branch NAME gets NAME-ID.\n'sessions show' gives the numbers for --at.",
 		Example:           `  agentctl run --session "$(agentctl sessions fork 3f9a --at 12)" "Try it with a queue"`,
 		Args:              arguments(1, 1),
 		ValidArgsFunction: a.completeFirstID,

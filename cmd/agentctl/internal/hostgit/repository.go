@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/notty"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
@@ -115,7 +116,7 @@ func (r *Repository) command(ctx context.Context, args ...string) *exec.Cmd {
 		return slices.Contains(locationVariables, name)
 	}), "GIT_OPTIONAL_LOCKS=0", "GIT_NO_REPLACE_OBJECTS=1", "GIT_TERMINAL_PROMPT=0")
 	// Ctrl-C, or a kill of agentctl's process group, must not stop git halfway through a ref or a fast-forward.
-	command.SysProcAttr = ownProcessGroup()
+	command.SysProcAttr = notty.Attributes()
 	// An interrupted git removes its locks; a killed one leaves them.
 	command.Cancel = func() error { return command.Process.Signal(os.Interrupt) }
 	return command

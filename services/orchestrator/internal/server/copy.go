@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -102,20 +103,29 @@ func (s *Server) ForkSession(ctx context.Context, request *orchestratorv1.ForkSe
 			through = record.GetNumber()
 		}
 	}
-	files, err := s.workspaceOf(ctx, session.GetId())
-	if err != nil {
-		return nil, err
-	}
 	forked, err := s.services.Store.ForkSession(ctx, &storev1.ForkSessionRequest{SessionId: session.GetId(), Through: through})
 	if err != nil {
 		return nil, err
 	}
-	if err := files.Fork(ctx, forked.GetSession().GetId(), through); err != nil {
-		// If this fails too, the fork says that it has no clone when it is opened.
-		_ = s.remove(ctx, forked.GetSession().GetId(), func() {})
-		return nil, err
+	return &orchestratorv1.ForkSessionResponse{Session: forked.GetSession()}, s.forkFiles(ctx, session.GetId(), forked.GetSession().GetId(), through)
+}
+
+// forkFiles fails, and removes the fork, only if that would have no files: without snapshots it still has its folder.
+func (s *Server) forkFiles(ctx context.Context, id, newID string, through int32) error {
+	files, err := s.workspaceOf(ctx, id)
+	if err == nil {
+		err = files.Fork(ctx, newID, through)
 	}
-	return &orchestratorv1.ForkSessionResponse{Session: forked.GetSession()}, nil
+	if err == nil {
+		return nil
+	}
+	if spec, _ := s.specOf(context.WithoutCancel(ctx), id); spec.GetBranch() == nil {
+		slog.WarnContext(ctx, "the fork has none of its parent's snapshots", "session", newID, "error", rpc.Message(err))
+		return nil
+	}
+	// If this fails too, the fork says that it has no clone when it is opened.
+	_ = s.remove(ctx, newID, func() {})
+	return err
 }
 
 // Backup passes on the store's copy of the database.

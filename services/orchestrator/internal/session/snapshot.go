@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -113,11 +112,10 @@ func (s *snapshots) Changes(ctx context.Context) (*sandboxv1.ListChangesResponse
 	return s.client.ListChanges(ctx, &sandboxv1.ListChangesRequest{SessionId: s.sessionID})
 }
 
-// Fork never fails: without the snapshots, the new session still has the folder.
 func (s *snapshots) Fork(ctx context.Context, newID string, through int32) error {
 	_, err := s.client.Fork(ctx, &sandboxv1.ForkRequest{SessionId: s.sessionID, NewSessionId: newID, Through: through})
-	if err != nil && status.Code(err) != codes.Unimplemented {
-		slog.WarnContext(ctx, "the fork has none of its parent's snapshots", "session", newID, "error", rpc.Message(err))
+	if status.Code(err) == codes.Unimplemented {
+		return nil
 	}
-	return nil
+	return err
 }

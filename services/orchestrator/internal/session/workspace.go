@@ -30,7 +30,7 @@ type Workspace interface {
 	Diff(ctx context.Context, lastTurn bool, send func(*sandboxv1.DiffResponse) error) error
 	// Changes names the files that have changed since the session began.
 	Changes(context.Context) (*sandboxv1.ListChangesResponse, error)
-	// Fork is for a new session that has this one's records up to a number; 0 for all. After an error that session has no files.
+	// Fork is for a new session that has this one's records up to a number; 0 for all.
 	Fork(ctx context.Context, newID string, through int32) error
 }
 

@@ -1,7 +1,0 @@
-//go:build unix
-
-package hostgit
-
-import "syscall"
-
-func ownProcessGroup() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
