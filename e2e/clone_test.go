@@ -142,3 +142,23 @@ func TestTheCheckpointAndTheAnalyzeToolSeeTheClone(t *testing.T) {
 	compacted := a.ok("compact", id, "--json", "--keep-messages", "1", "--keep-tokens", "1")
 	requireText(t, strings.ReplaceAll(compacted, " ", ""), `"path":"added"`, `"path":"../page"`)
 }
+
+func TestWhatCannotWorkInTheCloneIsNamedBeforeThePrompt(t *testing.T) {
+	u := newGitUser(t)
+	u.sh(`printf '*.bin filter=lfs\n*.key filter=crypt\n' >.gitattributes; git add .; mkdir absent
+		git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),absent; git commit -qm second
+		git config commit.gpgSign true; git config remote.origin.partialCloneFilter blob:none`)
+	run := u.watchRun("--branch", "task", "Add\nrun: echo a >a")
+	if run.wait() != 0 {
+		t.Fatal(&run.stderr)
+	}
+	var early string
+	for _, event := range run.events() {
+		if event.GetPrompt() != nil {
+			break
+		}
+		early += event.GetNotice() + "\n"
+	}
+	requireText(t, early, "Git LFS", `filter "crypt"`, `submodule "absent"`, "not be signed", "partial clone")
+	u.expectSh("git diff --name-only main task", "a")
+}
