@@ -141,8 +141,15 @@ func (s Store) mark(id ID, marks map[string]bool) error {
 	}
 	keep(m.Rules)
 	for _, index := range m.Indexes {
-		if unread(index) {
-			err = errors.Join(err, s.readIndex(index, unread, func(_ string, r record) { keep(r.Hash) }))
+		if !unread(index) {
+			continue
+		}
+		runs, failed := s.readIndex(index, unread)
+		err = errors.Join(err, failed)
+		for _, next := range runs {
+			for _, r := range next.records {
+				keep(r.Hash)
+			}
 		}
 	}
 	return err

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -108,8 +109,14 @@ func appendRecord(list []byte, dir string, r record) []byte {
 	return list
 }
 
+// run is a part of what is in a folder.
+type run struct {
+	dir     string
+	records []record
+}
+
 // readList takes what appendRecord wrote, as the list's hash has shown.
-func readList(list []byte, visit func(dir string, r record)) {
+func readList(list []byte) (runs []run) {
 	whole, at := string(list), 0
 	number := func() int64 {
 		value, size := binary.Varint(list[at:])
@@ -121,26 +128,31 @@ func readList(list []byte, visit func(dir string, r record)) {
 		at += size
 		return whole[at-size : at]
 	}
-	for dir := ""; at < len(list); {
-		dir = cmp.Or(text(), dir)
-		visit(dir, record{text(), entry{
+	// The runs share one array. Most records are longer than this.
+	free := make([]record, 0, len(list)/100+1)
+	for at < len(list) {
+		if dir := text(); dir != "" {
+			runs, free = append(runs, run{dir: dir}), free[len(free):]
+		}
+		free = append(free, record{text(), entry{
 			Kind: kind(text()), Hash: text(), Perm: fs.FileMode(number()), Size: number(),
 			stamp: stamp{Size: number(), Modified: number(), Changed: number(), Inode: uint64(number()), Mode: fs.FileMode(number())},
 		}})
+		runs[len(runs)-1].records = slices.Clip(free)
 	}
+	return runs
 }
 
-// readIndex visits the records of the lists that are wanted.
-func (s Store) readIndex(hash string, wanted func(hash string) bool, visit func(dir string, r record)) error {
+// readIndex reads the lists that are wanted.
+func (s Store) readIndex(hash string, wanted func(hash string) bool) (runs []run, err error) {
 	index, err := s.object(hash)
 	for hash := range strings.FieldsSeq(string(index)) {
 		if wanted(hash) {
 			list, failed := s.object(hash)
-			readList(list, visit)
-			err = errors.Join(err, failed)
+			runs, err = append(runs, readList(list)...), errors.Join(err, failed)
 		}
 	}
-	return err
+	return runs, err
 }
 
 func (s Store) manifest(id ID) (m manifest, err error) {
@@ -178,33 +190,22 @@ func (s Store) loadParts(m manifest) (snapshot, error) {
 	if err != nil {
 		return snapshot{}, err
 	}
-	type run struct {
-		dir     string
-		records []record
-	}
 	runs := make([][]run, len(m.Indexes))
 	var reading errgroup.Group
 	reading.SetLimit(runtime.GOMAXPROCS(0))
 	for i, index := range m.Indexes {
-		reading.Go(func() error {
-			return s.readIndex(index, func(string) bool { return true }, func(dir string, r record) {
-				if last := len(runs[i]) - 1; last < 0 || runs[i][last].dir != dir {
-					runs[i] = append(runs[i], run{dir: dir})
-				}
-				last := &runs[i][len(runs[i])-1]
-				last.records = append(last.records, r)
-			})
+		reading.Go(func() (err error) {
+			runs[i], err = s.readIndex(index, func(string) bool { return true })
+			return err
 		})
 	}
 	err = reading.Wait()
 	loaded := snapshot{folders: map[string][]record{}, ignorer: rules.ignorer(), taken: m.Taken}
-	for _, inIndex := range runs {
-		for _, next := range inIndex {
-			if earlier := loaded.folders[next.dir]; earlier != nil {
-				next.records = append(earlier, next.records...)
-			}
-			loaded.folders[next.dir] = next.records
+	for _, next := range slices.Concat(runs...) {
+		if earlier := loaded.folders[next.dir]; earlier != nil {
+			next.records = append(earlier, next.records...)
 		}
+		loaded.folders[next.dir] = next.records
 	}
 	return loaded, err
 }

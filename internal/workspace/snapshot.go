@@ -22,11 +22,13 @@ type record struct {
 	entry
 }
 
-func byName(a, b record) int { return strings.Compare(a.name, b.name) }
-
-func find(records []record, name string) entry {
-	if i, found := slices.BinarySearchFunc(records, record{name: name}, byName); found {
-		return records[i].entry
+// seek finds a name, and drops the records before it. The names must be asked for in order.
+func seek(records *[]record, name string) entry {
+	for len(*records) > 0 && (*records)[0].name < name {
+		*records = (*records)[1:]
+	}
+	if len(*records) > 0 && (*records)[0].name == name {
+		return (*records)[0].entry
 	}
 	return entry{}
 }
@@ -45,7 +47,7 @@ func (t tree) snapshot() snapshot {
 		s.folders[path.Dir(name)] = append(s.folders[path.Dir(name)], record{path.Base(name), e})
 	}
 	for _, records := range s.folders {
-		slices.SortFunc(records, byName)
+		slices.SortFunc(records, func(a, b record) int { return strings.Compare(a.name, b.name) })
 	}
 	return s
 }
@@ -76,7 +78,7 @@ func differing(a, b snapshot) (from, to tree) {
 				for _, r := range records {
 					// A snapshot of the first format knows nothing of .git, which would seem new.
 					unknown := r.Kind == kindGit && other.taken.IsZero()
-					if !unknown && differ(r.entry, find(others, r.name)) {
+					if !unknown && differ(r.entry, seek(&others, r.name)) {
 						into.Entries[join(dir, r.name)] = r.entry
 					}
 				}

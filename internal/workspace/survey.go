@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -64,7 +65,7 @@ func (s *survey) folder(ctx context.Context, folder *os.Root, dir string, infos 
 		next := record{name: info.Name()}
 		switch {
 		case !isGit(next.name):
-			next.entry = s.classify(dir, info, find(base, next.name), find(cached, next.name), sameRules)
+			next.entry = s.classify(dir, info, seek(&base, next.name), seek(&cached, next.name), sameRules)
 		case s.forUndo:
 			next.entry = gitEntry(folder, info)
 		default:
@@ -200,7 +201,8 @@ func gitEntry(folder *os.Root, info fs.FileInfo) entry {
 }
 
 func list(folder *os.Root) ([]fs.FileInfo, error) {
-	file, err := folder.Open(".")
+	// The flag spares the calls that would set it and clear it again.
+	file, err := folder.OpenFile(".", os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
