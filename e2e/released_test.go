@@ -264,6 +264,38 @@ func TestReleasedDataFolderOpensWhole(t *testing.T) {
 	u.checkLog()
 }
 
+func TestReleasedUndosCanBeTakenBack(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	serveReleasedModel(u)
+	u.released = []string{"agentctl"}
+	u.sh("git init -q")
+	u.ok("run", "Write first.")
+	for _, prompt := range []string{"Write second.", "Say nothing.", "Write third.", "Say nothing."} {
+		u.ok("run", "--continue", prompt)
+	}
+	id := u.latestID()
+	u.ok("undo", id)
+	u.ok("undo", id)
+	u.ok("run", "Write other.")
+	other := u.latestID()
+
+	u.released = nil
+	// That frees content, of which the first session must lose none.
+	u.ok("undo", other)
+	u.ok("sessions", "rm", other)
+	files := []string{"first", "second", "third"}
+	for kept := 1; kept < len(files); kept++ {
+		u.requireWritten(files[:kept]...)
+		u.ok("undo", id, "--redo")
+	}
+	for ; len(files) > 0; files = files[:len(files)-1] {
+		u.requireWritten(files...)
+		u.ok("undo", id)
+	}
+	u.expectSh("ls -A", ".git")
+}
+
 // requireJSONKept allows a command's output new fields, but no lost or changed one.
 func requireJSONKept(t *testing.T, released, current string) {
 	t.Helper()

@@ -1,0 +1,97 @@
+package e2e
+
+import (
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/longhaul/longhaul/internal/llm/llmtest"
+	"github.com/longhaul/longhaul/internal/undo"
+)
+
+func TestUndoKeepsTheUsersWorkAndPrintsTheWayBack(t *testing.T) {
+	u := newGitUser(t)
+	u.sh("rm -r page web; echo secret > .env; echo old | tee both theirs")
+	u.ok("run", "run: echo turn | tee both theirs new; mv .env .env.local")
+	u.sh("echo user | tee both mine")
+
+	u.expectExit(0, argv("undo", "--dry-run"), "would change 2 files\n  new (removed)\n  theirs\n")
+	u.expectSh("cat new theirs", "turn\nturn")
+	undone := u.run("undo")
+	requireText(t, undone.stderr, `"both" (changed since then too)`, `".env" (ignored)`, `".env.local" (may be the only copy`)
+	u.expectSh("cat .env.local *", "secret\nuser\nuser\nold")
+
+	u.ok("run", "--continue", "run: echo later > theirs")
+	printed := regexp.MustCompile(`To bring it back: agentctl (.*)`).FindStringSubmatch(undone.stdout)
+	if printed == nil {
+		t.Fatalf("undo printed no command:\n%s", undone.stdout)
+	}
+	u.ok(strings.Fields(printed[1])...)
+	u.expectSh("cat new theirs theirs.recovered", "turn\nlater\nturn")
+	u.expectExit(2, argv("undo", "--recover", "0"), "from 1")
+}
+
+func TestWhatTheHostWouldRunIsReportedAndUndone(t *testing.T) {
+	u := newGitUser(t)
+	u.sh("rm -r page web; mkdir sub; echo 1 > sub/a")
+	reports := []string{`"sub/.git" (a new repository`, `"tool" (setuid`, `"AGENTS.md" (instructions`, `"sub/conftest.py" (hidden from git`}
+	u.expectExit(0, argv("run", "run: git init -q sub; touch tool AGENTS.md sub/conftest.py; chmod 4755 tool; echo '*.py' > sub/.gitignore"), reports...)
+	u.expectExit(0, argv("diff"), reports...)
+	u.ok("undo")
+	u.expectSh("find * | sort", "sub\nsub/a")
+}
+
+func TestUndoAfterAKillKeepsWhatTheUserDidLater(t *testing.T) {
+	u := newGitUser(t)
+	u.sh("rm -r page web")
+	run := u.watchRun("run: touch work; sleep 600")
+	eventually(t, "the command runs", func() bool { return u.sh("ls") == "work" })
+	_ = run.command.Process.Kill()
+	run.wait()
+	u.requireNoContainer()
+	time.Sleep(2*undo.AliveEvery + 100*time.Millisecond)
+	u.sh("touch mine")
+	u.expectExit(0, argv("undo"), `"mine" (changed since then too)`)
+	u.expectSh("ls", "mine")
+}
+
+func TestAnAppliedDiffCanBeUndone(t *testing.T) {
+	for name, apart := range map[string]bool{"embedded": false, "apart": true} {
+		t.Run(name, func(t *testing.T) {
+			a := newAnalyst(t, "")
+			a.write("a.txt", "one\n")
+			a.serveModel(llmtest.Options{}, pythonCells(nil, `answer["diff"] = "--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-one\n+two\n"`+"\n"+pythonAnswer(`"Mended."`)))
+			if apart {
+				a.startServices()
+			}
+			a.ok("analyze", "--apply", "Mend it.")
+			a.expectSh("cat a.txt", "two")
+			a.ok("undo")
+			a.expectSh("cat a.txt", "one")
+			a.ok("undo", "--redo")
+			a.expectSh("cat a.txt", "two")
+			a.ok("sessions", "rm", a.latestID())
+			a.expectSh("find "+a.dataDir+" -path '*/objects/*'", "")
+		})
+	}
+}
+
+func TestASnapshotThatDoesNotFitCleansUpAndTheTurnRuns(t *testing.T) {
+	u := newGitUser(t)
+	const smallDisk = `mount -t tmpfs -o size=16m tmpfs "$AGENTCTL_DATA_DIR"`
+	if exec.Command("unshare", "--mount", "true").Run() != nil {
+		t.Skip("only root can have a private mount")
+	}
+	u.sh("for i in $(seq 20); do head -c 1M /dev/urandom > $i; done")
+	command := u.command("run", "run: touch made")
+	command.Path = "/bin/sh"
+	command.Args = append([]string{"sh", "-c", `unshare --mount sh -ec '` + smallDisk + `; "$@"; find "$AGENTCTL_DATA_DIR" -path "*/objects/*"' sh "$@"`, "sh"}, command.Args...)
+	result := finish(t, command)
+	requireText(t, result.stderr, "this turn cannot be undone", "nearly full")
+	if result.status != 0 || strings.Contains(result.stdout, "objects") {
+		t.Errorf("got %+v", result)
+	}
+	u.expectSh("ls made", "made")
+}
