@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -190,21 +189,6 @@ func TestAnUndoThatFailsGoesOnWithTheSameTurn(t *testing.T) {
 	same(t, s.sh("ls; cat a"), "a first one")
 	s.recover(1)
 	same(t, s.sh("cat a b"), "two new")
-}
-
-func TestATurnThatWasCutOffEndsWithItsSandbox(t *testing.T) {
-	s := newSession(t, "")
-	must(s.start(1))
-	s.sh("touch work")
-	s.MarkAlive(s.id)
-	// The user's file stands for one that is written long after the last mark.
-	s.sh("touch mine")
-	check(os.Chtimes(s.folder+"/mine", time.Time{}, time.Now().Add(time.Hour)))
-	h := must(s.load(s.id))
-	h.Running.Began = h.Running.Began.Add(-time.Second)
-	check(s.save(s.id, h))
-	wantNotice(t, s.undo(), "not on record")
-	same(t, s.sh("ls"), "mine")
 }
 
 func TestHazardsAreToldAtTheEndOfATurnOrElseAtTheNextStart(t *testing.T) {

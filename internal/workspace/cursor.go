@@ -41,7 +41,7 @@ func (c *cursor) parent(name string, create bool) (_ *os.Root, base string, _ er
 	}
 	c.backTo(depth)
 	for _, dir := range dirs[depth:] {
-		above := c.open[len(c.names)]
+		above := c.folder()
 		info, err := above.Lstat(dir)
 		if errors.Is(err, fs.ErrNotExist) && create {
 			err = makeFolder(above, dir, 0o777)
@@ -57,16 +57,31 @@ func (c *cursor) parent(name string, create bool) (_ *os.Root, base string, _ er
 		}
 		c.open, c.names = append(c.open, folder), append(c.names, dir)
 	}
-	return c.open[len(c.names)], base, nil
+	return c.folder(), base, nil
+}
+
+func (c *cursor) lstat(name string) (fs.FileInfo, error) {
+	folder, base, err := c.parent(name, false)
+	if err != nil {
+		return nil, err
+	}
+	return folder.Lstat(base)
+}
+
+// folder is the one that the last path lay in.
+func (c *cursor) folder() *os.Root { return c.open[len(c.names)] }
+
+func (c *cursor) list(dir string) ([]fs.FileInfo, error) {
+	folder, _, err := c.parent(dir+"/", false)
+	if err != nil {
+		return nil, err
+	}
+	return list(folder)
 }
 
 // read gives what stands at a path, with the content of a file or the target of a link.
 func (c *cursor) read(name string) (e entry, content []byte) {
-	folder, base, err := c.parent(name, false)
-	var info fs.FileInfo
-	if err == nil {
-		info, err = folder.Lstat(base)
-	}
+	info, err := c.lstat(name)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errInTheWay) {
 		return entry{}, nil
 	} else if err != nil {
@@ -75,10 +90,10 @@ func (c *cursor) read(name string) (e entry, content []byte) {
 	switch e = outline(info); e.Kind {
 	case kindLink:
 		var target string
-		target, err = folder.Readlink(base)
+		target, err = c.folder().Readlink(info.Name())
 		content = []byte(target)
 	case kindFile:
-		content, err = readRegular(folder, base, info, MaxFileBytes)
+		content, err = readRegular(c.folder(), info.Name(), info, MaxFileBytes)
 	default:
 		return e, nil
 	}

@@ -44,6 +44,14 @@ func TestChangedHooksAndSettingsAreReported(t *testing.T) {
 	}
 }
 
+func TestPipesInThePlaceOfGitsFilesHoldNothingUp(t *testing.T) {
+	f := newFolder(t, "mkdir a b c")
+	start := f.take()
+	turn := f.turn("mkdir b/.git c/.git empty; mkfifo a/.git b/.git/hooks b/.git/config c/.git/logs .gitignore")
+	same(t, len(f.since(start).Hazards()), 3)
+	same(t, len(f.undo(turn).Skipped), 4)
+}
+
 func TestANewRepositoryIsRemovedWholeOrNotAtAll(t *testing.T) {
 	const commit = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m "
 	f := newFolder(t, "echo 1 > a")

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -123,16 +123,20 @@ func (s Span) endedBefore(e entry) bool {
 }
 
 func (r *Revert) conflict(c change) {
-	if !r.beside || !c.from.Kind.hasContent() {
-		r.skip(c.path, reasonChanged)
-		return
+	for n := 1; r.beside && c.from.Kind.hasContent(); n++ {
+		name := c.path + ".recovered"
+		if n > 1 {
+			name += strconv.Itoa(n)
+		}
+		if there := r.now(name); there.Kind == kindUnreadable {
+			break // Such as a name that is too long.
+		} else if there.Kind == absent || !differ(there.content(), c.from.content()) {
+			r.wanted[name] = c.from
+			r.skip(c.path, reasonChanged+"; the saved one is beside it, as NAME.recovered")
+			return
+		}
 	}
-	name := c.path + ".recovered"
-	for n := 2; r.now(name).Kind != absent && differ(r.now(name).content(), c.from.content()); n++ {
-		name = fmt.Sprintf("%s.recovered%d", c.path, n)
-	}
-	r.wanted[name] = c.from
-	r.skip(c.path, reasonChanged+"; the saved one is beside it, as NAME.recovered")
+	r.skip(c.path, reasonChanged)
 }
 
 // origins tell where the content of a changed file may have come from.
@@ -169,15 +173,11 @@ func (r *Revert) isOnlyCopy(c change, span Span, o origins) bool {
 
 // predates reports whether a file that a span left is older than the span, and has no other name.
 func (r *Revert) predates(name string, then stamp, span Span) bool {
-	folder, base, err := r.at.parent(name, false)
-	if err != nil {
-		return false
-	}
-	info, err := folder.Lstat(base)
+	info, err := r.at.lstat(name)
 	if err != nil || hasOtherNames(info) {
 		return false
 	}
-	made := madeAt(folder, info)
+	made := madeAt(r.at.folder(), info)
 	if made.After(span.Ended) {
 		// It has been written anew, such as by the undo of a later turn.
 		made = time.Unix(0, then.Modified)
@@ -206,7 +206,7 @@ func (r *Revert) removeWhole(top string, span Span) (reason string) {
 		case e.Kind != kindFolder:
 			return ""
 		}
-		inside, err := fs.ReadDir(r.w.root.FS(), name)
+		inside, err := r.at.list(name)
 		if err != nil {
 			return kindUnreadable.reason()
 		}

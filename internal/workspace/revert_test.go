@@ -86,6 +86,13 @@ func TestARedoPutsWhatCannotGoBackBesideIt(t *testing.T) {
 	}
 }
 
+func TestARedoWithNoRoomForALongerNameSaysSo(t *testing.T) {
+	f, name := newFolder(t, ""), strings.Repeat("x", 255)
+	undone := f.undo(f.turn("echo turn > " + name))
+	f.sh("echo user > " + name)
+	same(t, f.redo(undone).Skipped, []Skipped{{name, reasonChanged}})
+}
+
 func TestARevertNamesWhatItDoesNotHold(t *testing.T) {
 	f := newFolder(t, `git init -q nested; mkdir node_modules cache; printf '.env\nnode_modules/\ncache/\n*.log\n' > .gitignore
 		echo key > .env; echo 1 | tee a grows cache/x; mkfifo pipe; truncate -s 33M big`)

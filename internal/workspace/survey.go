@@ -179,24 +179,25 @@ func outline(info fs.FileInfo) entry {
 
 // gitEntry has a hash that changes with a repository's settings and hooks, and a stamp that changes with a commit.
 func gitEntry(folder *os.Root, info fs.FileInfo) entry {
-	e, settings := entry{Kind: kindGit, stamp: stampOf(info)}, fmt.Append(nil, stampOf(info))
-	if git, err := folder.OpenRoot(info.Name()); err == nil && info.IsDir() {
-		defer git.Close()
-		e.stamp, settings = stamp{}, nil
-		hooks, _ := fs.Glob(git.FS(), "hooks/*")
-		for _, name := range append(hooks, "config", "config.worktree", "commondir") {
-			if info, err := git.Lstat(name); err == nil {
-				settings = fmt.Append(settings, name, stampOf(info))
-			}
-		}
-		if info, err := git.Lstat("logs/HEAD"); err == nil {
-			e.stamp = stampOf(info)
-		}
-		e.stamp.Mode = fs.ModeDir
-	} else if err == nil {
-		_ = git.Close()
+	if !info.IsDir() {
+		return entry{Kind: kindGit, Hash: hashOf(fmt.Append(nil, stampOf(info))), stamp: stampOf(info)}
 	}
-	e.Hash = hashOf(settings)
+	e, at := entry{Kind: kindGit}, newCursor(folder)
+	defer at.close()
+	if log, err := at.lstat(info.Name() + "/logs/HEAD"); err == nil {
+		e.stamp = stampOf(log)
+	}
+	settings, _ := at.list(info.Name() + "/hooks")
+	for _, name := range []string{"hooks", "config", "config.worktree", "commondir"} {
+		if info, err := at.lstat(info.Name() + "/" + name); err == nil {
+			settings = append(settings, info)
+		}
+	}
+	var stamps []byte
+	for _, info := range settings {
+		stamps = fmt.Append(stamps, info.Name(), stampOf(info))
+	}
+	e.Hash, e.stamp.Mode = hashOf(stamps), fs.ModeDir
 	return e
 }
 

@@ -145,15 +145,11 @@ func createFile(folder *os.Root, name string, content []byte, perm fs.FileMode) 
 }
 
 func clearSetuid(at *cursor, path string) error {
-	folder, name, err := at.parent(path, false)
-	if err != nil {
-		return nil // It has gone with its folder.
-	}
-	info, err := folder.Lstat(name)
+	info, err := at.lstat(path)
 	if err != nil || !stampOf(info).setuid() {
-		return nil
+		return nil // It has gone, or been written anew.
 	}
-	file, err := openRegular(folder, name, info)
+	file, err := openRegular(at.folder(), info.Name(), info)
 	if err != nil {
 		return err
 	}
