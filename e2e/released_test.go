@@ -206,6 +206,9 @@ func TestReleasedProgramsWorkWithNewOnes(t *testing.T) {
 			}
 
 			requireText(t, u.ok("diff", id), "+first", "+second", "+third")
+			if !slices.Contains(released, "agentctl") {
+				u.expectExit(1, argv("undo", id, "--dry-run"), "too old")
+			}
 			u.ok("undo", id)
 			u.requireWritten("first", "second")
 			u.ok("undo", id)

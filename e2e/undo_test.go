@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -55,6 +56,20 @@ func TestUndoAfterAKillKeepsWhatTheUserDidLater(t *testing.T) {
 	u.sh("touch mine")
 	u.expectExit(0, argv("undo"), `"mine" (changed since then too)`)
 	u.expectSh("ls", "mine")
+}
+
+func TestAnEditDuringATurnWithoutToolsIsTheUsers(t *testing.T) {
+	u := newGitUser(t)
+	u.ok("run", "run: touch work")
+	u.serveModel(llmtest.Options{}, func(llmtest.Request) llmtest.Reply {
+		running := filepath.Join(u.dataDir, "running", u.latestID())
+		eventually(t, "the snapshot is taken", func() bool { return u.sh("ls "+running+" || :") != "" })
+		u.sh("touch mine")
+		return llmtest.Reply{Text: "It is there."}
+	})
+	u.ok("run", "--continue", "Is it there?")
+	u.ok("undo")
+	u.expectSh("git status -s", "?? mine")
 }
 
 func TestAnAppliedDiffCanBeUndone(t *testing.T) {

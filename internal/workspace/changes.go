@@ -41,8 +41,9 @@ func (w *Workspace) Since(ctx context.Context, id ID) (*Changes, error) {
 		return nil, err
 	}
 	latest, cache := w.latest()
-	base, err := cache, error(nil)
+	base := cache
 	if id != latest {
+		var err error
 		if base, err = w.load(id); err != nil {
 			return nil, err
 		}

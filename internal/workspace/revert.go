@@ -198,8 +198,7 @@ func (r *Revert) removeWhole(top string, span Span) (reason string) {
 			return "too large to save first"
 		case e.Kind.omitted():
 			return "holds a file that is " + e.Kind.reason()
-		// Even `git status` writes the index.
-		case e.Kind.hasContent() && e.stamp.latest().After(span.Ended) && !(path.Base(name) == "index" && isGit(path.Base(path.Dir(name)))):
+		case e.Kind.hasContent() && e.stamp.latest().After(span.Ended) && !isGitIndex(name):
 			return reasonChanged
 		case e.Kind == kindFile && r.predates(name, e.stamp, span):
 			return reasonOnlyCopy
@@ -224,6 +223,11 @@ func (r *Revert) removeWhole(top string, span Span) (reason string) {
 		r.wanted[name] = entry{}
 	}
 	return ""
+}
+
+// isGitIndex reports the one file that even `git status` writes.
+func isGitIndex(name string) bool {
+	return path.Base(name) == "index" && isGit(path.Base(path.Dir(name)))
 }
 
 // keepMountPoints spares the empty files and folders that a sandbox has made to guard. Removing one would lift its guard.

@@ -59,3 +59,14 @@ func (a *app) applyProposal(ctx context.Context, session, folder, diff string) e
 	a.notify(notices)
 	return errors.Join(err, unsaved)
 }
+
+// forgetApplied frees the snapshots of applied diffs, which a sandboxd elsewhere knows nothing of.
+func (a *app) forgetApplied(ctx context.Context, deleted ...string) {
+	var err error
+	for _, session := range deleted {
+		err = errors.Join(err, a.histories().Forget(ctx, session))
+	}
+	if err = errors.Join(err, a.histories().Collect(ctx)); err != nil {
+		a.notify([]string{"some snapshots in the data folder are left: " + err.Error()})
+	}
+}

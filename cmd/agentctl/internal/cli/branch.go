@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -58,13 +56,7 @@ func (a *app) addHostSettings(ctx context.Context, spec *sandboxv1.Spec) error {
 	if spec.GetBranch() != nil || spec.GetGitWrite() {
 		spec.GitUser = hostgit.User(ctx, spec.GetWorkspace())
 	}
-	spec.Hidden = []string{config.Home()}
-	// The config file may be a link into a repository of dotfiles.
-	for _, name := range []string{config.File(), a.settings.TokenFile, a.settings.TLSKey, a.settings.DataDir} {
-		if _, err := os.Stat(name); err == nil && filepath.IsAbs(name) {
-			spec.Hidden = append(spec.Hidden, name)
-		}
-	}
+	spec.Hidden = a.privatePaths()
 	return nil
 }
 

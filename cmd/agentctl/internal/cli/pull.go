@@ -69,7 +69,7 @@ func (a *app) pull(ctx context.Context, client orchestrator, args []string) (err
 			return asUsage(err)
 		}
 	}
-	pulled, err := remote.Pull(ctx, client, a.settings.DataDir, args[0], into)
+	pulled, err := remote.Pull(ctx, client, a.settings.DataDir, args[0], into, a.privatePaths())
 	if pulled.Folder == "" {
 		return err
 	}
@@ -89,6 +89,7 @@ func (a *app) printPulled(pulled workspace.Pulled) error {
 		encoded, err := json.Marshal(workspace.Pulled{
 			Folder: pulled.Folder, Changed: append([]string{}, pulled.Changed...),
 			Conflicts: append([]workspace.Conflict{}, pulled.Conflicts...), Skipped: append([]workspace.Skipped{}, pulled.Skipped...),
+			Hazards: append([]workspace.Skipped{}, pulled.Hazards...),
 		})
 		if err != nil {
 			return err
@@ -103,5 +104,6 @@ func (a *app) printPulled(pulled workspace.Pulled) error {
 		a.stderr.say("! " + conflict.String())
 	}
 	a.notify(workspace.Notices("left alone", pulled.Skipped))
+	a.notify(workspace.HazardNotices(pulled.Hazards))
 	return nil
 }

@@ -30,6 +30,7 @@ func (a *app) removeCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
+				a.forgetApplied(ctx, response.GetSessionId())
 				if !a.wantsJSON() {
 					a.stdout.say("Deleted " + response.GetSessionId())
 				} else if err := a.stdout.json(response); err != nil {
@@ -58,6 +59,7 @@ func (a *app) pruneCommand() *cobra.Command {
 			}
 			response, err := client.PruneSessions(ctx, &orchestratorv1.PruneSessionsRequest{OlderThan: durationpb.New(age), Force: force})
 			a.notify(response.GetNotices())
+			a.forgetApplied(ctx, response.GetDeletedIds()...)
 			switch deleted := len(response.GetDeletedIds()); {
 			case err != nil:
 				return err

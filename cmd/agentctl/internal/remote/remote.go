@@ -55,8 +55,8 @@ func Upload(ctx context.Context, client orchestratorv1.OrchestratorServiceClient
 }
 
 // Pull brings a session's changes into a folder, or for "" into the one that was
-// uploaded from here. The server never chooses where files are written.
-func Pull(ctx context.Context, client orchestratorv1.OrchestratorServiceClient, dataDir, sessionID, into string) (workspace.Pulled, error) {
+// uploaded from here. The server never chooses where files are written, and none of protected is.
+func Pull(ctx context.Context, client orchestratorv1.OrchestratorServiceClient, dataDir, sessionID, into string, protected []string) (workspace.Pulled, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := client.DownloadWorkspace(ctx, &orchestratorv1.DownloadWorkspaceRequest{SessionId: sessionID})
@@ -77,6 +77,7 @@ func Pull(ctx context.Context, client orchestratorv1.OrchestratorServiceClient, 
 		return workspace.Pulled{}, err
 	}
 	defer folder.Close()
+	folder.Protected = protected
 	var broken error
 	archive := workspace.ChunkReader(func() (response *orchestratorv1.DownloadWorkspaceResponse, err error) {
 		if response, err = stream.Recv(); !errors.Is(err, io.EOF) {

@@ -86,27 +86,27 @@ func TestChangesComeBackToTheFolderThatWasUploaded(t *testing.T) {
 	spec.Workspace = elsewhere
 	id := s.session(spec)
 
-	pulled := must(remote.Pull(t.Context(), s, data, id[:6], ""))
+	pulled := must(remote.Pull(t.Context(), s, data, id[:6], "", nil))
 	if !slices.Equal(pulled.Changed, []string{"a"}) || read(folder, "a") != long+"changed" || len(must(os.ReadDir(elsewhere))) > 0 {
 		t.Fatalf("got %+v", pulled)
 	}
 
 	otherData := t.TempDir()
-	_, err := remote.Pull(t.Context(), s, otherData, id, "")
+	_, err := remote.Pull(t.Context(), s, otherData, id, "", nil)
 	wantError(t, err, "--workspace")
-	must(remote.Pull(t.Context(), s, otherData, id, elsewhere))
+	must(remote.Pull(t.Context(), s, otherData, id, elsewhere, nil))
 	if read(elsewhere, "a") != long+"changed" {
 		t.Fatal("another client got another file")
 	}
 
 	check(os.RemoveAll(uploaded))
-	_, err = remote.Pull(t.Context(), s, data, id, "")
+	_, err = remote.Pull(t.Context(), s, data, id, "", nil)
 	wantError(t, err, "does not hold the upload")
 }
 
 func TestASessionWithoutAnUploadHasNothingToPull(t *testing.T) {
 	s := start(t)
-	_, err := remote.Pull(t.Context(), s, t.TempDir(), s.session(&sandboxv1.Spec{Workspace: t.TempDir()}), "")
+	_, err := remote.Pull(t.Context(), s, t.TempDir(), s.session(&sandboxv1.Spec{Workspace: t.TempDir()}), "", nil)
 	wantError(t, err, "nothing to pull")
 }
 

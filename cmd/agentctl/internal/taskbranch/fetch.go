@@ -115,7 +115,7 @@ func (t *Task) place(ctx context.Context, current string) (onBranch bool, notice
 		case current == "" && tip == t.record.GetWork().GetBase():
 			notices = []string{fmt.Sprintf("the branch %s starts at %.12s", t.Name, tip)}
 		case current != "" && !r.Contains(ctx, tip, current):
-			notices = []string{fmt.Sprintf("%s, and no longer has %.12s, which stays in its reflog", moved, current)}
+			notices = []string{fmt.Sprintf("%s, and no longer has %.12s, which stays in its reflog; 'git branch recovered-%.7[2]s %.12[2]s' brings it back", moved, current)}
 		default:
 			notices = []string{fmt.Sprintf("%s; 'agentctl land %s' merges it", moved, t.ID)}
 		}

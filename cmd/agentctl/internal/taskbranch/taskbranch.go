@@ -62,6 +62,12 @@ func (t *Task) refresh(ctx context.Context) error {
 	return nil
 }
 
+// Served reports whether the orchestrator has BranchService.
+func (c Client) Served(ctx context.Context) bool {
+	_, err := c.Branches.GetBranch(ctx, &orchestratorv1.GetBranchRequest{})
+	return status.Code(err) != codes.Unimplemented
+}
+
 // Tip is the latest commit of the clone's branch.
 func (t *Task) Tip() string { return t.record.GetWork().GetTip() }
 

@@ -38,16 +38,16 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // WorkspaceService keeps snapshots of the folders that sandboxes work in, and
-// copies of folders that it cannot reach. It runs nothing that is in them, and
-// saves neither .git nor what .gitignore names. A sandbox service may go without
-// it: sessions then have no diff, no undo and no upload.
+// copies of folders that it cannot reach. It runs nothing that is in them. A snapshot
+// holds neither .git nor what .gitignore names, except ignore and instruction files.
+// A sandbox service may go without it: sessions then have no diff, no undo and no upload.
 //
 // Error messages are one line, fit to show to a user. Shared codes:
 //
 //	INVALID_ARGUMENT: a bad ID, folder or archive.
 //	FAILED_PRECONDITION: no such upload.
 //	PERMISSION_DENIED: the folder is one that a sandbox may not mount.
-//	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is full.
+//	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is nearly full.
 type WorkspaceServiceClient interface {
 	// Checkpoint takes a snapshot before a turn, and again whenever the turn is resumed. It first
 	// ends a turn that had no EndTurn. Safe to retry: a turn is undone back to its first snapshot.
@@ -67,6 +67,7 @@ type WorkspaceServiceClient interface {
 	// does nothing for a turn that has no snapshot.
 	EndTurn(ctx context.Context, in *EndTurnRequest, opts ...grpc.CallOption) (*EndTurnResponse, error)
 	// Restore takes back the changes of the latest turn that made any and is not undone yet.
+	// Without its EndTurn, a turn lasts as long as its sandbox did or, if it had none, until now.
 	// A file that has changed since stays, and so does what snapshots do not hold: the notices name
 	// both, and the turn counts as undone. What it removes is kept until Forget.
 	// After an error it can be called again, and goes on with the same turn.
@@ -252,16 +253,16 @@ type WorkspaceService_DownloadClient = grpc.ServerStreamingClient[DownloadRespon
 // for forward compatibility.
 //
 // WorkspaceService keeps snapshots of the folders that sandboxes work in, and
-// copies of folders that it cannot reach. It runs nothing that is in them, and
-// saves neither .git nor what .gitignore names. A sandbox service may go without
-// it: sessions then have no diff, no undo and no upload.
+// copies of folders that it cannot reach. It runs nothing that is in them. A snapshot
+// holds neither .git nor what .gitignore names, except ignore and instruction files.
+// A sandbox service may go without it: sessions then have no diff, no undo and no upload.
 //
 // Error messages are one line, fit to show to a user. Shared codes:
 //
 //	INVALID_ARGUMENT: a bad ID, folder or archive.
 //	FAILED_PRECONDITION: no such upload.
 //	PERMISSION_DENIED: the folder is one that a sandbox may not mount.
-//	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is full.
+//	RESOURCE_EXHAUSTED: past 4 GiB or 500,000 files and folders, or the disk is nearly full.
 type WorkspaceServiceServer interface {
 	// Checkpoint takes a snapshot before a turn, and again whenever the turn is resumed. It first
 	// ends a turn that had no EndTurn. Safe to retry: a turn is undone back to its first snapshot.
@@ -281,6 +282,7 @@ type WorkspaceServiceServer interface {
 	// does nothing for a turn that has no snapshot.
 	EndTurn(context.Context, *EndTurnRequest) (*EndTurnResponse, error)
 	// Restore takes back the changes of the latest turn that made any and is not undone yet.
+	// Without its EndTurn, a turn lasts as long as its sandbox did or, if it had none, until now.
 	// A file that has changed since stays, and so does what snapshots do not hold: the notices name
 	// both, and the turn counts as undone. What it removes is kept until Forget.
 	// After an error it can be called again, and goes on with the same turn.

@@ -16,8 +16,11 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
-// progressEvery spaces the reports while a tool waits for a snapshot.
-const progressEvery = time.Second
+const (
+	// progressEvery spaces the reports while a tool waits for a snapshot.
+	progressEvery = time.Second
+	idleEndWithin = 10 * time.Second
+)
 
 // snapshots is the Workspace of a live folder or an upload. sandboxd records it at the start and the end of each turn.
 type snapshots struct {
@@ -26,8 +29,8 @@ type snapshots struct {
 	spec       *sandboxv1.Spec
 	events     *events.Sink
 	background *background
-	// taken is closed when the turn's snapshot is done. It is nil if none is taken.
-	taken chan struct{}
+	// done is closed when the calls in the background have returned. It is nil if no snapshot is taken.
+	done chan struct{}
 	// waitedFor is set once something of the turn may have changed the workspace.
 	waitedFor bool
 }
@@ -38,11 +41,9 @@ func (s *snapshots) BeginTurn(_ context.Context, turn *transcriptv1.Turn, _ stri
 	if s.spec.GetReadOnly() && s.spec.GetUpload() == "" {
 		return "", nil
 	}
-	taken := make(chan struct{})
-	s.taken, s.waitedFor = taken, false
+	s.waitedFor = false
 	request := &sandboxv1.CheckpointRequest{SessionId: s.sessionID, Workspace: s.spec.GetWorkspace(), Upload: s.spec.GetUpload(), Turn: turn.GetPrompt()}
-	s.background.start(func(ctx context.Context) {
-		defer close(taken)
+	s.enqueue(func(ctx context.Context) {
 		response, err := retry.Do(ctx, sandbox.WhileRestarting, func() (*sandboxv1.CheckpointResponse, error) { return s.client.Checkpoint(ctx, request) })
 		if err != nil && ctx.Err() == nil && status.Code(err) != codes.Unimplemented {
 			s.events.Warn("the workspace could not be saved, so this turn cannot be undone: " + rpc.Message(err))
@@ -52,13 +53,26 @@ func (s *snapshots) BeginTurn(_ context.Context, turn *transcriptv1.Turn, _ stri
 	return "", nil
 }
 
+// enqueue makes a call in the background, after the earlier ones.
+func (s *snapshots) enqueue(call func(context.Context)) {
+	earlier, done := s.done, make(chan struct{})
+	s.done = done
+	s.background.start(func(ctx context.Context) {
+		defer close(done)
+		if earlier != nil {
+			<-earlier
+		}
+		call(ctx)
+	})
+}
+
 func (s *snapshots) Ready(ctx context.Context) error {
-	if s.taken == nil || s.waitedFor {
+	if s.done == nil || s.waitedFor {
 		return nil
 	}
 	for {
 		select {
-		case <-s.taken:
+		case <-s.done:
 			s.waitedFor = true
 			return nil
 		case <-time.After(progressEvery):
@@ -72,15 +86,20 @@ func (s *snapshots) Ready(ctx context.Context) error {
 }
 
 func (s *snapshots) EndTurn(ctx context.Context, turn int32) ([]string, error) {
-	if !s.waitedFor {
-		// No tool ran, so an unfinished snapshot is not worth a wait.
-		select {
-		case <-s.taken:
-		default:
-			return nil, nil
-		}
+	if s.done == nil {
+		return nil, nil
 	}
-	response, err := s.client.EndTurn(context.WithoutCancel(ctx), &sandboxv1.EndTurnRequest{SessionId: s.sessionID, Turn: turn})
+	request := &sandboxv1.EndTurnRequest{SessionId: s.sessionID, Turn: turn, Idle: !s.waitedFor}
+	if request.GetIdle() {
+		// No tool ran, so an unfinished snapshot is not worth a wait.
+		s.enqueue(func(ctx context.Context) {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), idleEndWithin)
+			defer cancel()
+			_, _ = s.client.EndTurn(ctx, request) // The next snapshot ends the turn otherwise.
+		})
+		return nil, nil
+	}
+	response, err := s.client.EndTurn(context.WithoutCancel(ctx), request)
 	if err != nil && status.Code(err) != codes.Unimplemented {
 		return []string{"the turn's changes could not be looked over: " + rpc.Message(err)}, nil
 	}
@@ -88,6 +107,15 @@ func (s *snapshots) EndTurn(ctx context.Context, turn int32) ([]string, error) {
 }
 
 func (s *snapshots) Restore(ctx context.Context, request *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error) {
+	if s.done != nil {
+		<-s.done
+	}
+	if request.GetPreview() || request.GetRecover() != 0 {
+		// A service without this call would pass over those fields, and undo a turn.
+		if _, err := s.client.GetSnapshotProgress(ctx, &sandboxv1.GetSnapshotProgressRequest{SessionId: s.sessionID}); status.Code(err) == codes.Unimplemented {
+			return nil, status.Error(codes.Unimplemented, "the sandbox service is too old to preview or recover an undo; upgrade it")
+		}
+	}
 	response, err := s.client.Restore(ctx, request)
 	return response.GetRestored(), err
 }
