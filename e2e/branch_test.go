@@ -326,3 +326,30 @@ func TestTheConfigIsHiddenWhereItLiesInTheWorkspace(t *testing.T) {
 	}
 	u.expectSh("cat linked.toml; ls settings", "max_steps = 7\nconfig.toml")
 }
+
+func TestARebaseKeepsTheUsersMoveOfASubmodule(t *testing.T) {
+	u := newGitUser(t)
+	u.sh(`git clone -q . "$XDG_CONFIG_HOME/lib"; git submodule -q add "$XDG_CONFIG_HOME/lib" lib; git commit -qm lib; git branch task; git branch other
+		echo two >lib/page; git -C lib commit -qam two; git commit -qam moved`)
+	u.ok("run", "--branch", "task", "run: git rebase origin/main; touch work")
+	u.expectSh("git diff --name-only main task", "work")
+	u.expectExit(3, argv("run", "--branch", "other", "run: git -C lib commit -qm own --allow-empty; git rebase origin/main"), "the submodule lib lacks")
+}
+
+func TestACommitThatOnlyATagNamesIsKept(t *testing.T) {
+	u := newGitUser(t)
+	const tagAside = "git checkout -q --detach; git commit -qm $tag --allow-empty; git tag -am $tag $tag; git checkout -q -"
+	u.sh("tag=mine;" + tagAside)
+	u.ok("run", "--branch", "plain", "run: touch work; git tag here")
+	u.ok("sessions", "rm", u.latestID())
+	u.expectExit(0, argv("run", "--branch", "tagged", "run: tag=theirs;"+tagAside), "only a tag names")
+	u.expectExit(1, argv("sessions", "rm", u.latestID()), "--force")
+}
+
+func TestTheUsersAmendAndGCLeaveTheCloneWhole(t *testing.T) {
+	u := newGitUser(t)
+	u.sh("git branch task; git commit -qm second --allow-empty")
+	u.ok("run", "--branch", "task", "run: touch work")
+	u.sh("git commit -q --amend -m amended --allow-empty; git reflog expire --expire=now --all; git gc -q --prune=now")
+	u.expectExit(0, argv("run", "--continue", "run: git log --all >/dev/null && echo $((6 * 7)) commits"), "42 commits")
+}

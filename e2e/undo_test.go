@@ -54,7 +54,12 @@ func TestUndoAfterAKillKeepsWhatTheUserDidLater(t *testing.T) {
 	u.requireNoContainer()
 	time.Sleep(2*undo.AliveEvery + 100*time.Millisecond)
 	u.sh("touch mine")
-	u.expectExit(0, argv("undo"), `"mine" (changed since then too)`)
+	id := u.latestID()
+	u.ok("sessions", "fork", id)
+	u.expectExit(0, argv("undo", "--dry-run", u.latestID()), `"mine" (changed since then too)`)
+	// A sandbox may start before the next turn does, as it does for an MCP server.
+	undo.Histories{DataDir: u.dataDir}.Heartbeat(id)()
+	u.expectExit(0, argv("undo", id), `"mine" (changed since then too)`)
 	u.expectSh("ls", "mine")
 }
 
@@ -109,4 +114,38 @@ func TestASnapshotThatDoesNotFitCleansUpAndTheTurnRuns(t *testing.T) {
 		t.Errorf("got %+v", result)
 	}
 	u.expectSh("ls made", "made")
+}
+
+func TestUndoOnABranchNeverTakesBackTheUsersCommits(t *testing.T) {
+	const commit = "git add -A; git commit -qm mine;"
+	t.Run("that the turn rebased on", func(t *testing.T) {
+		u := newGitUser(t)
+		u.sh("git branch task; touch precious;" + commit)
+		u.ok("run", "--branch", "task", "run: git rebase origin/main; touch work")
+		u.ok("undo")
+		u.ok("undo", "--redo")
+		u.sh("touch later;" + commit)
+		u.ok("land")
+		u.expectExit(1, argv("undo"), "merged commits of yours")
+		u.expectExit(0, argv("land", "--json"), `"tip":""`, "nothing to land")
+		u.expectSh("ls precious work", "precious\nwork")
+	})
+	t.Run("whose conflict the turn resolved", func(t *testing.T) {
+		u := newGitUser(t)
+		u.ok("run", "--branch", "task", "run: echo task > page")
+		u.sh("echo mine > page;" + commit)
+		u.repair.Store(new("echo both > page; git commit -qam resolved"))
+		u.ok("land")
+		u.expectExit(1, argv("undo"), "merged commits of yours")
+	})
+	t.Run("that the task has not seen", func(t *testing.T) {
+		u := newGitUser(t)
+		u.ok("run", "--branch", "task", "run: touch bad")
+		u.sh("git switch -q task; touch precious;" + commit + "git switch -q main")
+		u.expectExit(1, argv("undo"), "has not seen")
+		u.ok("run", "--continue", "run: true")
+		u.ok("undo")
+		u.ok("land")
+		u.expectSh("ls", "page\nprecious\nweb")
+	})
 }

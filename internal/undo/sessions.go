@@ -22,6 +22,11 @@ func (s Histories) Fork(session, newSession string, through int32) error {
 	if later := slices.IndexFunc(h.Turns, func(t turn) bool { return through > 0 && t.Number > through }); later >= 0 {
 		h.Turns, h.Running = h.Turns[:later], nil
 	}
+	if beat := s.lastBeat(session); h.Running != nil && !beat.IsZero() {
+		if err := s.setLastBeat(newSession, beat); err != nil {
+			return err
+		}
+	}
 	return s.save(newSession, h)
 }
 

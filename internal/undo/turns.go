@@ -13,7 +13,7 @@ import (
 	"github.com/longhaul/longhaul/internal/workspace"
 )
 
-// AliveEvery is how often MarkAlive is to be called.
+// AliveEvery is how often a sandbox is to call its Heartbeat.
 const AliveEvery = time.Second
 
 // Attach notes where a session works. One that has moved starts its turns afresh.
@@ -84,26 +84,48 @@ func (s Histories) begin(ctx context.Context, session string, h history, folder 
 	if told := workspace.Notices("undo will leave alone", skipped); !slices.Equal(told, h.Told) {
 		h.Told, notices = told, append(notices, told...)
 	}
-	err = workspace.ReplaceFile(s.runningPath(session), nil)
-	return notices, errors.Join(err, os.Chtimes(s.runningPath(session), time.Time{}, time.Unix(0, 0)), s.save(session, h))
+	return notices, errors.Join(s.setLastBeat(session, time.Unix(0, 0)), s.save(session, h))
 }
 
-// MarkAlive notes that a session's commands can still change its folder. If its turn is then
-// cut off, what changes later does not count as the turn's. It may overlap other calls.
-func (s Histories) MarkAlive(session string) {
-	if CheckID(session) == nil {
-		// Between turns there is no such file.
-		_ = os.Chtimes(s.runningPath(session), time.Time{}, time.Now())
+// Heartbeat is for a new sandbox, which is to call beat at once and then every AliveEvery. If the session's
+// turn is cut off, what changes after the last beat does not count as the turn's. Both may overlap other calls.
+func (s Histories) Heartbeat(session string) (beat func()) {
+	if s.DataDir == "" || CheckID(session) != nil {
+		return func() {}
 	}
+	// A turn that was cut off before this sandbox began stays so.
+	dead := s.lastBeat(session)
+	if time.Since(dead) < 2*AliveEvery {
+		dead = time.Time{}
+	}
+	return func() {
+		if dead.IsZero() || !s.lastBeat(session).Equal(dead) {
+			// Between turns there is no such file.
+			_ = os.Chtimes(s.runningPath(session), time.Time{}, time.Now())
+		}
+	}
+}
+
+// lastBeat is zero if the running turn has had none.
+func (s Histories) lastBeat(session string) time.Time {
+	mark, err := os.Stat(s.runningPath(session))
+	if err != nil || mark.ModTime().Unix() <= 0 {
+		return time.Time{}
+	}
+	return mark.ModTime()
+}
+
+func (s Histories) setLastBeat(session string, at time.Time) error {
+	if err := workspace.ReplaceFile(s.runningPath(session), nil); err != nil {
+		return err
+	}
+	return os.Chtimes(s.runningPath(session), time.Time{}, at)
 }
 
 // aliveUntil is a time after which a running turn has changed nothing.
 func (s Histories) aliveUntil(session string, r *running) (_ time.Time, known bool) {
-	mark, err := os.Stat(s.runningPath(session))
-	if r == nil || err != nil || !mark.ModTime().After(r.Began) {
-		return time.Time{}, false
-	}
-	return mark.ModTime().Add(2 * AliveEvery), true
+	beat := s.lastBeat(session)
+	return beat.Add(2 * AliveEvery), r != nil && beat.After(r.Began)
 }
 
 // End notes what the running turn has changed, and returns what the user should know of that. An idle turn has changed nothing.
@@ -129,7 +151,6 @@ func (s Histories) end(ctx context.Context, session string, h *history, folder *
 	if h.Running == nil {
 		return nil, nil
 	}
-	// The sandbox of the next turn is about to move this on.
 	alive, known := s.aliveUntil(session, h.Running)
 	changes, err := folder.Since(ctx, h.Running.Start)
 	if err != nil {

@@ -61,6 +61,8 @@ func hazardOf(c change) string {
 		return hazardHidden
 	case c.to.Kind == kindLink && leadsToInstructions(c.path), c.to.Kind != absent && c.to.Kind != kindFolder && isInstructions(c.path):
 		return hazardInstructions
+	case c.to.Kind == kindBulk:
+		return kindBulk.reason()
 	}
 	return ""
 }

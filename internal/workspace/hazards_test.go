@@ -35,6 +35,22 @@ func TestHazardsAreReportedAndUndone(t *testing.T) {
 	}
 }
 
+func TestPastTheLimitsWhatIsNewIsNamedAndTheRestIsUndone(t *testing.T) {
+	f := newFolder(t, "mkdir a z; echo 1 > z/old")
+	start := must(f.load(f.take()))
+	f.sh("echo 2 > z/old; echo new > a/new; mkdir z/.git")
+	// Reading 4 GiB would take long.
+	full := &survey{base: start, forUndo: true}
+	full.size.Store(maxBytes)
+	present := must(full.run(ctx, f.Workspace))
+	check(f.readChanged(ctx, present, &Progress{}, nil))
+	changes := &Changes{w: f.Workspace}
+	changes.before, changes.after = differing(start, present)
+	changes.held, changes.unheld = split(changes.before, changes.after)
+	same(t, changes.Hazards(), []Skipped{{"a/new", kindBulk.reason()}, {"z/.git", hazardNewGit}})
+	same(t, f.undo(must(changes.Save())).Changed, []string{"z/old"})
+}
+
 func TestChangedHooksAndSettingsAreReported(t *testing.T) {
 	for _, script := range []string{"git config core.fsmonitor x", "echo x > .git/hooks/pre-commit"} {
 		f := newFolder(t, "git init -q")

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,9 +32,10 @@ type survey struct {
 	ignorer ignorer
 	walking *errgroup.Group
 
+	// entries and size count what the limits apply to.
+	entries, size atomic.Int64
 	mu            sync.Mutex
 	folders       map[string][]record
-	entries, size int64
 }
 
 func (s *survey) run(ctx context.Context, w *Workspace) (snapshot, error) {
@@ -59,23 +61,27 @@ func (s *survey) folder(ctx context.Context, folder *os.Root, dir string, infos 
 	}
 	sameRules = sameRules && bytes.Equal(patterns, s.cache.ignorer.rules[source])
 
-	records, size := make([]record, 0, len(infos)), int64(0)
+	records := make([]record, 0, len(infos))
 	base, cached := s.base.folders[dir], s.cache.folders[dir]
 	for _, info := range infos {
 		next := record{name: info.Name()}
 		switch {
 		case !isGit(next.name):
-			next.entry = s.classify(dir, info, seek(&base, next.name), seek(&cached, next.name), sameRules)
+			then := seek(&base, next.name)
+			next.entry = s.classify(dir, info, then, seek(&cached, next.name), sameRules)
+			if err := s.count(&next.entry, then, info); err != nil {
+				return err
+			}
 		case s.forUndo:
 			next.entry = gitEntry(folder, info)
 		default:
 			continue
 		}
-		records, size = append(records, next), size+next.Size
+		records = append(records, next)
 	}
-	if err := s.add(dir, records, size); err != nil {
-		return err
-	}
+	s.mu.Lock()
+	s.folders[dir] = records
+	s.mu.Unlock()
 	for i := range records {
 		if records[i].Kind == kindFolder {
 			if err := s.enter(ctx, folder, dir, &records[i], sameRules); err != nil {
@@ -86,13 +92,18 @@ func (s *survey) folder(ctx context.Context, folder *os.Root, dir string, infos 
 	return ctx.Err()
 }
 
-func (s *survey) add(dir string, records []record, size int64) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.folders[dir] = records
-	s.entries, s.size = s.entries+int64(len(records)), s.size+size
-	if !s.unlimited && (s.entries > maxEntries || s.size > maxBytes) {
+// count applies the limits. A turn's end must be noted whatever it has made, so there they leave out what is new instead.
+func (s *survey) count(e *entry, then entry, info fs.FileInfo) error {
+	atEnd := s.forUndo && s.base.folders != nil
+	if s.unlimited || atEnd && then.Kind != absent {
+		return nil
+	}
+	switch entries, size := s.entries.Add(1), s.size.Add(e.Size); {
+	case entries <= maxEntries && size <= maxBytes:
+	case !atEnd:
 		return ErrTooLarge
+	case !e.Kind.omitted():
+		*e = entry{Kind: kindBulk, stamp: stampOf(info)}
 	}
 	return nil
 }

@@ -20,7 +20,9 @@ const (
 	// The other kinds were there, but are not held. Nothing at or under them is ever changed.
 	kindIgnored kind = "ignored"
 	// kindHidden is ignored only by a rule that the snapshot it is compared with lacks.
-	kindHidden     kind = "hidden"
+	kindHidden kind = "hidden"
+	// kindBulk is new, and past the limits of a snapshot.
+	kindBulk       kind = "bulk"
 	kindGit        kind = "git"
 	kindLarge      kind = "large"
 	kindSpecial    kind = "special"
@@ -34,6 +36,8 @@ func (k kind) reason() string {
 	switch k {
 	case kindIgnored, kindHidden:
 		return "ignored"
+	case kindBulk:
+		return "not looked at, as over 4 GiB or 500,000 files are new"
 	case kindGit:
 		return "a git repository"
 	case kindLarge:

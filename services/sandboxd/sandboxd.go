@@ -56,7 +56,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 		return err
 	}
 	workspaces := folders.New(config.DataDir, options.Policy.Workspace)
-	options.MarkAlive = workspaces.MarkAlive
+	options.Heartbeat = workspaces.Heartbeat
 	service := server.New(ctx.Done(), options)
 	defer service.Close()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {

@@ -107,7 +107,9 @@ func (a *app) land(ctx context.Context, conn grpc.ClientConnInterface, args []st
 	})
 	switch {
 	case errors.Is(err, taskbranch.ErrNothingToLand):
-		a.stderr.say(err.Error())
+		if a.stderr.say(err.Error()); a.wantsJSON() {
+			return a.stdout.json(&orchestratorv1.MergeBranchResponse{})
+		}
 		return nil
 	case errors.Is(err, taskbranch.ErrGaveUp):
 		return exitError{exitIncomplete, err.Error()}

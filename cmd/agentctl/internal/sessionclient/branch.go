@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -19,15 +17,16 @@ type Branches interface {
 	Prepare(context.Context, *orchestratorv1.Open) (onBranch bool, warnings func() []string, err error)
 	// Fetch brings back a session's commits. It does nothing for one without a clone.
 	Fetch(ctx context.Context, sessionID string) (notices []string, err error)
-	// Served reports false for an orchestrator that is too old to have branches.
-	Served(context.Context) bool
+	// CheckUndo refuses an undo that would not do what it says.
+	CheckUndo(context.Context, *orchestratorv1.UndoRequest) error
 }
 
 // Undo also takes the branch back in the user's repository, if the session has one.
 func (c Client) Undo(ctx context.Context, request *orchestratorv1.UndoRequest, options ...grpc.CallOption) (*orchestratorv1.UndoResponse, error) {
-	// These fields came with branches. An older orchestrator would pass over them, and undo a turn.
-	if (request.GetPreview() || request.GetRecover() != 0) && c.Branches != nil && !c.Branches.Served(ctx) {
-		return nil, status.Error(codes.Unimplemented, "the orchestrator is too old to preview or recover an undo; upgrade it")
+	if c.Branches != nil {
+		if err := c.Branches.CheckUndo(ctx, request); err != nil {
+			return nil, err
+		}
 	}
 	response, err := c.OrchestratorServiceClient.Undo(ctx, request, options...)
 	if restored := response.GetRestored(); restored != nil && c.Branches != nil && !request.GetPreview() {

@@ -62,10 +62,23 @@ func (t *Task) refresh(ctx context.Context) error {
 	return nil
 }
 
-// Served reports whether the orchestrator has BranchService.
-func (c Client) Served(ctx context.Context) bool {
-	_, err := c.Branches.GetBranch(ctx, &orchestratorv1.GetBranchRequest{})
-	return status.Code(err) != codes.Unimplemented
+// CheckUndo refuses an undo that would not do what it says.
+func (c Client) CheckUndo(ctx context.Context, request *orchestratorv1.UndoRequest) error {
+	_, err := c.Branches.GetBranch(ctx, &orchestratorv1.GetBranchRequest{SessionId: request.GetSessionId()})
+	// These fields came with BranchService. An older orchestrator would pass over them, and undo a turn.
+	if status.Code(err) == codes.Unimplemented && (request.GetPreview() || request.GetRecover() != 0) {
+		return status.Error(codes.Unimplemented, "the orchestrator is too old to preview or recover an undo; upgrade it")
+	}
+	t, err := c.Find(ctx, request.GetSessionId())
+	if err != nil {
+		return nil // There is no branch here to have moved.
+	}
+	// The clone would go back alone, and the next merge of the user's commits would bring the turn in again.
+	if current := t.Repository.Commit(ctx, hostgit.Heads+t.Name); current != "" && current != t.record.GetAgreed() && !t.Repository.Contains(ctx, t.Tip(), current) {
+		return status.Errorf(codes.FailedPrecondition,
+			"%s has commits of yours that the task has not seen; revert with git, or give the task a prompt, which takes them in, and undo then", t.Name)
+	}
+	return nil
 }
 
 // Tip is the latest commit of the clone's branch.

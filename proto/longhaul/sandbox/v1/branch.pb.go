@@ -245,7 +245,11 @@ type CloneTurn struct {
 	Turn  int32  `protobuf:"varint,1,opt,name=turn,proto3" json:"turn,omitempty"`
 	Start string `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
 	// Empty while the turn runs, or if its writer was killed.
-	End           string `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
+	End string `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
+	// Commits of the client's came in between the two, by a merge or a rebase. A revert would take them back too.
+	TookIn bool `protobuf:"varint,4,opt,name=took_in,json=tookIn,proto3" json:"took_in,omitempty"`
+	// They came in by a merge that was open when the turn began, so `start` is no place to go back to.
+	Resolved      bool `protobuf:"varint,5,opt,name=resolved,proto3" json:"resolved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +303,20 @@ func (x *CloneTurn) GetEnd() string {
 		return x.End
 	}
 	return ""
+}
+
+func (x *CloneTurn) GetTookIn() bool {
+	if x != nil {
+		return x.TookIn
+	}
+	return false
+}
+
+func (x *CloneTurn) GetResolved() bool {
+	if x != nil {
+		return x.Resolved
+	}
+	return false
 }
 
 // Checkout is a commit of the client's repository, with what a clone needs to have it.
@@ -1007,11 +1025,13 @@ const file_longhaul_sandbox_v1_branch_proto_rawDesc = "" +
 	" \x01(\tR\x05check\x12\x18\n" +
 	"\asubject\x18\v \x01(\tR\asubject\x12\x12\n" +
 	"\x04news\x18\f \x01(\tR\x04news\x12\x18\n" +
-	"\amerging\x18\r \x01(\tR\amerging\"G\n" +
+	"\amerging\x18\r \x01(\tR\amerging\"|\n" +
 	"\tCloneTurn\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x05R\x04turn\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\tR\x05start\x12\x10\n" +
-	"\x03end\x18\x03 \x01(\tR\x03end\"\xe1\x01\n" +
+	"\x03end\x18\x03 \x01(\tR\x03end\x12\x17\n" +
+	"\atook_in\x18\x04 \x01(\bR\x06tookIn\x12\x1a\n" +
+	"\bresolved\x18\x05 \x01(\bR\bresolved\"\xe1\x01\n" +
 	"\bCheckout\x12C\n" +
 	"\frepositories\x18\x01 \x03(\v2\x1f.longhaul.sandbox.v1.RepositoryR\frepositories\x12;\n" +
 	"\x04refs\x18\x02 \x03(\v2'.longhaul.sandbox.v1.Checkout.RefsEntryR\x04refs\x12\x1a\n" +

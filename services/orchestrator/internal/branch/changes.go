@@ -119,6 +119,10 @@ func (e *editor) restore(ctx context.Context, redo, preview bool) (*sandboxv1.Re
 	if move == nil {
 		return nil, status.Error(codes.FailedPrecondition, nothing)
 	}
+	if move.GetResolved() || move.GetTookIn() && work.GetTip() != move.GetEnd() {
+		return nil, status.Errorf(codes.FailedPrecondition,
+			"the turn of message %d merged commits of yours, which this would take back too: revert its own with git, or ask the model to", move.GetTurn())
+	}
 	target := move.GetStart()
 	if work.GetTip() != move.GetEnd() {
 		commit, err := e.output(ctx, "", "revert", work.GetTip(), move.GetEnd(), move.GetStart(), fmt.Sprintf("%s the turn of message %d", verb, move.GetTurn()))
@@ -142,7 +146,7 @@ func (e *editor) restore(ctx context.Context, redo, preview bool) (*sandboxv1.Re
 	if preview {
 		return restored, nil
 	}
-	*from, *to = moves[:len(moves)-1], append(*to, &sandboxv1.CloneTurn{Turn: move.GetTurn(), Start: work.GetTip(), End: target})
+	*from, *to = moves[:len(moves)-1], append(*to, &sandboxv1.CloneTurn{Turn: move.GetTurn(), Start: work.GetTip(), End: target, TookIn: move.GetTookIn()})
 	work.Tip = target
 	return restored, e.checkout(ctx)
 }

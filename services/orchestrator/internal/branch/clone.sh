@@ -56,8 +56,8 @@ receive() {
 	fi
 }
 
-# refs reads commands for update-ref.
-refs() { git update-ref --stdin; }
+# refs reads commands for update-ref. It notes them, to tell the user's tags from the model's.
+refs() { tee -a .git/longhaul-refs | git update-ref --stdin; }
 
 # unlock removes the locks that a killed git has left.
 unlock() {
@@ -82,7 +82,8 @@ reopen() {
 	unlock
 	hide_mounted
 	# The user's gc may have removed what a deleted branch or tag named, and `git log --all` would fail on it.
-	git for-each-ref --format='%(refname)' refs/remotes refs/tags | git cat-file --batch-check | sed -n 's/^\(.*\) missing$/delete \1/p' | refs
+	git for-each-ref --format='%(refname)' refs/heads refs/remotes refs/tags refs/longhaul | grep -vxF -- "refs/heads/$BRANCH" |
+		git cat-file --batch-check | sed -n 's/^\(.*\) missing$/delete \1/p' | refs
 }
 
 # checkout puts the branch and the files at a commit. Ignored files stay. Its input is as for refs.
@@ -171,6 +172,9 @@ commit_all() {
 	for other in $(git for-each-ref --no-merged=HEAD --format='%(refname)' refs/heads 2>/dev/null); do
 		[ -z "$(git rev-list -1 "$other" --not --remotes --glob='refs/longhaul/*' 2>/dev/null)" ] || echo "unsaved the branch ${other#refs/heads/}${prefix:+ in $prefix}"
 	done
+	tagged=$(sed -n 's/^update .* /^/p' .git/longhaul-refs 2>/dev/null |
+		git rev-list -1 --ignore-missing --stdin --tags --not HEAD --branches --remotes --glob='refs/longhaul/*' 2>/dev/null) || :
+	[ -z "$tagged" ] || echo "unsaved a commit that only a tag names${prefix:+ in $prefix}"
 	for path in $(git ls-files -s | grep '^160000 ' | cut -f2-); do
 		if [ -e "$path/.git" ] && ! printf '%s\n' "$SUBMODULES" | grep -qxF -- "$prefix$path" &&
 			[ -n "$(git -C "./$path" rev-list -1 HEAD --not --remotes)" ]; then
@@ -179,8 +183,31 @@ commit_all() {
 	done
 }
 
-# save commits everything, and prints lines that begin with tip, unfinished, unsaved and merged.
-# It takes a commit's subject, and a commit that the branch may have come to contain.
+# pinned takes a commit and a submodule's path, and prints the submodule's commit in it, if any.
+pinned() {
+	at=$1 above=
+	for module in $SUBMODULES; do
+		case $2/ in "$module"/*) ;; *) continue ;; esac
+		at=$(git -C "./$above" rev-parse -q --verify "$at:${module#"$above"}" 2>/dev/null) || return 0
+		above=$module/
+	done
+	echo "$at"
+}
+
+# follow_parent takes the branch's last known commit and a submodule's path, and prints what is wrong, if anything.
+# A merge or a rebase moves a submodule in the index alone, and a commit of its files would move it back.
+follow_parent() {
+	was=$(pinned "$1" "$2")
+	named=$(git -C "./$(dirname -- "$2")" rev-parse -q --verify ":0:./$(basename -- "$2")") || return 0
+	if [ "$named" = "$was" ] || git -C "./$2" merge-base --is-ancestor "$named" HEAD 2>/dev/null; then
+		return 0
+	fi
+	[ "$(git -C "./$2" rev-parse HEAD)" = "$was" ] && git -C "./$2" checkout -q --detach "$named" 2>/dev/null ||
+		echo "the submodule $2 lacks the commit that its parent now names"
+}
+
+# save commits everything, and prints lines that begin with tip, unfinished, unsaved, merged and took.
+# It takes a commit's subject, and the arguments of tip.
 save() {
 	unlock
 	prefix=
@@ -199,6 +226,7 @@ save() {
 		[ -e "$folder/.git" ] || continue
 		innermost_first=$folder$IFS$innermost_first prefix=$folder/
 		problem=${problem:-$(cd -- "./$folder" && unfinished)}
+		problem=${problem:-$(follow_parent "$3" "$folder")}
 	done
 	if [ -z "$problem" ]; then
 		for folder in $innermost_first; do
@@ -213,14 +241,17 @@ save() {
 	else
 		echo "unfinished $problem"
 	fi
-	tip "$2"
+	tip "$2" "$3"
 }
 
-# tip prints the last lines of save.
+# tip prints the last lines of save. It takes a commit of the user's that
+# the branch may have come to contain, and the branch's last known commit.
 tip() {
 	tip=$(git rev-parse --verify "refs/heads/$BRANCH")
 	keep "$tip"
 	[ -z "$1" ] || ! git merge-base --is-ancestor "$1" "$tip" || echo merged
+	gained=$(git rev-list --count --ignore-missing "$tip" "^$2")
+	[ "$gained" = "$(git rev-list --count --ignore-missing "$tip" --not "$2" --remotes ${1:+"$1"})" ] || echo took
 	echo "tip $tip"
 }
 

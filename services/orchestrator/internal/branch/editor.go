@@ -139,17 +139,18 @@ func (e *editor) checkout(ctx context.Context) error {
 // save commits what is uncommitted, and ends the running turn, if there is one.
 func (e *editor) save(ctx context.Context) error {
 	work := e.work
-	report, err := e.output(ctx, "", "save", cmp.Or(work.GetSubject(), "Save the work in progress"), work.GetMerging())
+	report, err := e.output(ctx, "", "save", cmp.Or(work.GetSubject(), "Save the work in progress"), work.GetMerging(), work.GetTip())
 	tip, unfinished := work.GetTip(), ""
 	if isGitFailure(err) {
 		// The session must stay open to a turn that mends this, and the commits that were made still come back.
 		unfinished = err.Error()
-		report, err = e.output(ctx, "", "tip", work.GetMerging())
+		report, err = e.output(ctx, "", "tip", work.GetMerging(), work.GetTip())
 	}
 	if err != nil && !isGitFailure(err) {
 		return err
 	}
 	var unsaved []string
+	var tookIn bool
 	update := &sandboxv1.Clone{Work: work}
 	for line := range strings.Lines(report) {
 		switch kind, rest, _ := strings.Cut(strings.TrimSpace(line), " "); kind {
@@ -159,6 +160,8 @@ func (e *editor) save(ctx context.Context) error {
 			unfinished = rest
 		case "unsaved":
 			unsaved = append(unsaved, rest)
+		case "took":
+			tookIn = true
 		case "merged":
 			update.Agreed, e.agreed, work.Merging = new(work.GetMerging()), work.GetMerging(), ""
 		}
@@ -167,6 +170,9 @@ func (e *editor) save(ctx context.Context) error {
 		return err
 	}
 	if last := lastOf(work.GetTurns()); work.GetRunning() != 0 && last != nil {
+		if tookIn {
+			last.TookIn, last.Resolved = true, last.GetResolved() || work.GetUnfinished() != ""
+		}
 		if last.End = tip; tip != work.GetTip() {
 			work.Undone = nil
 		}

@@ -46,7 +46,7 @@ func (s *snapshots) BeginTurn(_ context.Context, turn *transcriptv1.Turn, _ stri
 	s.enqueue(func(ctx context.Context) {
 		response, err := retry.Do(ctx, sandbox.WhileRestarting, func() (*sandboxv1.CheckpointResponse, error) { return s.client.Checkpoint(ctx, request) })
 		if err != nil && ctx.Err() == nil && status.Code(err) != codes.Unimplemented {
-			s.events.Warn("the workspace could not be saved, so this turn cannot be undone: " + rpc.Message(err))
+			s.events.Warn("the workspace could not be saved, so this turn cannot be undone, and what it leaves is not looked over: " + rpc.Message(err))
 		}
 		s.events.Warn(response.GetNotices()...)
 	})

@@ -59,12 +59,8 @@ func (s *Server) GetSnapshotProgress(_ context.Context, request *sandboxv1.GetSn
 	return response, nil
 }
 
-// MarkAlive is to be called, every undo.AliveEvery, for each session that has a sandbox.
-func (s *Server) MarkAlive(session string) {
-	if s.dataDir != "" {
-		s.histories.MarkAlive(session)
-	}
-}
+// Heartbeat is undo.Histories.Heartbeat.
+func (s *Server) Heartbeat(session string) (beat func()) { return s.histories.Heartbeat(session) }
 
 // EndTurn implements WorkspaceService.
 func (s *Server) EndTurn(ctx context.Context, request *sandboxv1.EndTurnRequest) (*sandboxv1.EndTurnResponse, error) {

@@ -70,8 +70,9 @@ func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStream
 	if err := stream.Send(&sandboxv1.StartResponse{SandboxId: held.ID}); err != nil {
 		return err
 	}
+	beat := s.options.Heartbeat(request.GetSessionId())
 	for alive := time.Tick(undo.AliveEvery); ; {
-		s.options.MarkAlive(request.GetSessionId())
+		beat()
 		select {
 		case <-alive:
 			continue

@@ -25,8 +25,8 @@ type Options struct {
 	IdleTimeout time.Duration
 	// SweepEvery is zero to look for strays only as sandboxes start and end.
 	SweepEvery time.Duration
-	// MarkAlive is called with the session of each sandbox, as that starts and then every undo.AliveEvery.
-	MarkAlive func(session string)
+	// Heartbeat is undo.Histories.Heartbeat.
+	Heartbeat func(session string) (beat func())
 }
 
 // Server holds the running sandboxes.
