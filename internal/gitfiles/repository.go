@@ -145,6 +145,12 @@ func Resolve(name string) string {
 	}
 }
 
+// Within reports whether name is the folder, or lies below it. It follows no link.
+func Within(folder, name string) bool {
+	relative, err := filepath.Rel(folder, name)
+	return err == nil && filepath.IsLocal(relative)
+}
+
 func isFolder(name string) bool {
 	info, err := os.Stat(name)
 	return err == nil && info.IsDir()

@@ -3,6 +3,7 @@ package workspace
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"slices"
 )
@@ -32,18 +33,26 @@ type chunked interface {
 }
 
 // ChunkReader joins the messages of a stream.
-func ChunkReader[M chunked](receive func() (M, error)) io.Reader {
-	return &chunkReader[M]{receive: receive}
+func ChunkReader[M chunked](receive func() (M, error)) *Chunks[M] {
+	return &Chunks[M]{receive: receive}
 }
 
-type chunkReader[M chunked] struct {
+// Chunks is the io.Reader that ChunkReader gives.
+type Chunks[M chunked] struct {
 	receive func() (M, error)
 	rest    []byte
+	broken  error
 }
 
-func (r *chunkReader[M]) Read(buffer []byte) (int, error) {
+// Err is why the stream broke, if it did. That says more than a reader's complaint that its input was cut short.
+func (r *Chunks[M]) Err() error { return r.broken }
+
+func (r *Chunks[M]) Read(buffer []byte) (int, error) {
 	for len(r.rest) == 0 {
 		message, err := r.receive()
+		if !errors.Is(err, io.EOF) {
+			r.broken = err
+		}
 		if err != nil {
 			return 0, err
 		}

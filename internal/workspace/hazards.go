@@ -21,24 +21,25 @@ const (
 	hazardSetuid       = "setuid or setgid, so anyone could run it with its owner's rights"
 )
 
+// Where sessions find their instructions.
 var (
-	instructionFiles = []string{"agents.md", "agents.override.md", "claude.md"}
-	skillFolders     = []string{".agents/skills/", ".claude/skills/"}
+	// InstructionFiles are the names that are tried in each folder. The first that is there counts.
+	InstructionFiles = []string{"AGENTS.override.md", "AGENTS.md", "CLAUDE.md"}
+	// SkillFolders are at the top of a workspace, in lower case, and are read in this order.
+	SkillFolders = []string{".claude/skills", ".agents/skills"}
 )
 
 // isInstructions ignores case, as some file systems do.
 func isInstructions(name string) bool {
 	name = strings.ToLower(name)
-	return slices.Contains(instructionFiles, path.Base(name)) ||
-		path.Base(name) == "skill.md" && slices.ContainsFunc(skillFolders, func(folder string) bool { return strings.HasPrefix(name, folder) })
+	return slices.ContainsFunc(InstructionFiles, func(file string) bool { return path.Base(name) == strings.ToLower(file) }) ||
+		path.Base(name) == "skill.md" && slices.ContainsFunc(SkillFolders, func(folder string) bool { return under(name, folder) })
 }
 
 // leadsToInstructions also reports the folders on the way to a skill.
 func leadsToInstructions(name string) bool {
-	return isInstructions(name) || slices.ContainsFunc(skillFolders, func(folder string) bool {
-		name := strings.ToLower(name)
-		return strings.HasPrefix(folder, name+"/") || path.Dir(name)+"/" == folder
-	})
+	name = strings.ToLower(name)
+	return isInstructions(name) || slices.ContainsFunc(SkillFolders, func(folder string) bool { return under(folder, name) || path.Dir(name) == folder })
 }
 
 func (c change) gainsSetuid() bool {

@@ -92,15 +92,17 @@ func (s *survey) folder(ctx context.Context, folder *os.Root, dir string, infos 
 	return ctx.Err()
 }
 
+// atEnd reports whether the survey is of what has happened since a snapshot, as at a turn's end.
+func (s *survey) atEnd() bool { return s.forUndo && s.base.folders != nil }
+
 // count applies the limits. A turn's end must be noted whatever it has made, so there they leave out what is new instead.
 func (s *survey) count(e *entry, then entry, info fs.FileInfo) error {
-	atEnd := s.forUndo && s.base.folders != nil
-	if s.unlimited || atEnd && then.Kind != absent {
+	if s.unlimited || s.atEnd() && then.Kind != absent {
 		return nil
 	}
 	switch entries, size := s.entries.Add(1), s.size.Add(e.Size); {
 	case entries <= maxEntries && size <= maxBytes:
-	case !atEnd:
+	case !s.atEnd():
 		return ErrTooLarge
 	case !e.Kind.omitted():
 		*e = entry{Kind: kindBulk, stamp: stampOf(info)}
@@ -164,7 +166,7 @@ func (s *survey) ignoredAs(name string, isDir bool) kind {
 		return kindIgnored
 	case !s.ignorer.ignores(name, isDir):
 		return absent
-	case s.forUndo && s.base.folders != nil:
+	case s.atEnd():
 		return kindHidden
 	}
 	return kindIgnored

@@ -47,8 +47,7 @@ func open(path, workspace string) (*os.File, error) {
 		return nil, err
 	}
 	within := func(path string) bool {
-		relative, err := filepath.Rel(gitfiles.Resolve(workspace), gitfiles.Resolve(path))
-		return workspace != "" && err == nil && filepath.IsLocal(relative)
+		return workspace != "" && gitfiles.Within(gitfiles.Resolve(workspace), gitfiles.Resolve(path))
 	}
 	for step := absolute; step != filepath.Dir(step); step = filepath.Dir(step) {
 		if within(step) && !within(absolute) {

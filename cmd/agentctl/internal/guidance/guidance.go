@@ -16,13 +16,11 @@ import (
 	"strings"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
 const maxTextBytes = 256 << 10
-
-// instructionFiles are the names that are tried in each folder. The first that is there counts.
-var instructionFiles = []string{"AGENTS.override.md", "AGENTS.md", "CLAUDE.md"}
 
 // Places are the absolute paths of the folders to look in.
 type Places struct {
@@ -55,7 +53,7 @@ func Read(places Places) *Found {
 	}
 	found.within(places.Workspace, func(files fs.FS) {
 		found.addInstructions(files, places.Workspace, "")
-		for _, folder := range []string{".claude/skills", ".agents/skills"} {
+		for _, folder := range workspace.SkillFolders {
 			found.addSkills(files, places.Workspace, folder, "/workspace")
 		}
 	})
@@ -87,7 +85,7 @@ func (f *Found) within(folder string, read func(fs.FS)) {
 }
 
 func (f *Found) addInstructions(files fs.FS, folder, label string) {
-	for _, name := range instructionFiles {
+	for _, name := range workspace.InstructionFiles {
 		switch text, err := f.withImports(files, folder, name, map[string]bool{}); {
 		case err != nil:
 			f.leaveOut(filepath.Join(folder, name), err)

@@ -147,8 +147,7 @@ func (r *Repository) actedOnByGit(names []string) []string {
 	sensitive := gitfiles.Sensitive(r.Top, []string{r.Top})
 	return slices.DeleteFunc(names, func(name string) bool {
 		return !slices.ContainsFunc(sensitive, func(p gitfiles.Path) bool {
-			relative, err := filepath.Rel(p.Name, filepath.Join(r.Top, name))
-			return err == nil && filepath.IsLocal(relative)
+			return gitfiles.Within(p.Name, filepath.Join(r.Top, name))
 		})
 	})
 }

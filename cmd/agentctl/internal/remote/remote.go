@@ -78,16 +78,9 @@ func Pull(ctx context.Context, client orchestratorv1.OrchestratorServiceClient, 
 	}
 	defer folder.Close()
 	folder.Protected = protected
-	var broken error
-	archive := workspace.ChunkReader(func() (response *orchestratorv1.DownloadWorkspaceResponse, err error) {
-		if response, err = stream.Recv(); !errors.Is(err, io.EOF) {
-			broken = err
-		}
-		return response, err
-	})
+	archive := workspace.ChunkReader(stream.Recv)
 	pulled, err := folder.Pull(ctx, archive, baseFile(dataDir, first.GetUpload(), folder.Folder()))
-	// The server's reason says more than that the archive was cut short.
-	return pulled, cmp.Or(broken, err)
+	return pulled, cmp.Or(archive.Err(), err)
 }
 
 func origin(dataDir, upload string) (string, error) {

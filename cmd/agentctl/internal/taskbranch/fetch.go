@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/hostgit"
@@ -85,15 +84,9 @@ func (t *Task) receiveModule(ctx context.Context, m hostgit.Module) error {
 	if err != nil {
 		return err
 	}
-	var broken error
-	err = m.Unbundle(ctx, workspace.ChunkReader(func() (response *orchestratorv1.FetchBundleResponse, err error) {
-		if response, err = stream.Recv(); !errors.Is(err, io.EOF) {
-			broken = err
-		}
-		return response, err
-	}), m.Hash)
-	// The server's reason says more than that the bundle was cut short.
-	return cmp.Or(broken, err)
+	bundle := workspace.ChunkReader(stream.Recv)
+	err = m.Unbundle(ctx, bundle, m.Hash)
+	return cmp.Or(bundle.Err(), err)
 }
 
 // mayReplace reports whether the branch is missing, or is where this task has put it.

@@ -19,6 +19,9 @@ import (
 // ErrNoBranch means that a session works in its folder, or in an uploaded copy of it.
 var ErrNoBranch = errors.New("the session does not work on a branch of its own; start one with --branch NAME")
 
+// errNotServed is ErrNoBranch from an orchestrator that has no BranchService.
+var errNotServed = fmt.Errorf("%w", ErrNoBranch)
+
 // Client reaches the sessions of one orchestrator.
 type Client struct {
 	Orchestrator orchestratorv1.OrchestratorServiceClient
@@ -52,7 +55,9 @@ func (c Client) Find(ctx context.Context, id string) (*Task, error) {
 
 func (t *Task) refresh(ctx context.Context) error {
 	found, err := t.client.Branches.GetBranch(ctx, &orchestratorv1.GetBranchRequest{SessionId: t.ID})
-	if err != nil && status.Code(err) != codes.Unimplemented {
+	if status.Code(err) == codes.Unimplemented {
+		return errNotServed
+	} else if err != nil {
 		return err
 	}
 	if t.spec = found.GetSandbox(); found.GetClone() == nil {
@@ -64,12 +69,11 @@ func (t *Task) refresh(ctx context.Context) error {
 
 // CheckUndo refuses an undo that would not do what it says.
 func (c Client) CheckUndo(ctx context.Context, request *orchestratorv1.UndoRequest) error {
-	_, err := c.Branches.GetBranch(ctx, &orchestratorv1.GetBranchRequest{SessionId: request.GetSessionId()})
+	t, err := c.Find(ctx, request.GetSessionId())
 	// These fields came with BranchService. An older orchestrator would pass over them, and undo a turn.
-	if status.Code(err) == codes.Unimplemented && (request.GetPreview() || request.GetRecover() != 0) {
+	if errors.Is(err, errNotServed) && (request.GetPreview() || request.GetRecover() != 0) {
 		return status.Error(codes.Unimplemented, "the orchestrator is too old to preview or recover an undo; upgrade it")
 	}
-	t, err := c.Find(ctx, request.GetSessionId())
 	if err != nil {
 		return nil // There is no branch here to have moved.
 	}

@@ -3,9 +3,9 @@ package session
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 
+	"github.com/longhaul/longhaul/internal/gitfiles"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -43,10 +43,4 @@ func writesLiveFolder(spec *sandboxv1.Spec) bool {
 	return !spec.GetReadOnly() && spec.GetBranch() == nil && spec.GetUpload() == ""
 }
 
-func overlap(a, b string) bool {
-	within := func(folder, name string) bool {
-		relative, err := filepath.Rel(folder, name)
-		return err == nil && filepath.IsLocal(relative)
-	}
-	return within(a, b) || within(b, a)
-}
+func overlap(a, b string) bool { return gitfiles.Within(a, b) || gitfiles.Within(b, a) }

@@ -30,7 +30,7 @@ func (p *Plan) addGitFolders(l *Layout, trees []string) {
 	for _, tree := range trees {
 		r, _ := gitfiles.Open(tree)
 		common := inside(p.workspaceMount(), r.CommonDir)
-		if !within(p.Folder, r.GitDir) {
+		if !gitfiles.Within(p.Folder, r.GitDir) {
 			var back string
 			if common, back = p.placeOf(r); common == "" {
 				continue
@@ -38,7 +38,7 @@ func (p *Plan) addGitFolders(l *Layout, trees []string) {
 			l.Mounts = append(l.Mounts, bind(r.CommonDir, common, readOnly))
 			l.Links[back] = inside(p.workspaceMount(), tree)
 		}
-		if readOnly || !within(p.Folder, r.CommonDir) && within(p.Folder, r.GitDir) {
+		if readOnly || !gitfiles.Within(p.Folder, r.CommonDir) && gitfiles.Within(p.Folder, r.GitDir) {
 			continue
 		}
 		// The other worktrees are not here, so `git worktree prune` and gc would take them for deleted.
@@ -92,7 +92,7 @@ func follow(folder, pointer string) string {
 // lies above it, such as one of dotfiles in the home folder, is none of the model's business.
 func (p *Plan) enclosing() (outer gitfiles.Repository, subfolder string, found bool) {
 	outer, found = gitfiles.Enclosing(p.Folder)
-	if !found || outer.Tree == p.Folder || outer.GitDir == "" || !within(outer.CommonDir, outer.GitDir) || !p.policy.allows(outer.CommonDir) {
+	if !found || outer.Tree == p.Folder || outer.GitDir == "" || !gitfiles.Within(outer.CommonDir, outer.GitDir) || !p.policy.allows(outer.CommonDir) {
 		return outer, "", false
 	}
 	subfolder, _ = filepath.Rel(outer.Tree, p.Folder)
@@ -110,7 +110,7 @@ func (p *Plan) Git() (access sandboxv1.GitAccess, branch string) {
 	case p.spec.GetUpload() != "":
 	case atTop:
 		common, _ := p.placeOf(r)
-		visible = within(p.Folder, r.GitDir) || common != ""
+		visible = gitfiles.Within(p.Folder, r.GitDir) || common != ""
 	default:
 		r, _, visible = p.enclosing()
 		writable = false

@@ -24,7 +24,7 @@ func (p *Plan) addGuards(l *Layout, trees []string) error {
 	var guarded []string
 	for _, sensitive := range gitfiles.Sensitive(p.Folder, trees) {
 		name := sensitive.Name
-		if slices.ContainsFunc(guarded, func(folder string) bool { return within(folder, name) }) {
+		if slices.ContainsFunc(guarded, func(folder string) bool { return gitfiles.Within(folder, name) }) {
 			continue
 		}
 		// Where the path cannot be made, what is in its way is guarded.

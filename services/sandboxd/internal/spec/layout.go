@@ -101,7 +101,7 @@ func hide(name string, shown []mount.Mount) ([]mount.Mount, error) {
 	// The innermost mount decides whether a parent is read-only.
 	innermostFirst := slices.SortedStableFunc(slices.Values(shown), func(a, b mount.Mount) int { return len(b.Target) - len(a.Target) })
 	for _, m := range innermostFirst {
-		if !within(m.Source, name) {
+		if !gitfiles.Within(m.Source, name) {
 			continue
 		}
 		if !m.ReadOnly {
@@ -183,7 +183,7 @@ func inside(m mount.Mount, hostPath string) string {
 	return path.Join(m.Target, filepath.ToSlash(relative))
 }
 
-// containsPath is within, for clean paths in a container.
+// containsPath is gitfiles.Within, for clean paths in a container.
 func containsPath(folder, name string) bool { return strings.HasPrefix(name+"/", folder+"/") }
 
 func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/longhaul/longhaul/internal/gitfiles"
 )
 
 // Policy is what the service's operator allows callers to name.
@@ -86,8 +88,8 @@ func (p Policy) allows(name string) bool {
 		return false
 	}
 	// The data folder holds every caller's files, so it stays out even if it lies under a root.
-	if data := p.dataFolder(); data != "" && (within(data, resolved) || within(resolved, data)) {
+	if data := p.dataFolder(); data != "" && (gitfiles.Within(data, resolved) || gitfiles.Within(resolved, data)) {
 		return false
 	}
-	return slices.ContainsFunc(p.Roots, func(root string) bool { return within(root, resolved) })
+	return slices.ContainsFunc(p.Roots, func(root string) bool { return gitfiles.Within(root, resolved) })
 }

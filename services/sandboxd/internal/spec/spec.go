@@ -141,7 +141,7 @@ func (p *Plan) checkMounts(sockets []string) error {
 			return err
 		}
 		for _, socket := range sockets {
-			if within(source, socket) {
+			if gitfiles.Within(source, socket) {
 				return invalid("refusing to mount %q: the engine's socket %q would give commands control of the host", wanted.GetSource(), socket)
 			}
 		}
@@ -166,7 +166,7 @@ func (p *Plan) source(what, name string) (string, error) {
 	}
 	resolved, err := resolve(what, local)
 	// An earlier command could have put the link there.
-	if err == nil && (within(p.spec.GetWorkspace(), name) || within(p.Folder, name)) && !within(p.Folder, resolved) {
+	if err == nil && (gitfiles.Within(p.spec.GetWorkspace(), name) || gitfiles.Within(p.Folder, name)) && !gitfiles.Within(p.Folder, resolved) {
 		return "", invalid("the %s %q is a link out of the workspace: name %q itself if you mean it", what, name, resolved)
 	}
 	return resolved, err
@@ -174,7 +174,7 @@ func (p *Plan) source(what, name string) (string, error) {
 
 // reaches reports whether the caller may have what a path leads to.
 func (p *Plan) reaches(name string) bool {
-	return p.policy.allows(name) || within(p.Folder, locate(name, "."))
+	return p.policy.allows(name) || gitfiles.Within(p.Folder, locate(name, "."))
 }
 
 // engineSockets lists the sockets on this machine through which containers can be made.
@@ -210,12 +210,6 @@ func resolve(what, name string) (string, error) {
 		return "", invalid("cannot use the %s: %q", what, err.Error())
 	}
 	return resolved, nil
-}
-
-// within reports whether name is the folder, or lies below it.
-func within(folder, name string) bool {
-	relative, err := filepath.Rel(folder, name)
-	return err == nil && filepath.IsLocal(relative)
 }
 
 // locate resolves a name from a folder. It is empty if nothing is there.
