@@ -21,6 +21,7 @@ const (
 	ToolHistoryRead   = "history_read"
 	ToolSkill         = "skill"
 	ToolAskUser       = "ask_user"
+	ToolDelegate      = "delegate"
 )
 
 // Readable is a message as the history tools search and show it: its uncapped text, then its calls.

@@ -60,7 +60,12 @@ type Settings struct {
 
 	MaxSteps *Count   `toml:"max_steps"`
 	MaxCost  *Dollars `toml:"max_cost"`
+	MaxTime  Duration `toml:"max_time"`
 	Until    string   `toml:"until"`
+	Protect  []string `toml:"protect"`
+	Review   *bool    `toml:"review"`
+	Notify   string   `toml:"notify"`
+	Delegate *bool    `toml:"delegate"`
 
 	Workspace  string   `toml:"workspace"`
 	Image      string   `toml:"image"`

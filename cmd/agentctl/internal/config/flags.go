@@ -76,7 +76,12 @@ func (s *Settings) flags() []flag {
 
 		{Limits, "max-steps", optional(&s.MaxSteps), "stop a turn after `N` steps; 0 for no limit (default 1000)"},
 		{Limits, "max-cost", optional(&s.MaxCost), "stop a turn that has cost this many US `DOLLARS`"},
+		{Limits, "max-time", parsed(&s.MaxTime), "stop a turn after this `TIME`, such as 90m or 8h"},
 		{Limits, "until", text(&s.Until), "keep working until this `COMMAND` succeeds in the sandbox"},
+		{Limits, "protect", texts(&s.Protect), "run that check without the model's changes to files that match `GLOB` (repeatable)"},
+		{Limits, "review", boolean(&s.Review), "have a reviewer hold the diff against your words before a turn is done"},
+		{Limits, "notify", text(&s.Notify), "post a JSON message to this `URL` when a turn ends"},
+		{Limits, "delegate", boolean(&s.Delegate), "let the model start sub-agents; =false forbids it (default true)"},
 
 		{Workspace, "workspace", text(&s.Workspace), "`FOLDER` to work in (default: the current one)"},
 		{Image, "image", replacing(&s.Image, &s.Dockerfile), "the sandbox's `IMAGE` (default: chosen from the workspace)"},

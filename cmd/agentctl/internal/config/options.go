@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -31,17 +32,25 @@ func (s *Settings) Options() (*orchestratorv1.Options, error) {
 	for model := range s.Prices {
 		prices[model] = s.PricesOf(model)
 	}
-	return &orchestratorv1.Options{
-		Prices:         prices,
-		Analysis:       analysis,
-		Model:          s.ChosenModel(),
-		Policy:         s.policy(),
-		Sandbox:        sandbox,
-		WorkspaceNamed: s.Workspace != "",
-		MaxSteps:       s.MaxSteps.pointer(),
-		MaxCostUsd:     cmp.Or(s.MaxCost, &Dollars{}).Value,
-		Until:          s.Until,
-	}, nil
+	options := &orchestratorv1.Options{
+		Prices:          prices,
+		Analysis:        analysis,
+		Model:           s.ChosenModel(),
+		Policy:          s.policy(),
+		Sandbox:         sandbox,
+		WorkspaceNamed:  s.Workspace != "",
+		MaxSteps:        s.MaxSteps.pointer(),
+		MaxCostUsd:      cmp.Or(s.MaxCost, &Dollars{}).Value,
+		Until:           s.Until,
+		Protect:         s.Protect,
+		Review:          s.Review,
+		NotifyUrl:       s.Notify,
+		WithoutDelegate: s.Delegate != nil && !*s.Delegate,
+	}
+	if s.MaxTime.Value > 0 {
+		options.MaxTime = durationpb.New(s.MaxTime.Value)
+	}
+	return options, nil
 }
 
 // Folder is the named workspace, or else the current folder. Links are resolved,

@@ -30,7 +30,11 @@ var names = map[string]string{
 
 	"Options.max_steps":    "--max-steps",
 	"Options.max_cost_usd": "--max-cost",
+	"Options.max_time":     "--max-time",
 	"Options.until":        "--until",
+	"Options.protect":      "--protect",
+	"Options.review":       "--review",
+	"Options.notify_url":   "--notify",
 	"Options.prices":       pricesTable,
 
 	"Spec.workspace":  "--workspace",

@@ -243,7 +243,10 @@ type CompactRequest struct {
 	// The user's messages that a checkpoint may have left out or cut: every prompt, pin and
 	// answer to `ask_user` up to the latest compaction's `seen_through`, with the reply that came
 	// last before each, in order and without images. Where it is empty, the checkpoint's own copy serves.
-	Earlier       []*v1.Message `protobuf:"bytes,9,rep,name=earlier,proto3" json:"earlier,omitempty"`
+	Earlier []*v1.Message `protobuf:"bytes,9,rep,name=earlier,proto3" json:"earlier,omitempty"`
+	// As in Checkpoint.
+	Jobs          []*v1.Job   `protobuf:"bytes,10,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	Children      []*v1.Child `protobuf:"bytes,11,rep,name=children,proto3" json:"children,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -337,6 +340,20 @@ func (x *CompactRequest) GetCheck() *v1.Check {
 func (x *CompactRequest) GetEarlier() []*v1.Message {
 	if x != nil {
 		return x.Earlier
+	}
+	return nil
+}
+
+func (x *CompactRequest) GetJobs() []*v1.Job {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *CompactRequest) GetChildren() []*v1.Child {
+	if x != nil {
+		return x.Children
 	}
 	return nil
 }
@@ -596,7 +613,7 @@ const file_longhaul_compactor_v1_compactor_proto_rawDesc = "" +
 	"\x10GetBudgetRequest\x12<\n" +
 	"\bsettings\x18\x01 \x01(\v2 .longhaul.transcript.v1.SettingsR\bsettings\"K\n" +
 	"\x11GetBudgetResponse\x126\n" +
-	"\x06budget\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xb4\x03\n" +
+	"\x06budget\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xa0\x04\n" +
 	"\x0eCompactRequest\x129\n" +
 	"\acontext\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.ContextR\acontext\x129\n" +
 	"\atrigger\x18\x02 \x01(\x0e2\x1f.longhaul.transcript.v1.TriggerR\atrigger\x12\x14\n" +
@@ -608,7 +625,10 @@ const file_longhaul_compactor_v1_compactor_proto_rawDesc = "" +
 	"keepTrying\x12A\n" +
 	"\achanges\x18\a \x01(\v2'.longhaul.compactor.v1.WorkspaceChangesR\achanges\x123\n" +
 	"\x05check\x18\b \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\x129\n" +
-	"\aearlier\x18\t \x03(\v2\x1f.longhaul.transcript.v1.MessageR\aearlier\"c\n" +
+	"\aearlier\x18\t \x03(\v2\x1f.longhaul.transcript.v1.MessageR\aearlier\x12/\n" +
+	"\x04jobs\x18\n" +
+	" \x03(\v2\x1b.longhaul.transcript.v1.JobR\x04jobs\x129\n" +
+	"\bchildren\x18\v \x03(\v2\x1d.longhaul.transcript.v1.ChildR\bchildren\"c\n" +
 	"\x10WorkspaceChanges\x125\n" +
 	"\x05files\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.FileUseR\x05files\x12\x18\n" +
 	"\aomitted\x18\x02 \x01(\x05R\aomitted\"N\n" +
@@ -657,10 +677,12 @@ var file_longhaul_compactor_v1_compactor_proto_goTypes = []any{
 	(*v1.Context)(nil),          // 11: longhaul.transcript.v1.Context
 	(v1.Trigger)(0),             // 12: longhaul.transcript.v1.Trigger
 	(*v1.Check)(nil),            // 13: longhaul.transcript.v1.Check
-	(*v1.FileUse)(nil),          // 14: longhaul.transcript.v1.FileUse
-	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
-	(*v1.Charge)(nil),           // 16: longhaul.transcript.v1.Charge
-	(*v1.Compaction)(nil),       // 17: longhaul.transcript.v1.Compaction
+	(*v1.Job)(nil),              // 14: longhaul.transcript.v1.Job
+	(*v1.Child)(nil),            // 15: longhaul.transcript.v1.Child
+	(*v1.FileUse)(nil),          // 16: longhaul.transcript.v1.FileUse
+	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
+	(*v1.Charge)(nil),           // 18: longhaul.transcript.v1.Charge
+	(*v1.Compaction)(nil),       // 19: longhaul.transcript.v1.Compaction
 }
 var file_longhaul_compactor_v1_compactor_proto_depIdxs = []int32{
 	8,  // 0: longhaul.compactor.v1.MeasureRequest.messages:type_name -> longhaul.transcript.v1.Message
@@ -672,22 +694,24 @@ var file_longhaul_compactor_v1_compactor_proto_depIdxs = []int32{
 	5,  // 6: longhaul.compactor.v1.CompactRequest.changes:type_name -> longhaul.compactor.v1.WorkspaceChanges
 	13, // 7: longhaul.compactor.v1.CompactRequest.check:type_name -> longhaul.transcript.v1.Check
 	8,  // 8: longhaul.compactor.v1.CompactRequest.earlier:type_name -> longhaul.transcript.v1.Message
-	14, // 9: longhaul.compactor.v1.WorkspaceChanges.files:type_name -> longhaul.transcript.v1.FileUse
-	15, // 10: longhaul.compactor.v1.Retry.wait:type_name -> google.protobuf.Duration
-	16, // 11: longhaul.compactor.v1.CompactResponse.charge:type_name -> longhaul.transcript.v1.Charge
-	17, // 12: longhaul.compactor.v1.CompactResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	6,  // 13: longhaul.compactor.v1.CompactResponse.retry:type_name -> longhaul.compactor.v1.Retry
-	0,  // 14: longhaul.compactor.v1.CompactorService.Measure:input_type -> longhaul.compactor.v1.MeasureRequest
-	2,  // 15: longhaul.compactor.v1.CompactorService.GetBudget:input_type -> longhaul.compactor.v1.GetBudgetRequest
-	4,  // 16: longhaul.compactor.v1.CompactorService.Compact:input_type -> longhaul.compactor.v1.CompactRequest
-	1,  // 17: longhaul.compactor.v1.CompactorService.Measure:output_type -> longhaul.compactor.v1.MeasureResponse
-	3,  // 18: longhaul.compactor.v1.CompactorService.GetBudget:output_type -> longhaul.compactor.v1.GetBudgetResponse
-	7,  // 19: longhaul.compactor.v1.CompactorService.Compact:output_type -> longhaul.compactor.v1.CompactResponse
-	17, // [17:20] is the sub-list for method output_type
-	14, // [14:17] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	14, // 9: longhaul.compactor.v1.CompactRequest.jobs:type_name -> longhaul.transcript.v1.Job
+	15, // 10: longhaul.compactor.v1.CompactRequest.children:type_name -> longhaul.transcript.v1.Child
+	16, // 11: longhaul.compactor.v1.WorkspaceChanges.files:type_name -> longhaul.transcript.v1.FileUse
+	17, // 12: longhaul.compactor.v1.Retry.wait:type_name -> google.protobuf.Duration
+	18, // 13: longhaul.compactor.v1.CompactResponse.charge:type_name -> longhaul.transcript.v1.Charge
+	19, // 14: longhaul.compactor.v1.CompactResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	6,  // 15: longhaul.compactor.v1.CompactResponse.retry:type_name -> longhaul.compactor.v1.Retry
+	0,  // 16: longhaul.compactor.v1.CompactorService.Measure:input_type -> longhaul.compactor.v1.MeasureRequest
+	2,  // 17: longhaul.compactor.v1.CompactorService.GetBudget:input_type -> longhaul.compactor.v1.GetBudgetRequest
+	4,  // 18: longhaul.compactor.v1.CompactorService.Compact:input_type -> longhaul.compactor.v1.CompactRequest
+	1,  // 19: longhaul.compactor.v1.CompactorService.Measure:output_type -> longhaul.compactor.v1.MeasureResponse
+	3,  // 20: longhaul.compactor.v1.CompactorService.GetBudget:output_type -> longhaul.compactor.v1.GetBudgetResponse
+	7,  // 21: longhaul.compactor.v1.CompactorService.Compact:output_type -> longhaul.compactor.v1.CompactResponse
+	19, // [19:22] is the sub-list for method output_type
+	16, // [16:19] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_compactor_v1_compactor_proto_init() }

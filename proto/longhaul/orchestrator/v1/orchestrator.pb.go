@@ -435,6 +435,19 @@ type Options struct {
 	Analysis *v12.Settings `protobuf:"bytes,12,opt,name=analysis,proto3" json:"analysis,omitempty"`
 	// By model name. They override any other price of the model that is chosen, also by a later `configure`.
 	Prices map[string]*v1.Prices `protobuf:"bytes,13,rep,name=prices,proto3" json:"prices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Patterns as in .gitignore. `until`, which they need, then runs in a fresh container, on a copy
+	// of the workspace in which the files that match are as they were when protection began.
+	Protect []string `protobuf:"bytes,14,rep,name=protect,proto3" json:"protect,omitempty"`
+	// Once the check passes, a reviewer holds the diff against the user's words. Its third rejection
+	// ends the turn as incomplete. When absent, a resumed turn keeps its review, and a new one has none.
+	Review *bool `protobuf:"varint,15,opt,name=review,proto3,oneof" json:"review,omitempty"`
+	// How long each turn may run from its start or resume. What is running then is stopped, and the turn is incomplete.
+	MaxTime *durationpb.Duration `protobuf:"bytes,16,opt,name=max_time,json=maxTime,proto3" json:"max_time,omitempty"`
+	// Where to post a JSON message when a turn ends. It is a secret: never stored, logged or quoted.
+	// PERMISSION_DENIED unless the orchestrator's operator allows it.
+	NotifyUrl string `protobuf:"bytes,17,opt,name=notify_url,json=notifyUrl,proto3" json:"notify_url,omitempty"`
+	// The model is not offered `delegate`. Otherwise it is, at windows of 32,000 tokens and more.
+	WithoutDelegate bool `protobuf:"varint,18,opt,name=without_delegate,json=withoutDelegate,proto3" json:"without_delegate,omitempty"`
 	// For a session on a branch (see BranchService): where a new clone starts, or where the client's branch is now.
 	Checkout      *v11.Checkout `protobuf:"bytes,20,opt,name=checkout,proto3" json:"checkout,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -560,6 +573,41 @@ func (x *Options) GetPrices() map[string]*v1.Prices {
 		return x.Prices
 	}
 	return nil
+}
+
+func (x *Options) GetProtect() []string {
+	if x != nil {
+		return x.Protect
+	}
+	return nil
+}
+
+func (x *Options) GetReview() bool {
+	if x != nil && x.Review != nil {
+		return *x.Review
+	}
+	return false
+}
+
+func (x *Options) GetMaxTime() *durationpb.Duration {
+	if x != nil {
+		return x.MaxTime
+	}
+	return nil
+}
+
+func (x *Options) GetNotifyUrl() string {
+	if x != nil {
+		return x.NotifyUrl
+	}
+	return ""
+}
+
+func (x *Options) GetWithoutDelegate() bool {
+	if x != nil {
+		return x.WithoutDelegate
+	}
+	return false
 }
 
 func (x *Options) GetCheckout() *v11.Checkout {
@@ -1140,6 +1188,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Configured
 	//	*SessionResponse_Rejected
 	//	*SessionResponse_Question
+	//	*SessionResponse_Child
 	Event         isSessionResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1385,6 +1434,15 @@ func (x *SessionResponse) GetQuestion() *Question {
 	return nil
 }
 
+func (x *SessionResponse) GetChild() *ChildProgress {
+	if x != nil {
+		if x, ok := x.Event.(*SessionResponse_Child); ok {
+			return x.Child
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Event interface {
 	isSessionResponse_Event()
 }
@@ -1485,6 +1543,11 @@ type SessionResponse_Question struct {
 	Question *Question `protobuf:"bytes,22,opt,name=question,proto3,oneof"`
 }
 
+type SessionResponse_Child struct {
+	// A child starts, makes a call, has been billed or ends. It gives no other events but notices and `usage`.
+	Child *ChildProgress `protobuf:"bytes,24,opt,name=child,proto3,oneof"`
+}
+
 func (*SessionResponse_Opened) isSessionResponse_Event() {}
 
 func (*SessionResponse_Prompt) isSessionResponse_Event() {}
@@ -1527,6 +1590,63 @@ func (*SessionResponse_Rejected) isSessionResponse_Event() {}
 
 func (*SessionResponse_Question) isSessionResponse_Event() {}
 
+func (*SessionResponse_Child) isSessionResponse_Event() {}
+
+// ChildProgress is a sub-agent or a reviewer as it stands.
+type ChildProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its title is the start of its task. `totals` and `last_turn.steps` are up to date, and `outcome` is set once it has ended.
+	Session *v1.Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// The call that it begins to run, if that is the news.
+	ToolCall      *v1.ToolCall `protobuf:"bytes,2,opt,name=tool_call,json=toolCall,proto3" json:"tool_call,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChildProgress) Reset() {
+	*x = ChildProgress{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChildProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChildProgress) ProtoMessage() {}
+
+func (x *ChildProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChildProgress.ProtoReflect.Descriptor instead.
+func (*ChildProgress) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ChildProgress) GetSession() *v1.Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *ChildProgress) GetToolCall() *v1.ToolCall {
+	if x != nil {
+		return x.ToolCall
+	}
+	return nil
+}
+
 type Question struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	ToolCallId string                 `protobuf:"bytes,1,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
@@ -1539,7 +1659,7 @@ type Question struct {
 
 func (x *Question) Reset() {
 	*x = Question{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1551,7 +1671,7 @@ func (x *Question) String() string {
 func (*Question) ProtoMessage() {}
 
 func (x *Question) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1564,7 +1684,7 @@ func (x *Question) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Question.ProtoReflect.Descriptor instead.
 func (*Question) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Question) GetToolCallId() string {
@@ -1604,7 +1724,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1616,7 +1736,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1629,7 +1749,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Opened) GetSession() *v1.Session {
@@ -1685,7 +1805,7 @@ type ToolOutput struct {
 
 func (x *ToolOutput) Reset() {
 	*x = ToolOutput{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1697,7 +1817,7 @@ func (x *ToolOutput) String() string {
 func (*ToolOutput) ProtoMessage() {}
 
 func (x *ToolOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1710,7 +1830,7 @@ func (x *ToolOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutput.ProtoReflect.Descriptor instead.
 func (*ToolOutput) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ToolOutput) GetToolCallId() string {
@@ -1737,7 +1857,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1749,7 +1869,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1762,7 +1882,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CompactionStarted) GetTrigger() v1.Trigger {
@@ -1793,7 +1913,7 @@ type UsageReport struct {
 
 func (x *UsageReport) Reset() {
 	*x = UsageReport{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1805,7 +1925,7 @@ func (x *UsageReport) String() string {
 func (*UsageReport) ProtoMessage() {}
 
 func (x *UsageReport) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1818,7 +1938,7 @@ func (x *UsageReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageReport.ProtoReflect.Descriptor instead.
 func (*UsageReport) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *UsageReport) GetCharge() *v1.Charge {
@@ -1868,14 +1988,18 @@ type TurnEnd struct {
 	// The number of the prompt that began the turn; 0 if no turn began.
 	Turn int32 `protobuf:"varint,6,opt,name=turn,proto3" json:"turn,omitempty"`
 	// The latest run of the turn's check, if there was one.
-	Check         *v1.Check `protobuf:"bytes,7,opt,name=check,proto3" json:"check,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Check *v1.Check `protobuf:"bytes,7,opt,name=check,proto3" json:"check,omitempty"`
+	// As in Turn.
+	Review           *v1.Review   `protobuf:"bytes,8,opt,name=review,proto3" json:"review,omitempty"`
+	ProtectedChanges *v1.FileList `protobuf:"bytes,9,opt,name=protected_changes,json=protectedChanges,proto3" json:"protected_changes,omitempty"`
+	FilesChanged     *int32       `protobuf:"varint,10,opt,name=files_changed,json=filesChanged,proto3,oneof" json:"files_changed,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *TurnEnd) Reset() {
 	*x = TurnEnd{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1887,7 +2011,7 @@ func (x *TurnEnd) String() string {
 func (*TurnEnd) ProtoMessage() {}
 
 func (x *TurnEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +2024,7 @@ func (x *TurnEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnd.ProtoReflect.Descriptor instead.
 func (*TurnEnd) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TurnEnd) GetOutcome() v1.Outcome {
@@ -1952,6 +2076,27 @@ func (x *TurnEnd) GetCheck() *v1.Check {
 	return nil
 }
 
+func (x *TurnEnd) GetReview() *v1.Review {
+	if x != nil {
+		return x.Review
+	}
+	return nil
+}
+
+func (x *TurnEnd) GetProtectedChanges() *v1.FileList {
+	if x != nil {
+		return x.ProtectedChanges
+	}
+	return nil
+}
+
+func (x *TurnEnd) GetFilesChanged() int32 {
+	if x != nil && x.FilesChanged != nil {
+		return *x.FilesChanged
+	}
+	return 0
+}
+
 type Retry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Reason        string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -1962,7 +2107,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1974,7 +2119,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1987,7 +2132,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Retry) GetReason() string {
@@ -2013,7 +2158,7 @@ type TodoList struct {
 
 func (x *TodoList) Reset() {
 	*x = TodoList{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2025,7 +2170,7 @@ func (x *TodoList) String() string {
 func (*TodoList) ProtoMessage() {}
 
 func (x *TodoList) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2038,7 +2183,7 @@ func (x *TodoList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TodoList.ProtoReflect.Descriptor instead.
 func (*TodoList) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TodoList) GetItems() []*v1.Todo {
@@ -2053,14 +2198,18 @@ type ListSessionsRequest struct {
 	// Empty for every workspace.
 	Workspace string `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// 0 for all.
-	Limit         int32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Children are listed too. Without this or `parent_id`, they are left out.
+	WithChildren bool `protobuf:"varint,3,opt,name=with_children,json=withChildren,proto3" json:"with_children,omitempty"`
+	// Only the children of the session with this whole ID.
+	ParentId      string `protobuf:"bytes,4,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2221,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2234,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListSessionsRequest) GetWorkspace() string {
@@ -2102,6 +2251,20 @@ func (x *ListSessionsRequest) GetLimit() int32 {
 	return 0
 }
 
+func (x *ListSessionsRequest) GetWithChildren() bool {
+	if x != nil {
+		return x.WithChildren
+	}
+	return false
+}
+
+func (x *ListSessionsRequest) GetParentId() string {
+	if x != nil {
+		return x.ParentId
+	}
+	return ""
+}
+
 type ListSessionsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Sessions      []*v1.Session          `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
@@ -2111,7 +2274,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2286,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2299,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*v1.Session {
@@ -2155,7 +2318,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2167,7 +2330,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2180,7 +2343,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -2200,7 +2363,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2212,7 +2375,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2225,7 +2388,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetSessionResponse) GetSession() *v1.Session {
@@ -2252,7 +2415,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2264,7 +2427,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2277,7 +2440,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadLogRequest) GetSessionId() string {
@@ -2303,7 +2466,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2315,7 +2478,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2328,7 +2491,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadLogResponse) GetRecord() *v1.Record {
@@ -2347,7 +2510,7 @@ type GetContextRequest struct {
 
 func (x *GetContextRequest) Reset() {
 	*x = GetContextRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2359,7 +2522,7 @@ func (x *GetContextRequest) String() string {
 func (*GetContextRequest) ProtoMessage() {}
 
 func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2372,7 +2535,7 @@ func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextRequest.ProtoReflect.Descriptor instead.
 func (*GetContextRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetContextRequest) GetSessionId() string {
@@ -2397,7 +2560,7 @@ type GetContextResponse struct {
 
 func (x *GetContextResponse) Reset() {
 	*x = GetContextResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2409,7 +2572,7 @@ func (x *GetContextResponse) String() string {
 func (*GetContextResponse) ProtoMessage() {}
 
 func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2422,7 +2585,7 @@ func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextResponse.ProtoReflect.Descriptor instead.
 func (*GetContextResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetContextResponse) GetContext() *v1.Context {
@@ -2466,7 +2629,7 @@ type SearchSessionsRequest struct {
 
 func (x *SearchSessionsRequest) Reset() {
 	*x = SearchSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2478,7 +2641,7 @@ func (x *SearchSessionsRequest) String() string {
 func (*SearchSessionsRequest) ProtoMessage() {}
 
 func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2491,7 +2654,7 @@ func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsRequest.ProtoReflect.Descriptor instead.
 func (*SearchSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SearchSessionsRequest) GetSessionId() string {
@@ -2524,7 +2687,7 @@ type SearchSessionsResponse struct {
 
 func (x *SearchSessionsResponse) Reset() {
 	*x = SearchSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2536,7 +2699,7 @@ func (x *SearchSessionsResponse) String() string {
 func (*SearchSessionsResponse) ProtoMessage() {}
 
 func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2549,7 +2712,7 @@ func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsResponse.ProtoReflect.Descriptor instead.
 func (*SearchSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SearchSessionsResponse) GetHits() []*v1.SearchHit {
@@ -2571,7 +2734,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2583,7 +2746,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2596,7 +2759,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ImportSessionRequest) GetWorkspace() string {
@@ -2624,7 +2787,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2636,7 +2799,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2649,7 +2812,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ImportSessionResponse) GetSession() *v1.Session {
@@ -2675,7 +2838,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2687,7 +2850,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2700,7 +2863,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -2720,7 +2883,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2732,7 +2895,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2745,7 +2908,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExportSessionResponse) GetLine() string {
@@ -2766,7 +2929,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2778,7 +2941,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2791,7 +2954,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -2817,7 +2980,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2829,7 +2992,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2842,7 +3005,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ForkSessionResponse) GetSession() *v1.Session {
@@ -2863,7 +3026,7 @@ type GetDiffRequest struct {
 
 func (x *GetDiffRequest) Reset() {
 	*x = GetDiffRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2875,7 +3038,7 @@ func (x *GetDiffRequest) String() string {
 func (*GetDiffRequest) ProtoMessage() {}
 
 func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2888,7 +3051,7 @@ func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
 func (*GetDiffRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetDiffRequest) GetSessionId() string {
@@ -2917,7 +3080,7 @@ type GetDiffResponse struct {
 
 func (x *GetDiffResponse) Reset() {
 	*x = GetDiffResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2929,7 +3092,7 @@ func (x *GetDiffResponse) String() string {
 func (*GetDiffResponse) ProtoMessage() {}
 
 func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2942,7 +3105,7 @@ func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
 func (*GetDiffResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetDiffResponse) GetDiff() []byte {
@@ -2974,7 +3137,7 @@ type UndoRequest struct {
 
 func (x *UndoRequest) Reset() {
 	*x = UndoRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2986,7 +3149,7 @@ func (x *UndoRequest) String() string {
 func (*UndoRequest) ProtoMessage() {}
 
 func (x *UndoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2999,7 +3162,7 @@ func (x *UndoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
 func (*UndoRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *UndoRequest) GetSessionId() string {
@@ -3039,7 +3202,7 @@ type UndoResponse struct {
 
 func (x *UndoResponse) Reset() {
 	*x = UndoResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3051,7 +3214,7 @@ func (x *UndoResponse) String() string {
 func (*UndoResponse) ProtoMessage() {}
 
 func (x *UndoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3064,7 +3227,7 @@ func (x *UndoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
 func (*UndoResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{42}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *UndoResponse) GetRestored() *v11.Restored {
@@ -3084,7 +3247,7 @@ type UploadWorkspaceRequest struct {
 
 func (x *UploadWorkspaceRequest) Reset() {
 	*x = UploadWorkspaceRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3096,7 +3259,7 @@ func (x *UploadWorkspaceRequest) String() string {
 func (*UploadWorkspaceRequest) ProtoMessage() {}
 
 func (x *UploadWorkspaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3109,7 +3272,7 @@ func (x *UploadWorkspaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadWorkspaceRequest.ProtoReflect.Descriptor instead.
 func (*UploadWorkspaceRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *UploadWorkspaceRequest) GetChunk() []byte {
@@ -3130,7 +3293,7 @@ type UploadWorkspaceResponse struct {
 
 func (x *UploadWorkspaceResponse) Reset() {
 	*x = UploadWorkspaceResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3142,7 +3305,7 @@ func (x *UploadWorkspaceResponse) String() string {
 func (*UploadWorkspaceResponse) ProtoMessage() {}
 
 func (x *UploadWorkspaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3155,7 +3318,7 @@ func (x *UploadWorkspaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadWorkspaceResponse.ProtoReflect.Descriptor instead.
 func (*UploadWorkspaceResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *UploadWorkspaceResponse) GetUpload() string {
@@ -3181,7 +3344,7 @@ type DownloadWorkspaceRequest struct {
 
 func (x *DownloadWorkspaceRequest) Reset() {
 	*x = DownloadWorkspaceRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3193,7 +3356,7 @@ func (x *DownloadWorkspaceRequest) String() string {
 func (*DownloadWorkspaceRequest) ProtoMessage() {}
 
 func (x *DownloadWorkspaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3206,7 +3369,7 @@ func (x *DownloadWorkspaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadWorkspaceRequest.ProtoReflect.Descriptor instead.
 func (*DownloadWorkspaceRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *DownloadWorkspaceRequest) GetSessionId() string {
@@ -3228,7 +3391,7 @@ type DownloadWorkspaceResponse struct {
 
 func (x *DownloadWorkspaceResponse) Reset() {
 	*x = DownloadWorkspaceResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3240,7 +3403,7 @@ func (x *DownloadWorkspaceResponse) String() string {
 func (*DownloadWorkspaceResponse) ProtoMessage() {}
 
 func (x *DownloadWorkspaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3253,7 +3416,7 @@ func (x *DownloadWorkspaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadWorkspaceResponse.ProtoReflect.Descriptor instead.
 func (*DownloadWorkspaceResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DownloadWorkspaceResponse) GetUpload() string {
@@ -3281,7 +3444,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3293,7 +3456,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3306,7 +3469,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -3332,7 +3495,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3344,7 +3507,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3357,7 +3520,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *DeleteSessionResponse) GetSessionId() string {
@@ -3378,7 +3541,7 @@ type PruneSessionsRequest struct {
 
 func (x *PruneSessionsRequest) Reset() {
 	*x = PruneSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3390,7 +3553,7 @@ func (x *PruneSessionsRequest) String() string {
 func (*PruneSessionsRequest) ProtoMessage() {}
 
 func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3403,7 +3566,7 @@ func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsRequest.ProtoReflect.Descriptor instead.
 func (*PruneSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *PruneSessionsRequest) GetOlderThan() *durationpb.Duration {
@@ -3431,7 +3594,7 @@ type PruneSessionsResponse struct {
 
 func (x *PruneSessionsResponse) Reset() {
 	*x = PruneSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3443,7 +3606,7 @@ func (x *PruneSessionsResponse) String() string {
 func (*PruneSessionsResponse) ProtoMessage() {}
 
 func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3456,7 +3619,7 @@ func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsResponse.ProtoReflect.Descriptor instead.
 func (*PruneSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *PruneSessionsResponse) GetDeletedIds() []string {
@@ -3482,7 +3645,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3494,7 +3657,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3507,7 +3670,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *DiagnoseRequest) GetOptions() *Options {
@@ -3526,7 +3689,7 @@ type DiagnoseResponse struct {
 
 func (x *DiagnoseResponse) Reset() {
 	*x = DiagnoseResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3538,7 +3701,7 @@ func (x *DiagnoseResponse) String() string {
 func (*DiagnoseResponse) ProtoMessage() {}
 
 func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3551,7 +3714,7 @@ func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseResponse.ProtoReflect.Descriptor instead.
 func (*DiagnoseResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *DiagnoseResponse) GetFindings() []*Finding {
@@ -3574,7 +3737,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3586,7 +3749,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3599,7 +3762,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Finding) GetSubject() string {
@@ -3633,7 +3796,7 @@ type ListModelsRequest struct {
 
 func (x *ListModelsRequest) Reset() {
 	*x = ListModelsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3645,7 +3808,7 @@ func (x *ListModelsRequest) String() string {
 func (*ListModelsRequest) ProtoMessage() {}
 
 func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3658,7 +3821,7 @@ func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsRequest.ProtoReflect.Descriptor instead.
 func (*ListModelsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{54}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListModelsRequest) GetModel() *v1.Model {
@@ -3677,7 +3840,7 @@ type ListModelsResponse struct {
 
 func (x *ListModelsResponse) Reset() {
 	*x = ListModelsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3689,7 +3852,7 @@ func (x *ListModelsResponse) String() string {
 func (*ListModelsResponse) ProtoMessage() {}
 
 func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3702,7 +3865,7 @@ func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsResponse.ProtoReflect.Descriptor instead.
 func (*ListModelsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{55}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ListModelsResponse) GetModels() []*v1.Model {
@@ -3720,7 +3883,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3732,7 +3895,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3745,7 +3908,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{56}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{57}
 }
 
 type BackupResponse struct {
@@ -3758,7 +3921,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3770,7 +3933,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3783,7 +3946,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{57}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *BackupResponse) GetChunk() []byte {
@@ -3821,7 +3984,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12!\n" +
 	"\fafter_record\x18\x02 \x01(\x05R\vafterRecord\x12\x18\n" +
-	"\aanswers\x18\x03 \x01(\bR\aanswers\"\xc2\x06\n" +
+	"\aanswers\x18\x03 \x01(\bR\aanswers\"\x84\b\n" +
 	"\aOptions\x123\n" +
 	"\x05model\x18\x01 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06policy\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PolicyR\x06policy\x123\n" +
@@ -3838,13 +4001,20 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\vmcp_servers\x18\v \x03(\v2#.longhaul.orchestrator.v1.McpServerR\n" +
 	"mcpServers\x12:\n" +
 	"\banalysis\x18\f \x01(\v2\x1e.longhaul.analysis.v1.SettingsR\banalysis\x12E\n" +
-	"\x06prices\x18\r \x03(\v2-.longhaul.orchestrator.v1.Options.PricesEntryR\x06prices\x129\n" +
+	"\x06prices\x18\r \x03(\v2-.longhaul.orchestrator.v1.Options.PricesEntryR\x06prices\x12\x18\n" +
+	"\aprotect\x18\x0e \x03(\tR\aprotect\x12\x1b\n" +
+	"\x06review\x18\x0f \x01(\bH\x01R\x06review\x88\x01\x01\x124\n" +
+	"\bmax_time\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\amaxTime\x12\x1d\n" +
+	"\n" +
+	"notify_url\x18\x11 \x01(\tR\tnotifyUrl\x12)\n" +
+	"\x10without_delegate\x18\x12 \x01(\bR\x0fwithoutDelegate\x129\n" +
 	"\bcheckout\x18\x14 \x01(\v2\x1d.longhaul.sandbox.v1.CheckoutR\bcheckout\x1aY\n" +
 	"\vPricesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
 	"\x05value\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PricesR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_max_steps\"6\n" +
+	"_max_stepsB\t\n" +
+	"\a_review\"6\n" +
 	"\fInstructions\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\"\xa4\x01\n" +
@@ -3878,7 +4048,8 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06Answer\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\xee\t\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\xaf\n" +
+	"\n" +
 	"\x0fSessionResponse\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\x05R\x06record\x12\x1d\n" +
 	"\n" +
@@ -3910,8 +4081,12 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"configured\x18\x14 \x01(\v2 .longhaul.orchestrator.v1.OpenedH\x00R\n" +
 	"configured\x12\x1c\n" +
 	"\brejected\x18\x15 \x01(\tH\x00R\brejected\x12@\n" +
-	"\bquestion\x18\x16 \x01(\v2\".longhaul.orchestrator.v1.QuestionH\x00R\bquestionB\a\n" +
-	"\x05event\"Z\n" +
+	"\bquestion\x18\x16 \x01(\v2\".longhaul.orchestrator.v1.QuestionH\x00R\bquestion\x12?\n" +
+	"\x05child\x18\x18 \x01(\v2'.longhaul.orchestrator.v1.ChildProgressH\x00R\x05childB\a\n" +
+	"\x05event\"\x89\x01\n" +
+	"\rChildProgress\x129\n" +
+	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x12=\n" +
+	"\ttool_call\x18\x02 \x01(\v2 .longhaul.transcript.v1.ToolCallR\btoolCall\"Z\n" +
 	"\bQuestion\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
@@ -3937,7 +4112,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x04turn\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x04turn\x128\n" +
 	"\asession\x18\x03 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\asession\x12%\n" +
 	"\x0econtext_tokens\x18\x04 \x01(\x05R\rcontextTokens\x126\n" +
-	"\x06budget\x18\x05 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\x8b\x02\n" +
+	"\x06budget\x18\x05 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xce\x03\n" +
 	"\aTurnEnd\x129\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1f.longhaul.transcript.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -3945,15 +4120,22 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x05steps\x18\x04 \x01(\x05R\x05steps\x126\n" +
 	"\x06totals\x18\x05 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x06totals\x12\x12\n" +
 	"\x04turn\x18\x06 \x01(\x05R\x04turn\x123\n" +
-	"\x05check\x18\a \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\"N\n" +
+	"\x05check\x18\a \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\x126\n" +
+	"\x06review\x18\b \x01(\v2\x1e.longhaul.transcript.v1.ReviewR\x06review\x12M\n" +
+	"\x11protected_changes\x18\t \x01(\v2 .longhaul.transcript.v1.FileListR\x10protectedChanges\x12(\n" +
+	"\rfiles_changed\x18\n" +
+	" \x01(\x05H\x00R\ffilesChanged\x88\x01\x01B\x10\n" +
+	"\x0e_files_changed\"N\n" +
 	"\x05Retry\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\">\n" +
 	"\bTodoList\x122\n" +
-	"\x05items\x18\x01 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05items\"I\n" +
+	"\x05items\x18\x01 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05items\"\x8b\x01\n" +
 	"\x13ListSessionsRequest\x12\x1c\n" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x14\n" +
-	"\x05limit\x18\x02 \x01(\x05R\x05limit\"S\n" +
+	"\x05limit\x18\x02 \x01(\x05R\x05limit\x12#\n" +
+	"\rwith_children\x18\x03 \x01(\bR\fwithChildren\x12\x1b\n" +
+	"\tparent_id\x18\x04 \x01(\tR\bparentId\"S\n" +
 	"\x14ListSessionsResponse\x12;\n" +
 	"\bsessions\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.SessionR\bsessions\"2\n" +
 	"\x11GetSessionRequest\x12\x1d\n" +
@@ -4091,7 +4273,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP() []byte {
 	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescData
 }
 
-var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
+var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(*SessionRequest)(nil),            // 0: longhaul.orchestrator.v1.SessionRequest
 	(*Open)(nil),                      // 1: longhaul.orchestrator.v1.Open
@@ -4108,75 +4290,78 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(*Pin)(nil),                       // 12: longhaul.orchestrator.v1.Pin
 	(*Answer)(nil),                    // 13: longhaul.orchestrator.v1.Answer
 	(*SessionResponse)(nil),           // 14: longhaul.orchestrator.v1.SessionResponse
-	(*Question)(nil),                  // 15: longhaul.orchestrator.v1.Question
-	(*Opened)(nil),                    // 16: longhaul.orchestrator.v1.Opened
-	(*ToolOutput)(nil),                // 17: longhaul.orchestrator.v1.ToolOutput
-	(*CompactionStarted)(nil),         // 18: longhaul.orchestrator.v1.CompactionStarted
-	(*UsageReport)(nil),               // 19: longhaul.orchestrator.v1.UsageReport
-	(*TurnEnd)(nil),                   // 20: longhaul.orchestrator.v1.TurnEnd
-	(*Retry)(nil),                     // 21: longhaul.orchestrator.v1.Retry
-	(*TodoList)(nil),                  // 22: longhaul.orchestrator.v1.TodoList
-	(*ListSessionsRequest)(nil),       // 23: longhaul.orchestrator.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),      // 24: longhaul.orchestrator.v1.ListSessionsResponse
-	(*GetSessionRequest)(nil),         // 25: longhaul.orchestrator.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),        // 26: longhaul.orchestrator.v1.GetSessionResponse
-	(*ReadLogRequest)(nil),            // 27: longhaul.orchestrator.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),           // 28: longhaul.orchestrator.v1.ReadLogResponse
-	(*GetContextRequest)(nil),         // 29: longhaul.orchestrator.v1.GetContextRequest
-	(*GetContextResponse)(nil),        // 30: longhaul.orchestrator.v1.GetContextResponse
-	(*SearchSessionsRequest)(nil),     // 31: longhaul.orchestrator.v1.SearchSessionsRequest
-	(*SearchSessionsResponse)(nil),    // 32: longhaul.orchestrator.v1.SearchSessionsResponse
-	(*ImportSessionRequest)(nil),      // 33: longhaul.orchestrator.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),     // 34: longhaul.orchestrator.v1.ImportSessionResponse
-	(*ExportSessionRequest)(nil),      // 35: longhaul.orchestrator.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),     // 36: longhaul.orchestrator.v1.ExportSessionResponse
-	(*ForkSessionRequest)(nil),        // 37: longhaul.orchestrator.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),       // 38: longhaul.orchestrator.v1.ForkSessionResponse
-	(*GetDiffRequest)(nil),            // 39: longhaul.orchestrator.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),           // 40: longhaul.orchestrator.v1.GetDiffResponse
-	(*UndoRequest)(nil),               // 41: longhaul.orchestrator.v1.UndoRequest
-	(*UndoResponse)(nil),              // 42: longhaul.orchestrator.v1.UndoResponse
-	(*UploadWorkspaceRequest)(nil),    // 43: longhaul.orchestrator.v1.UploadWorkspaceRequest
-	(*UploadWorkspaceResponse)(nil),   // 44: longhaul.orchestrator.v1.UploadWorkspaceResponse
-	(*DownloadWorkspaceRequest)(nil),  // 45: longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	(*DownloadWorkspaceResponse)(nil), // 46: longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	(*DeleteSessionRequest)(nil),      // 47: longhaul.orchestrator.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),     // 48: longhaul.orchestrator.v1.DeleteSessionResponse
-	(*PruneSessionsRequest)(nil),      // 49: longhaul.orchestrator.v1.PruneSessionsRequest
-	(*PruneSessionsResponse)(nil),     // 50: longhaul.orchestrator.v1.PruneSessionsResponse
-	(*DiagnoseRequest)(nil),           // 51: longhaul.orchestrator.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),          // 52: longhaul.orchestrator.v1.DiagnoseResponse
-	(*Finding)(nil),                   // 53: longhaul.orchestrator.v1.Finding
-	(*ListModelsRequest)(nil),         // 54: longhaul.orchestrator.v1.ListModelsRequest
-	(*ListModelsResponse)(nil),        // 55: longhaul.orchestrator.v1.ListModelsResponse
-	(*BackupRequest)(nil),             // 56: longhaul.orchestrator.v1.BackupRequest
-	(*BackupResponse)(nil),            // 57: longhaul.orchestrator.v1.BackupResponse
-	nil,                               // 58: longhaul.orchestrator.v1.Options.PricesEntry
-	(*v1.Model)(nil),                  // 59: longhaul.transcript.v1.Model
-	(*v1.Policy)(nil),                 // 60: longhaul.transcript.v1.Policy
-	(*v11.Spec)(nil),                  // 61: longhaul.sandbox.v1.Spec
-	(*v12.Settings)(nil),              // 62: longhaul.analysis.v1.Settings
-	(*v11.Checkout)(nil),              // 63: longhaul.sandbox.v1.Checkout
-	(*v1.Image)(nil),                  // 64: longhaul.transcript.v1.Image
-	(*v1.Message)(nil),                // 65: longhaul.transcript.v1.Message
-	(*v1.ToolCall)(nil),               // 66: longhaul.transcript.v1.ToolCall
-	(*v1.Compaction)(nil),             // 67: longhaul.transcript.v1.Compaction
-	(*v11.Progress)(nil),              // 68: longhaul.sandbox.v1.Progress
-	(*v1.Session)(nil),                // 69: longhaul.transcript.v1.Session
-	(*v1.Budget)(nil),                 // 70: longhaul.transcript.v1.Budget
-	(*v1.Todo)(nil),                   // 71: longhaul.transcript.v1.Todo
-	(v1.Trigger)(0),                   // 72: longhaul.transcript.v1.Trigger
-	(*v1.Charge)(nil),                 // 73: longhaul.transcript.v1.Charge
-	(*v1.Totals)(nil),                 // 74: longhaul.transcript.v1.Totals
-	(v1.Outcome)(0),                   // 75: longhaul.transcript.v1.Outcome
-	(*v1.Check)(nil),                  // 76: longhaul.transcript.v1.Check
-	(*durationpb.Duration)(nil),       // 77: google.protobuf.Duration
-	(*v1.TurnTotals)(nil),             // 78: longhaul.transcript.v1.TurnTotals
-	(*v1.Record)(nil),                 // 79: longhaul.transcript.v1.Record
-	(*v1.Context)(nil),                // 80: longhaul.transcript.v1.Context
-	(*v1.SearchHit)(nil),              // 81: longhaul.transcript.v1.SearchHit
-	(*v11.Restored)(nil),              // 82: longhaul.sandbox.v1.Restored
-	(*v1.Prices)(nil),                 // 83: longhaul.transcript.v1.Prices
+	(*ChildProgress)(nil),             // 15: longhaul.orchestrator.v1.ChildProgress
+	(*Question)(nil),                  // 16: longhaul.orchestrator.v1.Question
+	(*Opened)(nil),                    // 17: longhaul.orchestrator.v1.Opened
+	(*ToolOutput)(nil),                // 18: longhaul.orchestrator.v1.ToolOutput
+	(*CompactionStarted)(nil),         // 19: longhaul.orchestrator.v1.CompactionStarted
+	(*UsageReport)(nil),               // 20: longhaul.orchestrator.v1.UsageReport
+	(*TurnEnd)(nil),                   // 21: longhaul.orchestrator.v1.TurnEnd
+	(*Retry)(nil),                     // 22: longhaul.orchestrator.v1.Retry
+	(*TodoList)(nil),                  // 23: longhaul.orchestrator.v1.TodoList
+	(*ListSessionsRequest)(nil),       // 24: longhaul.orchestrator.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),      // 25: longhaul.orchestrator.v1.ListSessionsResponse
+	(*GetSessionRequest)(nil),         // 26: longhaul.orchestrator.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),        // 27: longhaul.orchestrator.v1.GetSessionResponse
+	(*ReadLogRequest)(nil),            // 28: longhaul.orchestrator.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),           // 29: longhaul.orchestrator.v1.ReadLogResponse
+	(*GetContextRequest)(nil),         // 30: longhaul.orchestrator.v1.GetContextRequest
+	(*GetContextResponse)(nil),        // 31: longhaul.orchestrator.v1.GetContextResponse
+	(*SearchSessionsRequest)(nil),     // 32: longhaul.orchestrator.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil),    // 33: longhaul.orchestrator.v1.SearchSessionsResponse
+	(*ImportSessionRequest)(nil),      // 34: longhaul.orchestrator.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),     // 35: longhaul.orchestrator.v1.ImportSessionResponse
+	(*ExportSessionRequest)(nil),      // 36: longhaul.orchestrator.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),     // 37: longhaul.orchestrator.v1.ExportSessionResponse
+	(*ForkSessionRequest)(nil),        // 38: longhaul.orchestrator.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),       // 39: longhaul.orchestrator.v1.ForkSessionResponse
+	(*GetDiffRequest)(nil),            // 40: longhaul.orchestrator.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),           // 41: longhaul.orchestrator.v1.GetDiffResponse
+	(*UndoRequest)(nil),               // 42: longhaul.orchestrator.v1.UndoRequest
+	(*UndoResponse)(nil),              // 43: longhaul.orchestrator.v1.UndoResponse
+	(*UploadWorkspaceRequest)(nil),    // 44: longhaul.orchestrator.v1.UploadWorkspaceRequest
+	(*UploadWorkspaceResponse)(nil),   // 45: longhaul.orchestrator.v1.UploadWorkspaceResponse
+	(*DownloadWorkspaceRequest)(nil),  // 46: longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	(*DownloadWorkspaceResponse)(nil), // 47: longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	(*DeleteSessionRequest)(nil),      // 48: longhaul.orchestrator.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),     // 49: longhaul.orchestrator.v1.DeleteSessionResponse
+	(*PruneSessionsRequest)(nil),      // 50: longhaul.orchestrator.v1.PruneSessionsRequest
+	(*PruneSessionsResponse)(nil),     // 51: longhaul.orchestrator.v1.PruneSessionsResponse
+	(*DiagnoseRequest)(nil),           // 52: longhaul.orchestrator.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),          // 53: longhaul.orchestrator.v1.DiagnoseResponse
+	(*Finding)(nil),                   // 54: longhaul.orchestrator.v1.Finding
+	(*ListModelsRequest)(nil),         // 55: longhaul.orchestrator.v1.ListModelsRequest
+	(*ListModelsResponse)(nil),        // 56: longhaul.orchestrator.v1.ListModelsResponse
+	(*BackupRequest)(nil),             // 57: longhaul.orchestrator.v1.BackupRequest
+	(*BackupResponse)(nil),            // 58: longhaul.orchestrator.v1.BackupResponse
+	nil,                               // 59: longhaul.orchestrator.v1.Options.PricesEntry
+	(*v1.Model)(nil),                  // 60: longhaul.transcript.v1.Model
+	(*v1.Policy)(nil),                 // 61: longhaul.transcript.v1.Policy
+	(*v11.Spec)(nil),                  // 62: longhaul.sandbox.v1.Spec
+	(*v12.Settings)(nil),              // 63: longhaul.analysis.v1.Settings
+	(*durationpb.Duration)(nil),       // 64: google.protobuf.Duration
+	(*v11.Checkout)(nil),              // 65: longhaul.sandbox.v1.Checkout
+	(*v1.Image)(nil),                  // 66: longhaul.transcript.v1.Image
+	(*v1.Message)(nil),                // 67: longhaul.transcript.v1.Message
+	(*v1.ToolCall)(nil),               // 68: longhaul.transcript.v1.ToolCall
+	(*v1.Compaction)(nil),             // 69: longhaul.transcript.v1.Compaction
+	(*v11.Progress)(nil),              // 70: longhaul.sandbox.v1.Progress
+	(*v1.Session)(nil),                // 71: longhaul.transcript.v1.Session
+	(*v1.Budget)(nil),                 // 72: longhaul.transcript.v1.Budget
+	(*v1.Todo)(nil),                   // 73: longhaul.transcript.v1.Todo
+	(v1.Trigger)(0),                   // 74: longhaul.transcript.v1.Trigger
+	(*v1.Charge)(nil),                 // 75: longhaul.transcript.v1.Charge
+	(*v1.Totals)(nil),                 // 76: longhaul.transcript.v1.Totals
+	(v1.Outcome)(0),                   // 77: longhaul.transcript.v1.Outcome
+	(*v1.Check)(nil),                  // 78: longhaul.transcript.v1.Check
+	(*v1.Review)(nil),                 // 79: longhaul.transcript.v1.Review
+	(*v1.FileList)(nil),               // 80: longhaul.transcript.v1.FileList
+	(*v1.TurnTotals)(nil),             // 81: longhaul.transcript.v1.TurnTotals
+	(*v1.Record)(nil),                 // 82: longhaul.transcript.v1.Record
+	(*v1.Context)(nil),                // 83: longhaul.transcript.v1.Context
+	(*v1.SearchHit)(nil),              // 84: longhaul.transcript.v1.SearchHit
+	(*v11.Restored)(nil),              // 85: longhaul.sandbox.v1.Restored
+	(*v1.Prices)(nil),                 // 86: longhaul.transcript.v1.Prices
 }
 var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	1,  // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
@@ -4189,103 +4374,109 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	13, // 7: longhaul.orchestrator.v1.SessionRequest.answer:type_name -> longhaul.orchestrator.v1.Answer
 	2,  // 8: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
 	3,  // 9: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
-	59, // 10: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
-	60, // 11: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
-	61, // 12: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	60, // 10: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
+	61, // 11: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
+	62, // 12: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
 	4,  // 13: longhaul.orchestrator.v1.Options.instructions:type_name -> longhaul.orchestrator.v1.Instructions
 	5,  // 14: longhaul.orchestrator.v1.Options.skills:type_name -> longhaul.orchestrator.v1.Skill
 	7,  // 15: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
-	62, // 16: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
-	58, // 17: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
-	63, // 18: longhaul.orchestrator.v1.Options.checkout:type_name -> longhaul.sandbox.v1.Checkout
-	6,  // 19: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
-	64, // 20: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
-	16, // 21: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
-	65, // 22: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
-	65, // 23: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
-	66, // 24: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	17, // 25: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
-	65, // 26: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
-	18, // 27: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
-	67, // 28: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	19, // 29: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
-	20, // 30: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
-	21, // 31: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
-	68, // 32: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	22, // 33: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
-	16, // 34: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
-	15, // 35: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
-	69, // 36: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
-	59, // 37: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
-	70, // 38: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
-	71, // 39: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
-	72, // 40: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
-	73, // 41: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
-	74, // 42: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
-	74, // 43: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
-	70, // 44: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
-	75, // 45: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
-	74, // 46: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
-	76, // 47: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
-	77, // 48: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
-	71, // 49: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
-	69, // 50: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	69, // 51: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	78, // 52: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	79, // 53: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	80, // 54: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
-	70, // 55: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	81, // 56: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	69, // 57: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	69, // 58: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	82, // 59: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	77, // 60: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
-	3,  // 61: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
-	53, // 62: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
-	59, // 63: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
-	59, // 64: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
-	83, // 65: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
-	0,  // 66: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
-	23, // 67: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
-	25, // 68: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
-	27, // 69: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
-	29, // 70: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
-	31, // 71: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
-	33, // 72: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
-	35, // 73: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
-	37, // 74: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
-	39, // 75: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
-	41, // 76: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
-	43, // 77: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
-	45, // 78: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	47, // 79: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
-	49, // 80: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
-	51, // 81: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
-	54, // 82: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
-	56, // 83: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
-	14, // 84: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
-	24, // 85: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
-	26, // 86: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
-	28, // 87: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
-	30, // 88: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
-	32, // 89: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
-	34, // 90: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
-	36, // 91: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
-	38, // 92: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
-	40, // 93: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
-	42, // 94: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
-	44, // 95: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
-	46, // 96: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	48, // 97: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
-	50, // 98: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
-	52, // 99: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
-	55, // 100: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
-	57, // 101: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
-	84, // [84:102] is the sub-list for method output_type
-	66, // [66:84] is the sub-list for method input_type
-	66, // [66:66] is the sub-list for extension type_name
-	66, // [66:66] is the sub-list for extension extendee
-	0,  // [0:66] is the sub-list for field type_name
+	63, // 16: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
+	59, // 17: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
+	64, // 18: longhaul.orchestrator.v1.Options.max_time:type_name -> google.protobuf.Duration
+	65, // 19: longhaul.orchestrator.v1.Options.checkout:type_name -> longhaul.sandbox.v1.Checkout
+	6,  // 20: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
+	66, // 21: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
+	17, // 22: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
+	67, // 23: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
+	67, // 24: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
+	68, // 25: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	18, // 26: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
+	67, // 27: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
+	19, // 28: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
+	69, // 29: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	20, // 30: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
+	21, // 31: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
+	22, // 32: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
+	70, // 33: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	23, // 34: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
+	17, // 35: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
+	16, // 36: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
+	15, // 37: longhaul.orchestrator.v1.SessionResponse.child:type_name -> longhaul.orchestrator.v1.ChildProgress
+	71, // 38: longhaul.orchestrator.v1.ChildProgress.session:type_name -> longhaul.transcript.v1.Session
+	68, // 39: longhaul.orchestrator.v1.ChildProgress.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	71, // 40: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
+	60, // 41: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
+	72, // 42: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
+	73, // 43: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
+	74, // 44: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
+	75, // 45: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
+	76, // 46: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
+	76, // 47: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
+	72, // 48: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
+	77, // 49: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
+	76, // 50: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
+	78, // 51: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
+	79, // 52: longhaul.orchestrator.v1.TurnEnd.review:type_name -> longhaul.transcript.v1.Review
+	80, // 53: longhaul.orchestrator.v1.TurnEnd.protected_changes:type_name -> longhaul.transcript.v1.FileList
+	64, // 54: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
+	73, // 55: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
+	71, // 56: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	71, // 57: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	81, // 58: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	82, // 59: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	83, // 60: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
+	72, // 61: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	84, // 62: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	71, // 63: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	71, // 64: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	85, // 65: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	64, // 66: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
+	3,  // 67: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
+	54, // 68: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
+	60, // 69: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
+	60, // 70: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
+	86, // 71: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
+	0,  // 72: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
+	24, // 73: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
+	26, // 74: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
+	28, // 75: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
+	30, // 76: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
+	32, // 77: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
+	34, // 78: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
+	36, // 79: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
+	38, // 80: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
+	40, // 81: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
+	42, // 82: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
+	44, // 83: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
+	46, // 84: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	48, // 85: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
+	50, // 86: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
+	52, // 87: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
+	55, // 88: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
+	57, // 89: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
+	14, // 90: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
+	25, // 91: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
+	27, // 92: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
+	29, // 93: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
+	31, // 94: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
+	33, // 95: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
+	35, // 96: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
+	37, // 97: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
+	39, // 98: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
+	41, // 99: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
+	43, // 100: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
+	45, // 101: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
+	47, // 102: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	49, // 103: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
+	51, // 104: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
+	53, // 105: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
+	56, // 106: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
+	58, // 107: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
+	90, // [90:108] is the sub-list for method output_type
+	72, // [72:90] is the sub-list for method input_type
+	72, // [72:72] is the sub-list for extension type_name
+	72, // [72:72] is the sub-list for extension extendee
+	0,  // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_orchestrator_proto_init() }
@@ -4331,14 +4522,16 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*SessionResponse_Configured)(nil),
 		(*SessionResponse_Rejected)(nil),
 		(*SessionResponse_Question)(nil),
+		(*SessionResponse_Child)(nil),
 	}
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc), len(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   59,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

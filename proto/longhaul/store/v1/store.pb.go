@@ -28,7 +28,9 @@ type CreateSessionRequest struct {
 	// Read from the first request only. Settings that name a workspace replace it.
 	Workspace string `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// Numbered from 1 across the stream.
-	Records       []*v1.Record `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
+	Records []*v1.Record `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
+	// Read from the first request only. It makes the session a child. If that child exists, it is the answer, and nothing is stored.
+	Parent        *v1.Parent `protobuf:"bytes,3,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -73,6 +75,13 @@ func (x *CreateSessionRequest) GetWorkspace() string {
 func (x *CreateSessionRequest) GetRecords() []*v1.Record {
 	if x != nil {
 		return x.Records
+	}
+	return nil
+}
+
+func (x *CreateSessionRequest) GetParent() *v1.Parent {
+	if x != nil {
+		return x.Parent
 	}
 	return nil
 }
@@ -320,7 +329,11 @@ type ListSessionsRequest struct {
 	// Empty for every workspace.
 	Workspace string `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// 0 for all.
-	Limit         int32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Children are listed too. Without this or `parent_id`, they are left out.
+	WithChildren bool `protobuf:"varint,3,opt,name=with_children,json=withChildren,proto3" json:"with_children,omitempty"`
+	// Only the children of the session with this whole ID.
+	ParentId      string `protobuf:"bytes,4,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +380,20 @@ func (x *ListSessionsRequest) GetLimit() int32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *ListSessionsRequest) GetWithChildren() bool {
+	if x != nil {
+		return x.WithChildren
+	}
+	return false
+}
+
+func (x *ListSessionsRequest) GetParentId() string {
+	if x != nil {
+		return x.ParentId
+	}
+	return ""
 }
 
 type ListSessionsResponse struct {
@@ -731,7 +758,9 @@ type LeaseResponse struct {
 	Session *v1.Session `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
 	// The store takes `turn_start` and `turn_end` records, and fills in Session.last_turn.
 	// Where this is not set, a writer leaves those records out.
-	KeepsTurns    bool `protobuf:"varint,3,opt,name=keeps_turns,json=keepsTurns,proto3" json:"keeps_turns,omitempty"`
+	KeepsTurns bool `protobuf:"varint,3,opt,name=keeps_turns,json=keepsTurns,proto3" json:"keeps_turns,omitempty"`
+	// The store keeps children, and takes `turn_update` records. Where this is not set, a writer makes neither.
+	KeepsChildren bool `protobuf:"varint,4,opt,name=keeps_children,json=keepsChildren,proto3" json:"keeps_children,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -783,6 +812,13 @@ func (x *LeaseResponse) GetSession() *v1.Session {
 func (x *LeaseResponse) GetKeepsTurns() bool {
 	if x != nil {
 		return x.KeepsTurns
+	}
+	return false
+}
+
+func (x *LeaseResponse) GetKeepsChildren() bool {
+	if x != nil {
+		return x.KeepsChildren
 	}
 	return false
 }
@@ -1137,7 +1173,9 @@ type SearchRequest struct {
 	// 10 by default, at most 100.
 	Limit int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// With `session_id`: only messages numbered below this are searched; 0 for all.
-	Before        int32 `protobuf:"varint,4,opt,name=before,proto3" json:"before,omitempty"`
+	Before int32 `protobuf:"varint,4,opt,name=before,proto3" json:"before,omitempty"`
+	// With `session_id`: all the messages of its children are searched too.
+	WithChildren  bool `protobuf:"varint,5,opt,name=with_children,json=withChildren,proto3" json:"with_children,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1198,6 +1236,13 @@ func (x *SearchRequest) GetBefore() int32 {
 		return x.Before
 	}
 	return 0
+}
+
+func (x *SearchRequest) GetWithChildren() bool {
+	if x != nil {
+		return x.WithChildren
+	}
+	return false
 }
 
 type SearchResponse struct {
@@ -1330,10 +1375,11 @@ var File_longhaul_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1dlonghaul/store/v1/store.proto\x12\x11longhaul.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a'longhaul/transcript/v1/transcript.proto\"n\n" +
+	"\x1dlonghaul/store/v1/store.proto\x12\x11longhaul.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xa6\x01\n" +
 	"\x14CreateSessionRequest\x12\x1c\n" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x128\n" +
-	"\arecords\x18\x02 \x03(\v2\x1e.longhaul.transcript.v1.RecordR\arecords\"R\n" +
+	"\arecords\x18\x02 \x03(\v2\x1e.longhaul.transcript.v1.RecordR\arecords\x126\n" +
+	"\x06parent\x18\x03 \x01(\v2\x1e.longhaul.transcript.v1.ParentR\x06parent\"R\n" +
 	"\x15CreateSessionResponse\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\"M\n" +
 	"\x12ForkSessionRequest\x12\x1d\n" +
@@ -1347,10 +1393,12 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x89\x01\n" +
 	"\x12GetSessionResponse\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x128\n" +
-	"\x05turns\x18\x02 \x03(\v2\".longhaul.transcript.v1.TurnTotalsR\x05turns\"I\n" +
+	"\x05turns\x18\x02 \x03(\v2\".longhaul.transcript.v1.TurnTotalsR\x05turns\"\x8b\x01\n" +
 	"\x13ListSessionsRequest\x12\x1c\n" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x14\n" +
-	"\x05limit\x18\x02 \x01(\x05R\x05limit\"S\n" +
+	"\x05limit\x18\x02 \x01(\x05R\x05limit\x12#\n" +
+	"\rwith_children\x18\x03 \x01(\bR\fwithChildren\x12\x1b\n" +
+	"\tparent_id\x18\x04 \x01(\tR\bparentId\"S\n" +
 	"\x14ListSessionsResponse\x12;\n" +
 	"\bsessions\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.SessionR\bsessions\"F\n" +
 	"\x0fSetTitleRequest\x12\x1d\n" +
@@ -1370,12 +1418,13 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\fLeaseRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
-	"\x05renew\x18\x02 \x01(\x03R\x05renew\"\x81\x01\n" +
+	"\x05renew\x18\x02 \x01(\x03R\x05renew\"\xa8\x01\n" +
 	"\rLeaseResponse\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x03R\x05fence\x129\n" +
 	"\asession\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x12\x1f\n" +
 	"\vkeeps_turns\x18\x03 \x01(\bR\n" +
-	"keepsTurns\"\xb2\x02\n" +
+	"keepsTurns\x12%\n" +
+	"\x0ekeeps_children\x18\x04 \x01(\bR\rkeepsChildren\"\xb2\x02\n" +
 	"\rAppendRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
@@ -1399,13 +1448,14 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\x0ewith_full_text\x18\x04 \x01(\bR\fwithFullText\x12#\n" +
 	"\rdialogue_only\x18\x05 \x01(\bR\fdialogueOnly\"I\n" +
 	"\x0fReadLogResponse\x126\n" +
-	"\x06record\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.RecordR\x06record\"r\n" +
+	"\x06record\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.RecordR\x06record\"\x97\x01\n" +
 	"\rSearchRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
 	"\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\x05R\x05limit\x12\x16\n" +
-	"\x06before\x18\x04 \x01(\x05R\x06before\"G\n" +
+	"\x06before\x18\x04 \x01(\x05R\x06before\x12#\n" +
+	"\rwith_children\x18\x05 \x01(\bR\fwithChildren\"G\n" +
 	"\x0eSearchResponse\x125\n" +
 	"\x04hits\x18\x01 \x03(\v2!.longhaul.transcript.v1.SearchHitR\x04hits\"\x0f\n" +
 	"\rBackupRequest\"&\n" +
@@ -1468,59 +1518,61 @@ var file_longhaul_store_v1_store_proto_goTypes = []any{
 	(*BackupRequest)(nil),         // 24: longhaul.store.v1.BackupRequest
 	(*BackupResponse)(nil),        // 25: longhaul.store.v1.BackupResponse
 	(*v1.Record)(nil),             // 26: longhaul.transcript.v1.Record
-	(*v1.Session)(nil),            // 27: longhaul.transcript.v1.Session
-	(*v1.TurnTotals)(nil),         // 28: longhaul.transcript.v1.TurnTotals
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(*v1.Charge)(nil),             // 30: longhaul.transcript.v1.Charge
-	(v1.Outcome)(0),               // 31: longhaul.transcript.v1.Outcome
-	(*v1.SearchHit)(nil),          // 32: longhaul.transcript.v1.SearchHit
+	(*v1.Parent)(nil),             // 27: longhaul.transcript.v1.Parent
+	(*v1.Session)(nil),            // 28: longhaul.transcript.v1.Session
+	(*v1.TurnTotals)(nil),         // 29: longhaul.transcript.v1.TurnTotals
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*v1.Charge)(nil),             // 31: longhaul.transcript.v1.Charge
+	(v1.Outcome)(0),               // 32: longhaul.transcript.v1.Outcome
+	(*v1.SearchHit)(nil),          // 33: longhaul.transcript.v1.SearchHit
 }
 var file_longhaul_store_v1_store_proto_depIdxs = []int32{
 	26, // 0: longhaul.store.v1.CreateSessionRequest.records:type_name -> longhaul.transcript.v1.Record
-	27, // 1: longhaul.store.v1.CreateSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	27, // 2: longhaul.store.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	27, // 3: longhaul.store.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	28, // 4: longhaul.store.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	27, // 5: longhaul.store.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	29, // 6: longhaul.store.v1.PruneSessionsRequest.before:type_name -> google.protobuf.Timestamp
-	27, // 7: longhaul.store.v1.LeaseResponse.session:type_name -> longhaul.transcript.v1.Session
-	26, // 8: longhaul.store.v1.AppendRequest.records:type_name -> longhaul.transcript.v1.Record
-	30, // 9: longhaul.store.v1.AppendRequest.charges:type_name -> longhaul.transcript.v1.Charge
-	31, // 10: longhaul.store.v1.AppendRequest.outcome:type_name -> longhaul.transcript.v1.Outcome
-	26, // 11: longhaul.store.v1.LoadContextResponse.record:type_name -> longhaul.transcript.v1.Record
-	26, // 12: longhaul.store.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	32, // 13: longhaul.store.v1.SearchResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	0,  // 14: longhaul.store.v1.StoreService.CreateSession:input_type -> longhaul.store.v1.CreateSessionRequest
-	2,  // 15: longhaul.store.v1.StoreService.ForkSession:input_type -> longhaul.store.v1.ForkSessionRequest
-	4,  // 16: longhaul.store.v1.StoreService.GetSession:input_type -> longhaul.store.v1.GetSessionRequest
-	6,  // 17: longhaul.store.v1.StoreService.ListSessions:input_type -> longhaul.store.v1.ListSessionsRequest
-	8,  // 18: longhaul.store.v1.StoreService.SetTitle:input_type -> longhaul.store.v1.SetTitleRequest
-	10, // 19: longhaul.store.v1.StoreService.DeleteSession:input_type -> longhaul.store.v1.DeleteSessionRequest
-	12, // 20: longhaul.store.v1.StoreService.PruneSessions:input_type -> longhaul.store.v1.PruneSessionsRequest
-	14, // 21: longhaul.store.v1.StoreService.Lease:input_type -> longhaul.store.v1.LeaseRequest
-	16, // 22: longhaul.store.v1.StoreService.Append:input_type -> longhaul.store.v1.AppendRequest
-	18, // 23: longhaul.store.v1.StoreService.LoadContext:input_type -> longhaul.store.v1.LoadContextRequest
-	20, // 24: longhaul.store.v1.StoreService.ReadLog:input_type -> longhaul.store.v1.ReadLogRequest
-	22, // 25: longhaul.store.v1.StoreService.Search:input_type -> longhaul.store.v1.SearchRequest
-	24, // 26: longhaul.store.v1.StoreService.Backup:input_type -> longhaul.store.v1.BackupRequest
-	1,  // 27: longhaul.store.v1.StoreService.CreateSession:output_type -> longhaul.store.v1.CreateSessionResponse
-	3,  // 28: longhaul.store.v1.StoreService.ForkSession:output_type -> longhaul.store.v1.ForkSessionResponse
-	5,  // 29: longhaul.store.v1.StoreService.GetSession:output_type -> longhaul.store.v1.GetSessionResponse
-	7,  // 30: longhaul.store.v1.StoreService.ListSessions:output_type -> longhaul.store.v1.ListSessionsResponse
-	9,  // 31: longhaul.store.v1.StoreService.SetTitle:output_type -> longhaul.store.v1.SetTitleResponse
-	11, // 32: longhaul.store.v1.StoreService.DeleteSession:output_type -> longhaul.store.v1.DeleteSessionResponse
-	13, // 33: longhaul.store.v1.StoreService.PruneSessions:output_type -> longhaul.store.v1.PruneSessionsResponse
-	15, // 34: longhaul.store.v1.StoreService.Lease:output_type -> longhaul.store.v1.LeaseResponse
-	17, // 35: longhaul.store.v1.StoreService.Append:output_type -> longhaul.store.v1.AppendResponse
-	19, // 36: longhaul.store.v1.StoreService.LoadContext:output_type -> longhaul.store.v1.LoadContextResponse
-	21, // 37: longhaul.store.v1.StoreService.ReadLog:output_type -> longhaul.store.v1.ReadLogResponse
-	23, // 38: longhaul.store.v1.StoreService.Search:output_type -> longhaul.store.v1.SearchResponse
-	25, // 39: longhaul.store.v1.StoreService.Backup:output_type -> longhaul.store.v1.BackupResponse
-	27, // [27:40] is the sub-list for method output_type
-	14, // [14:27] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	27, // 1: longhaul.store.v1.CreateSessionRequest.parent:type_name -> longhaul.transcript.v1.Parent
+	28, // 2: longhaul.store.v1.CreateSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	28, // 3: longhaul.store.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	28, // 4: longhaul.store.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	29, // 5: longhaul.store.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	28, // 6: longhaul.store.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	30, // 7: longhaul.store.v1.PruneSessionsRequest.before:type_name -> google.protobuf.Timestamp
+	28, // 8: longhaul.store.v1.LeaseResponse.session:type_name -> longhaul.transcript.v1.Session
+	26, // 9: longhaul.store.v1.AppendRequest.records:type_name -> longhaul.transcript.v1.Record
+	31, // 10: longhaul.store.v1.AppendRequest.charges:type_name -> longhaul.transcript.v1.Charge
+	32, // 11: longhaul.store.v1.AppendRequest.outcome:type_name -> longhaul.transcript.v1.Outcome
+	26, // 12: longhaul.store.v1.LoadContextResponse.record:type_name -> longhaul.transcript.v1.Record
+	26, // 13: longhaul.store.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	33, // 14: longhaul.store.v1.SearchResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	0,  // 15: longhaul.store.v1.StoreService.CreateSession:input_type -> longhaul.store.v1.CreateSessionRequest
+	2,  // 16: longhaul.store.v1.StoreService.ForkSession:input_type -> longhaul.store.v1.ForkSessionRequest
+	4,  // 17: longhaul.store.v1.StoreService.GetSession:input_type -> longhaul.store.v1.GetSessionRequest
+	6,  // 18: longhaul.store.v1.StoreService.ListSessions:input_type -> longhaul.store.v1.ListSessionsRequest
+	8,  // 19: longhaul.store.v1.StoreService.SetTitle:input_type -> longhaul.store.v1.SetTitleRequest
+	10, // 20: longhaul.store.v1.StoreService.DeleteSession:input_type -> longhaul.store.v1.DeleteSessionRequest
+	12, // 21: longhaul.store.v1.StoreService.PruneSessions:input_type -> longhaul.store.v1.PruneSessionsRequest
+	14, // 22: longhaul.store.v1.StoreService.Lease:input_type -> longhaul.store.v1.LeaseRequest
+	16, // 23: longhaul.store.v1.StoreService.Append:input_type -> longhaul.store.v1.AppendRequest
+	18, // 24: longhaul.store.v1.StoreService.LoadContext:input_type -> longhaul.store.v1.LoadContextRequest
+	20, // 25: longhaul.store.v1.StoreService.ReadLog:input_type -> longhaul.store.v1.ReadLogRequest
+	22, // 26: longhaul.store.v1.StoreService.Search:input_type -> longhaul.store.v1.SearchRequest
+	24, // 27: longhaul.store.v1.StoreService.Backup:input_type -> longhaul.store.v1.BackupRequest
+	1,  // 28: longhaul.store.v1.StoreService.CreateSession:output_type -> longhaul.store.v1.CreateSessionResponse
+	3,  // 29: longhaul.store.v1.StoreService.ForkSession:output_type -> longhaul.store.v1.ForkSessionResponse
+	5,  // 30: longhaul.store.v1.StoreService.GetSession:output_type -> longhaul.store.v1.GetSessionResponse
+	7,  // 31: longhaul.store.v1.StoreService.ListSessions:output_type -> longhaul.store.v1.ListSessionsResponse
+	9,  // 32: longhaul.store.v1.StoreService.SetTitle:output_type -> longhaul.store.v1.SetTitleResponse
+	11, // 33: longhaul.store.v1.StoreService.DeleteSession:output_type -> longhaul.store.v1.DeleteSessionResponse
+	13, // 34: longhaul.store.v1.StoreService.PruneSessions:output_type -> longhaul.store.v1.PruneSessionsResponse
+	15, // 35: longhaul.store.v1.StoreService.Lease:output_type -> longhaul.store.v1.LeaseResponse
+	17, // 36: longhaul.store.v1.StoreService.Append:output_type -> longhaul.store.v1.AppendResponse
+	19, // 37: longhaul.store.v1.StoreService.LoadContext:output_type -> longhaul.store.v1.LoadContextResponse
+	21, // 38: longhaul.store.v1.StoreService.ReadLog:output_type -> longhaul.store.v1.ReadLogResponse
+	23, // 39: longhaul.store.v1.StoreService.Search:output_type -> longhaul.store.v1.SearchResponse
+	25, // 40: longhaul.store.v1.StoreService.Backup:output_type -> longhaul.store.v1.BackupResponse
+	28, // [28:41] is the sub-list for method output_type
+	15, // [15:28] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_store_v1_store_proto_init() }

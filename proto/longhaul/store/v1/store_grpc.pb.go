@@ -61,7 +61,8 @@ type StoreServiceClient interface {
 	// ListSessions lists the most recently updated first.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	SetTitle(ctx context.Context, in *SetTitleRequest, opts ...grpc.CallOption) (*SetTitleResponse, error)
-	// DeleteSession removes a session that no writer holds, with all that belongs to it.
+	// DeleteSession removes a session that no writer holds, with its children and all else that belongs to it.
+	// FAILED_PRECONDITION for a child.
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
 	// PruneSessions deletes the sessions last updated before a time, except those in use.
 	PruneSessions(ctx context.Context, in *PruneSessionsRequest, opts ...grpc.CallOption) (*PruneSessionsResponse, error)
@@ -69,7 +70,7 @@ type StoreServiceClient interface {
 	// lease lasts as long as the stream, so the death of either end frees it at once.
 	// A release takes a moment to arrive, so a held session is refused only after a second.
 	Lease(ctx context.Context, in *LeaseRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LeaseResponse], error)
-	// Append adds to a log and its bill, all or nothing. Safe to retry: records
+	// Append adds to a log and its bill, and for a child to its parent's bill, all or nothing. Safe to retry: records
 	// that are already there, equal, are not added again.
 	// ABORTED when a later lease has been granted, or the records do not follow the log's last.
 	Append(ctx context.Context, in *AppendRequest, opts ...grpc.CallOption) (*AppendResponse, error)
@@ -294,7 +295,8 @@ type StoreServiceServer interface {
 	// ListSessions lists the most recently updated first.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	SetTitle(context.Context, *SetTitleRequest) (*SetTitleResponse, error)
-	// DeleteSession removes a session that no writer holds, with all that belongs to it.
+	// DeleteSession removes a session that no writer holds, with its children and all else that belongs to it.
+	// FAILED_PRECONDITION for a child.
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
 	// PruneSessions deletes the sessions last updated before a time, except those in use.
 	PruneSessions(context.Context, *PruneSessionsRequest) (*PruneSessionsResponse, error)
@@ -302,7 +304,7 @@ type StoreServiceServer interface {
 	// lease lasts as long as the stream, so the death of either end frees it at once.
 	// A release takes a moment to arrive, so a held session is refused only after a second.
 	Lease(*LeaseRequest, grpc.ServerStreamingServer[LeaseResponse]) error
-	// Append adds to a log and its bill, all or nothing. Safe to retry: records
+	// Append adds to a log and its bill, and for a child to its parent's bill, all or nothing. Safe to retry: records
 	// that are already there, equal, are not added again.
 	// ABORTED when a later lease has been granted, or the records do not follow the log's last.
 	Append(context.Context, *AppendRequest) (*AppendResponse, error)

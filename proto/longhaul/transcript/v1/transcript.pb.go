@@ -12,6 +12,7 @@ import (
 	v1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -24,6 +25,60 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+type ChildKind int32
+
+const (
+	ChildKind_CHILD_KIND_UNSPECIFIED ChildKind = 0
+	// A sub-agent on a read-only view of the workspace.
+	ChildKind_CHILD_KIND_READER ChildKind = 1
+	// A sub-agent in its parent's sandbox.
+	ChildKind_CHILD_KIND_WRITER   ChildKind = 2
+	ChildKind_CHILD_KIND_REVIEWER ChildKind = 3
+)
+
+// Enum value maps for ChildKind.
+var (
+	ChildKind_name = map[int32]string{
+		0: "CHILD_KIND_UNSPECIFIED",
+		1: "CHILD_KIND_READER",
+		2: "CHILD_KIND_WRITER",
+		3: "CHILD_KIND_REVIEWER",
+	}
+	ChildKind_value = map[string]int32{
+		"CHILD_KIND_UNSPECIFIED": 0,
+		"CHILD_KIND_READER":      1,
+		"CHILD_KIND_WRITER":      2,
+		"CHILD_KIND_REVIEWER":    3,
+	}
+)
+
+func (x ChildKind) Enum() *ChildKind {
+	p := new(ChildKind)
+	*p = x
+	return p
+}
+
+func (x ChildKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ChildKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[0].Descriptor()
+}
+
+func (ChildKind) Type() protoreflect.EnumType {
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[0]
+}
+
+func (x ChildKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ChildKind.Descriptor instead.
+func (ChildKind) EnumDescriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{0}
+}
 
 // Outcome is how a turn ended.
 type Outcome int32
@@ -66,11 +121,11 @@ func (x Outcome) String() string {
 }
 
 func (Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[0].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[1].Descriptor()
 }
 
 func (Outcome) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[0]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[1]
 }
 
 func (x Outcome) Number() protoreflect.EnumNumber {
@@ -79,7 +134,7 @@ func (x Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Outcome.Descriptor instead.
 func (Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{0}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{1}
 }
 
 type Role int32
@@ -118,11 +173,11 @@ func (x Role) String() string {
 }
 
 func (Role) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[1].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[2].Descriptor()
 }
 
 func (Role) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[1]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[2]
 }
 
 func (x Role) Number() protoreflect.EnumNumber {
@@ -131,7 +186,7 @@ func (x Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Role.Descriptor instead.
 func (Role) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{1}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{2}
 }
 
 // Origin tells who wrote a message that has the user's role.
@@ -171,11 +226,11 @@ func (x Origin) String() string {
 }
 
 func (Origin) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[2].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[3].Descriptor()
 }
 
 func (Origin) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[2]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[3]
 }
 
 func (x Origin) Number() protoreflect.EnumNumber {
@@ -184,7 +239,7 @@ func (x Origin) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Origin.Descriptor instead.
 func (Origin) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{2}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{3}
 }
 
 // ToolStatus is how a tool call ended.
@@ -225,11 +280,11 @@ func (x ToolStatus) String() string {
 }
 
 func (ToolStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[3].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[4].Descriptor()
 }
 
 func (ToolStatus) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[3]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[4]
 }
 
 func (x ToolStatus) Number() protoreflect.EnumNumber {
@@ -238,7 +293,7 @@ func (x ToolStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolStatus.Descriptor instead.
 func (ToolStatus) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{3}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{4}
 }
 
 type Api int32
@@ -277,11 +332,11 @@ func (x Api) String() string {
 }
 
 func (Api) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[4].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[5].Descriptor()
 }
 
 func (Api) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[4]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[5]
 }
 
 func (x Api) Number() protoreflect.EnumNumber {
@@ -290,7 +345,7 @@ func (x Api) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Api.Descriptor instead.
 func (Api) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{5}
 }
 
 type WindowSource int32
@@ -336,11 +391,11 @@ func (x WindowSource) String() string {
 }
 
 func (WindowSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[5].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[6].Descriptor()
 }
 
 func (WindowSource) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[5]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[6]
 }
 
 func (x WindowSource) Number() protoreflect.EnumNumber {
@@ -349,7 +404,7 @@ func (x WindowSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WindowSource.Descriptor instead.
 func (WindowSource) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
 }
 
 type Strategy int32
@@ -399,11 +454,11 @@ func (x Strategy) String() string {
 }
 
 func (Strategy) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[6].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[7].Descriptor()
 }
 
 func (Strategy) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[6]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[7]
 }
 
 func (x Strategy) Number() protoreflect.EnumNumber {
@@ -412,7 +467,7 @@ func (x Strategy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Strategy.Descriptor instead.
 func (Strategy) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
 }
 
 type Trigger int32
@@ -452,11 +507,11 @@ func (x Trigger) String() string {
 }
 
 func (Trigger) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[7].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[8].Descriptor()
 }
 
 func (Trigger) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[7]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[8]
 }
 
 func (x Trigger) Number() protoreflect.EnumNumber {
@@ -465,7 +520,7 @@ func (x Trigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Trigger.Descriptor instead.
 func (Trigger) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
 }
 
 // FileAccess is what became of a file. Reading it does not undo a change.
@@ -509,11 +564,11 @@ func (x FileAccess) String() string {
 }
 
 func (FileAccess) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[8].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[9].Descriptor()
 }
 
 func (FileAccess) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[8]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[9]
 }
 
 func (x FileAccess) Number() protoreflect.EnumNumber {
@@ -522,7 +577,7 @@ func (x FileAccess) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FileAccess.Descriptor instead.
 func (FileAccess) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
 }
 
 type TodoStatus int32
@@ -561,11 +616,11 @@ func (x TodoStatus) String() string {
 }
 
 func (TodoStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_longhaul_transcript_v1_transcript_proto_enumTypes[9].Descriptor()
+	return file_longhaul_transcript_v1_transcript_proto_enumTypes[10].Descriptor()
 }
 
 func (TodoStatus) Type() protoreflect.EnumType {
-	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[9]
+	return &file_longhaul_transcript_v1_transcript_proto_enumTypes[10]
 }
 
 func (x TodoStatus) Number() protoreflect.EnumNumber {
@@ -574,7 +629,7 @@ func (x TodoStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TodoStatus.Descriptor instead.
 func (TodoStatus) EnumDescriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{10}
 }
 
 // Session describes one log.
@@ -604,7 +659,10 @@ type Session struct {
 	ForkedAt   int32  `protobuf:"varint,15,opt,name=forked_at,json=forkedAt,proto3" json:"forked_at,omitempty"`
 	// The latest turn as it stands. It is absent before the first prompt, and from a
 	// store that keeps no turns. Lists of sessions leave out its answer and its check's output.
-	LastTurn      *Turn `protobuf:"bytes,16,opt,name=last_turn,json=lastTurn,proto3" json:"last_turn,omitempty"`
+	LastTurn *Turn `protobuf:"bytes,16,opt,name=last_turn,json=lastTurn,proto3" json:"last_turn,omitempty"`
+	// Set for a child: a sub-agent or a reviewer. Its charges are on its parent's bill too.
+	// It can be read, but not opened or forked, and it is deleted with its parent.
+	Parent        *Parent `protobuf:"bytes,17,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -751,6 +809,93 @@ func (x *Session) GetLastTurn() *Turn {
 	return nil
 }
 
+func (x *Session) GetParent() *Parent {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
+// Parent says which session started a child, and for what. No two children have the same.
+type Parent struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The reply that called `delegate`, or the answer under review.
+	Reply int32 `protobuf:"varint,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	// The ID of the call. For a reviewer, a digest of the diff that it was given.
+	ToolCallId string    `protobuf:"bytes,3,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	Kind       ChildKind `protobuf:"varint,4,opt,name=kind,proto3,enum=longhaul.transcript.v1.ChildKind" json:"kind,omitempty"`
+	// The parent's turn, as in Turn.prompt.
+	Turn          int32 `protobuf:"varint,5,opt,name=turn,proto3" json:"turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parent) Reset() {
+	*x = Parent{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parent) ProtoMessage() {}
+
+func (x *Parent) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parent.ProtoReflect.Descriptor instead.
+func (*Parent) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Parent) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *Parent) GetReply() int32 {
+	if x != nil {
+		return x.Reply
+	}
+	return 0
+}
+
+func (x *Parent) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
+	}
+	return ""
+}
+
+func (x *Parent) GetKind() ChildKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ChildKind_CHILD_KIND_UNSPECIFIED
+}
+
+func (x *Parent) GetTurn() int32 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
 // Record is one entry of a session's append-only log.
 type Record struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -764,6 +909,7 @@ type Record struct {
 	//	*Record_Compaction
 	//	*Record_TurnStart
 	//	*Record_TurnEnd
+	//	*Record_TurnUpdate
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -771,7 +917,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[1]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +929,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[1]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +942,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{1}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Record) GetNumber() int32 {
@@ -865,6 +1011,15 @@ func (x *Record) GetTurnEnd() *Turn {
 	return nil
 }
 
+func (x *Record) GetTurnUpdate() *Turn {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_TurnUpdate); ok {
+			return x.TurnUpdate
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -891,6 +1046,11 @@ type Record_TurnEnd struct {
 	TurnEnd *Turn `protobuf:"bytes,7,opt,name=turn_end,json=turnEnd,proto3,oneof"`
 }
 
+type Record_TurnUpdate struct {
+	// The running turn has been checked or reviewed.
+	TurnUpdate *Turn `protobuf:"bytes,8,opt,name=turn_update,json=turnUpdate,proto3,oneof"`
+}
+
 func (*Record_Message) isRecord_Kind() {}
 
 func (*Record_Settings) isRecord_Kind() {}
@@ -900,6 +1060,8 @@ func (*Record_Compaction) isRecord_Kind() {}
 func (*Record_TurnStart) isRecord_Kind() {}
 
 func (*Record_TurnEnd) isRecord_Kind() {}
+
+func (*Record_TurnUpdate) isRecord_Kind() {}
 
 // Turn is the work on one prompt. Prompts that steer it, and its resumes, belong to it.
 // Each of its records describes it whole, so the latest one is all that there is to know.
@@ -920,14 +1082,26 @@ type Turn struct {
 	// The latest run of `limits.until`, if there was one.
 	Check *Check `protobuf:"bytes,7,opt,name=check,proto3" json:"check,omitempty"`
 	// No writer recorded this turn: it was derived from the messages, and its limits are unknown.
-	Derived       bool `protobuf:"varint,8,opt,name=derived,proto3" json:"derived,omitempty"`
+	Derived bool `protobuf:"varint,8,opt,name=derived,proto3" json:"derived,omitempty"`
+	// The latest review, if there was one.
+	Review *Review `protobuf:"bytes,9,opt,name=review,proto3" json:"review,omitempty"`
+	// How many files the turn had changed when it last ended. Absent when that is not known.
+	FilesChanged *int32 `protobuf:"varint,10,opt,name=files_changed,json=filesChanged,proto3,oneof" json:"files_changed,omitempty"`
+	// The files under `limits.protect` that differed, when the turn last ended, from how they were when protection began.
+	ProtectedChanges *FileList `protobuf:"bytes,11,opt,name=protected_changes,json=protectedChanges,proto3" json:"protected_changes,omitempty"`
+	// When it began or was last resumed. Absent once it has ended.
+	RunningSince *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=running_since,json=runningSince,proto3" json:"running_since,omitempty"`
+	// How long it ran before `running_since`, or in all once it has ended.
+	Worked *durationpb.Duration `protobuf:"bytes,13,opt,name=worked,proto3" json:"worked,omitempty"`
+	// What the turn had cost when `limits.max_cost_usd` began to count.
+	BudgetFromUsd float64 `protobuf:"fixed64,14,opt,name=budget_from_usd,json=budgetFromUsd,proto3" json:"budget_from_usd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Turn) Reset() {
 	*x = Turn{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[2]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1113,7 @@ func (x *Turn) String() string {
 func (*Turn) ProtoMessage() {}
 
 func (x *Turn) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[2]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1126,7 @@ func (x *Turn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Turn.ProtoReflect.Descriptor instead.
 func (*Turn) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{2}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Turn) GetPrompt() int32 {
@@ -1011,23 +1185,187 @@ func (x *Turn) GetDerived() bool {
 	return false
 }
 
+func (x *Turn) GetReview() *Review {
+	if x != nil {
+		return x.Review
+	}
+	return nil
+}
+
+func (x *Turn) GetFilesChanged() int32 {
+	if x != nil && x.FilesChanged != nil {
+		return *x.FilesChanged
+	}
+	return 0
+}
+
+func (x *Turn) GetProtectedChanges() *FileList {
+	if x != nil {
+		return x.ProtectedChanges
+	}
+	return nil
+}
+
+func (x *Turn) GetRunningSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RunningSince
+	}
+	return nil
+}
+
+func (x *Turn) GetWorked() *durationpb.Duration {
+	if x != nil {
+		return x.Worked
+	}
+	return nil
+}
+
+func (x *Turn) GetBudgetFromUsd() float64 {
+	if x != nil {
+		return x.BudgetFromUsd
+	}
+	return 0
+}
+
+// Review is a reviewer's verdict on a turn's work.
+type Review struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Approved bool                   `protobuf:"varint,1,opt,name=approved,proto3" json:"approved,omitempty"`
+	// At most 8,000 bytes.
+	Findings string `protobuf:"bytes,2,opt,name=findings,proto3" json:"findings,omitempty"`
+	// The verdicts against the work so far, this one included. A resume after the third counts anew.
+	Rejections    int32 `protobuf:"varint,3,opt,name=rejections,proto3" json:"rejections,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Review) Reset() {
+	*x = Review{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Review) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Review) ProtoMessage() {}
+
+func (x *Review) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Review.ProtoReflect.Descriptor instead.
+func (*Review) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Review) GetApproved() bool {
+	if x != nil {
+		return x.Approved
+	}
+	return false
+}
+
+func (x *Review) GetFindings() string {
+	if x != nil {
+		return x.Findings
+	}
+	return ""
+}
+
+func (x *Review) GetRejections() int32 {
+	if x != nil {
+		return x.Rejections
+	}
+	return 0
+}
+
+// FileList names changed and deleted files. Paths are relative to the workspace.
+type FileList struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Files []*FileUse             `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
+	// How many more there are.
+	Omitted       int32 `protobuf:"varint,2,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileList) Reset() {
+	*x = FileList{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileList) ProtoMessage() {}
+
+func (x *FileList) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileList.ProtoReflect.Descriptor instead.
+func (*FileList) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *FileList) GetFiles() []*FileUse {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *FileList) GetOmitted() int32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
 // Limits say when a turn must stop, and when it may.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Both count from the turn's start or latest resume; 0 for no limit.
+	// Both count from the turn's start or latest resume, and take in its children; 0 for no limit.
+	// But a turn that had children when it was killed is resumed with what it had left to spend.
 	MaxSteps   int32   `protobuf:"varint,1,opt,name=max_steps,json=maxSteps,proto3" json:"max_steps,omitempty"`
 	MaxCostUsd float64 `protobuf:"fixed64,2,opt,name=max_cost_usd,json=maxCostUsd,proto3" json:"max_cost_usd,omitempty"`
 	// A command that must succeed in the sandbox before the turn counts as done.
 	Until string `protobuf:"bytes,3,opt,name=until,proto3" json:"until,omitempty"`
 	// The variables that the sandbox was given. Their values may be secrets, and are never stored.
-	EnvNames      []string `protobuf:"bytes,4,rep,name=env_names,json=envNames,proto3" json:"env_names,omitempty"`
+	EnvNames []string `protobuf:"bytes,4,rep,name=env_names,json=envNames,proto3" json:"env_names,omitempty"`
+	// As in Options.
+	Protect       []string             `protobuf:"bytes,5,rep,name=protect,proto3" json:"protect,omitempty"`
+	Review        bool                 `protobuf:"varint,6,opt,name=review,proto3" json:"review,omitempty"`
+	MaxTime       *durationpb.Duration `protobuf:"bytes,7,opt,name=max_time,json=maxTime,proto3" json:"max_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[3]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1039,7 +1377,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[3]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1052,7 +1390,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{3}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Limits) GetMaxSteps() int32 {
@@ -1083,6 +1421,27 @@ func (x *Limits) GetEnvNames() []string {
 	return nil
 }
 
+func (x *Limits) GetProtect() []string {
+	if x != nil {
+		return x.Protect
+	}
+	return nil
+}
+
+func (x *Limits) GetReview() bool {
+	if x != nil {
+		return x.Review
+	}
+	return false
+}
+
+func (x *Limits) GetMaxTime() *durationpb.Duration {
+	if x != nil {
+		return x.MaxTime
+	}
+	return nil
+}
+
 // Check is one run of the user's check.
 type Check struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1091,14 +1450,16 @@ type Check struct {
 	// The end of what it printed, at most 2,000 bytes.
 	Output string `protobuf:"bytes,3,opt,name=output,proto3" json:"output,omitempty"`
 	// The log's last record when it ran.
-	AfterRecord   int32 `protobuf:"varint,4,opt,name=after_record,json=afterRecord,proto3" json:"after_record,omitempty"`
+	AfterRecord int32 `protobuf:"varint,4,opt,name=after_record,json=afterRecord,proto3" json:"after_record,omitempty"`
+	// The changes to protected files, which it ran without.
+	NotCounted    *FileList `protobuf:"bytes,5,opt,name=not_counted,json=notCounted,proto3" json:"not_counted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1471,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1484,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Check) GetCommand() string {
@@ -1152,6 +1513,13 @@ func (x *Check) GetAfterRecord() int32 {
 		return x.AfterRecord
 	}
 	return 0
+}
+
+func (x *Check) GetNotCounted() *FileList {
+	if x != nil {
+		return x.NotCounted
+	}
+	return nil
 }
 
 // Message is one message of the conversation. The results of a reply's calls
@@ -1196,14 +1564,16 @@ type Message struct {
 	// A unified diff of what the call changed, for display. The model is not sent it.
 	Diff string `protobuf:"bytes,18,opt,name=diff,proto3" json:"diff,omitempty"`
 	// The files whose content the model knows after the call. The model is not sent them.
-	Seen          []*FileVersion `protobuf:"bytes,23,rep,name=seen,proto3" json:"seen,omitempty"`
+	Seen []*FileVersion `protobuf:"bytes,23,rep,name=seen,proto3" json:"seen,omitempty"`
+	// For a result of `delegate`, or a notice with a reviewer's findings: the child as it ended, without its answer. The model is not sent it.
+	Child         *Session `protobuf:"bytes,24,opt,name=child,proto3" json:"child,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1585,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1598,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Message) GetNumber() int32 {
@@ -1392,6 +1762,13 @@ func (x *Message) GetSeen() []*FileVersion {
 	return nil
 }
 
+func (x *Message) GetChild() *Session {
+	if x != nil {
+		return x.Child
+	}
+	return nil
+}
+
 // FileVersion identifies a file's content, so that a later write can tell whether it has changed.
 type FileVersion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1406,7 +1783,7 @@ type FileVersion struct {
 
 func (x *FileVersion) Reset() {
 	*x = FileVersion{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1795,7 @@ func (x *FileVersion) String() string {
 func (*FileVersion) ProtoMessage() {}
 
 func (x *FileVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1808,7 @@ func (x *FileVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileVersion.ProtoReflect.Descriptor instead.
 func (*FileVersion) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FileVersion) GetPath() string {
@@ -1470,7 +1847,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1482,7 +1859,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1495,7 +1872,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ToolCall) GetId() string {
@@ -1539,7 +1916,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1551,7 +1928,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1564,7 +1941,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reasoning) GetText() string {
@@ -1592,7 +1969,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1604,7 +1981,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1617,7 +1994,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Image) GetName() string {
@@ -1661,7 +2038,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +2050,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +2063,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Usage) GetInputTokens() int32 {
@@ -1743,7 +2120,7 @@ type Charge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Chosen by the writer and unique, so that storing a charge twice counts it once.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The request's X-Request-Purpose: step, summary, plan, subquery or title.
+	// The request's X-Request-Purpose: step, summary, plan, subquery, title, delegate or review.
 	Purpose string `protobuf:"bytes,2,opt,name=purpose,proto3" json:"purpose,omitempty"`
 	Model   string `protobuf:"bytes,3,opt,name=model,proto3" json:"model,omitempty"`
 	Usage   *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
@@ -1755,7 +2132,7 @@ type Charge struct {
 
 func (x *Charge) Reset() {
 	*x = Charge{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +2144,7 @@ func (x *Charge) String() string {
 func (*Charge) ProtoMessage() {}
 
 func (x *Charge) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +2157,7 @@ func (x *Charge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Charge.ProtoReflect.Descriptor instead.
 func (*Charge) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Charge) GetId() string {
@@ -1837,7 +2214,7 @@ type Totals struct {
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +2226,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +2239,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Totals) GetRequests() int32 {
@@ -1935,7 +2312,7 @@ type TurnTotals struct {
 
 func (x *TurnTotals) Reset() {
 	*x = TurnTotals{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1947,7 +2324,7 @@ func (x *TurnTotals) String() string {
 func (*TurnTotals) ProtoMessage() {}
 
 func (x *TurnTotals) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1960,7 +2337,7 @@ func (x *TurnTotals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnTotals.ProtoReflect.Descriptor instead.
 func (*TurnTotals) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TurnTotals) GetTurn() int32 {
@@ -2003,7 +2380,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2015,7 +2392,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2028,7 +2405,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Settings) GetSystemPrompt() string {
@@ -2092,7 +2469,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2481,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2494,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Tool) GetName() string {
@@ -2171,7 +2548,7 @@ type Model struct {
 
 func (x *Model) Reset() {
 	*x = Model{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2183,7 +2560,7 @@ func (x *Model) String() string {
 func (*Model) ProtoMessage() {}
 
 func (x *Model) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2196,7 +2573,7 @@ func (x *Model) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Model.ProtoReflect.Descriptor instead.
 func (*Model) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Model) GetName() string {
@@ -2299,7 +2676,7 @@ type Prices struct {
 
 func (x *Prices) Reset() {
 	*x = Prices{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2311,7 +2688,7 @@ func (x *Prices) String() string {
 func (*Prices) ProtoMessage() {}
 
 func (x *Prices) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2324,7 +2701,7 @@ func (x *Prices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prices.ProtoReflect.Descriptor instead.
 func (*Prices) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Prices) GetInput() float64 {
@@ -2393,7 +2770,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2405,7 +2782,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2418,7 +2795,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Policy) GetCompactAt() isPolicy_CompactAt {
@@ -2551,7 +2928,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2563,7 +2940,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2576,7 +2953,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Compaction) GetNumber() int32 {
@@ -2716,7 +3093,7 @@ type Kept struct {
 
 func (x *Kept) Reset() {
 	*x = Kept{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2728,7 +3105,7 @@ func (x *Kept) String() string {
 func (*Kept) ProtoMessage() {}
 
 func (x *Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2741,7 +3118,7 @@ func (x *Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kept.ProtoReflect.Descriptor instead.
 func (*Kept) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Kept) GetNumber() int32 {
@@ -2786,14 +3163,18 @@ type Checkpoint struct {
 	// What the user's short messages answered, oldest first.
 	Quotes []*Quote `protobuf:"bytes,12,rep,name=quotes,proto3" json:"quotes,omitempty"`
 	// The newest notice that describes the environment.
-	Environment   *Message `protobuf:"bytes,13,opt,name=environment,proto3" json:"environment,omitempty"`
+	Environment *Message `protobuf:"bytes,13,opt,name=environment,proto3" json:"environment,omitempty"`
+	// The background commands that were running, oldest first.
+	Jobs []*Job `protobuf:"bytes,14,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	// The newest sub-agents, oldest first.
+	Children      []*Child `protobuf:"bytes,15,rep,name=children,proto3" json:"children,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2805,7 +3186,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2818,7 +3199,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Checkpoint) GetUserWords() []*UserWords {
@@ -2912,6 +3293,138 @@ func (x *Checkpoint) GetEnvironment() *Message {
 	return nil
 }
 
+func (x *Checkpoint) GetJobs() []*Job {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetChildren() []*Child {
+	if x != nil {
+		return x.Children
+	}
+	return nil
+}
+
+// Job is a command that runs in the background.
+type Job struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the `job` tool calls it.
+	Id int32 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// On one line, and at most 200 bytes.
+	Command       string `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Job) Reset() {
+	*x = Job{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Job) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Job) ProtoMessage() {}
+
+func (x *Job) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Job.ProtoReflect.Descriptor instead.
+func (*Job) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Job) GetId() int32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Job) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+// Child is a sub-agent in brief.
+type Child struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The start of its task, on one line.
+	Task string `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
+	// Unspecified while it runs.
+	Outcome       Outcome `protobuf:"varint,3,opt,name=outcome,proto3,enum=longhaul.transcript.v1.Outcome" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Child) Reset() {
+	*x = Child{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Child) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Child) ProtoMessage() {}
+
+func (x *Child) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Child.ProtoReflect.Descriptor instead.
+func (*Child) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Child) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *Child) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+func (x *Child) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
+}
+
 // Quote is a reply of the model's, or a part of it, that the user answered in a few words.
 type Quote struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -2925,7 +3438,7 @@ type Quote struct {
 
 func (x *Quote) Reset() {
 	*x = Quote{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2937,7 +3450,7 @@ func (x *Quote) String() string {
 func (*Quote) ProtoMessage() {}
 
 func (x *Quote) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2950,7 +3463,7 @@ func (x *Quote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quote.ProtoReflect.Descriptor instead.
 func (*Quote) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Quote) GetNumber() int32 {
@@ -2993,7 +3506,7 @@ type UserWords struct {
 
 func (x *UserWords) Reset() {
 	*x = UserWords{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3005,7 +3518,7 @@ func (x *UserWords) String() string {
 func (*UserWords) ProtoMessage() {}
 
 func (x *UserWords) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3018,7 +3531,7 @@ func (x *UserWords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserWords.ProtoReflect.Descriptor instead.
 func (*UserWords) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UserWords) GetNumber() int32 {
@@ -3080,7 +3593,7 @@ type FileUse struct {
 
 func (x *FileUse) Reset() {
 	*x = FileUse{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3092,7 +3605,7 @@ func (x *FileUse) String() string {
 func (*FileUse) ProtoMessage() {}
 
 func (x *FileUse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3105,7 +3618,7 @@ func (x *FileUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileUse.ProtoReflect.Descriptor instead.
 func (*FileUse) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FileUse) GetPath() string {
@@ -3132,7 +3645,7 @@ type Todo struct {
 
 func (x *Todo) Reset() {
 	*x = Todo{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3144,7 +3657,7 @@ func (x *Todo) String() string {
 func (*Todo) ProtoMessage() {}
 
 func (x *Todo) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3157,7 +3670,7 @@ func (x *Todo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Todo.ProtoReflect.Descriptor instead.
 func (*Todo) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Todo) GetText() string {
@@ -3186,7 +3699,7 @@ type LoadedSkill struct {
 
 func (x *LoadedSkill) Reset() {
 	*x = LoadedSkill{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3198,7 +3711,7 @@ func (x *LoadedSkill) String() string {
 func (*LoadedSkill) ProtoMessage() {}
 
 func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3211,7 +3724,7 @@ func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadedSkill.ProtoReflect.Descriptor instead.
 func (*LoadedSkill) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *LoadedSkill) GetNumber() int32 {
@@ -3249,7 +3762,7 @@ type Context struct {
 
 func (x *Context) Reset() {
 	*x = Context{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3261,7 +3774,7 @@ func (x *Context) String() string {
 func (*Context) ProtoMessage() {}
 
 func (x *Context) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3274,7 +3787,7 @@ func (x *Context) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Context.ProtoReflect.Descriptor instead.
 func (*Context) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Context) GetSettings() *Settings {
@@ -3327,7 +3840,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3339,7 +3852,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3352,7 +3865,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Budget) GetWindow() int32 {
@@ -3456,7 +3969,7 @@ type SearchHit struct {
 
 func (x *SearchHit) Reset() {
 	*x = SearchHit{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3468,7 +3981,7 @@ func (x *SearchHit) String() string {
 func (*SearchHit) ProtoMessage() {}
 
 func (x *SearchHit) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3481,7 +3994,7 @@ func (x *SearchHit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHit.ProtoReflect.Descriptor instead.
 func (*SearchHit) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SearchHit) GetSessionId() string {
@@ -3530,7 +4043,7 @@ var File_longhaul_transcript_v1_transcript_proto protoreflect.FileDescriptor
 
 const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\n" +
-	"'longhaul/transcript/v1/transcript.proto\x12\x16longhaul.transcript.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!longhaul/sandbox/v1/sandbox.proto\"\xe2\x04\n" +
+	"'longhaul/transcript/v1/transcript.proto\x12\x16longhaul.transcript.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!longhaul/sandbox/v1/sandbox.proto\"\x9a\x05\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\x12\x14\n" +
@@ -3552,7 +4065,16 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\vforked_from\x18\x0e \x01(\tR\n" +
 	"forkedFrom\x12\x1b\n" +
 	"\tforked_at\x18\x0f \x01(\x05R\bforkedAt\x129\n" +
-	"\tlast_turn\x18\x10 \x01(\v2\x1c.longhaul.transcript.v1.TurnR\blastTurn\"\x95\x03\n" +
+	"\tlast_turn\x18\x10 \x01(\v2\x1c.longhaul.transcript.v1.TurnR\blastTurn\x126\n" +
+	"\x06parent\x18\x11 \x01(\v2\x1e.longhaul.transcript.v1.ParentR\x06parent\"\xaa\x01\n" +
+	"\x06Parent\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
+	"\x05reply\x18\x02 \x01(\x05R\x05reply\x12 \n" +
+	"\ftool_call_id\x18\x03 \x01(\tR\n" +
+	"toolCallId\x125\n" +
+	"\x04kind\x18\x04 \x01(\x0e2!.longhaul.transcript.v1.ChildKindR\x04kind\x12\x12\n" +
+	"\x04turn\x18\x05 \x01(\x05R\x04turn\"\xd6\x03\n" +
 	"\x06Record\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12;\n" +
@@ -3563,8 +4085,10 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"compaction\x12=\n" +
 	"\n" +
 	"turn_start\x18\x06 \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\tturnStart\x129\n" +
-	"\bturn_end\x18\a \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\aturnEndB\x06\n" +
-	"\x04kind\"\xa6\x02\n" +
+	"\bturn_end\x18\a \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\aturnEnd\x12?\n" +
+	"\vturn_update\x18\b \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\n" +
+	"turnUpdateB\x06\n" +
+	"\x04kind\"\x85\x05\n" +
 	"\x04Turn\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\x05R\x06prompt\x126\n" +
 	"\x06limits\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.LimitsR\x06limits\x129\n" +
@@ -3573,18 +4097,40 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06answer\x18\x05 \x01(\tR\x06answer\x12\x14\n" +
 	"\x05steps\x18\x06 \x01(\x05R\x05steps\x123\n" +
 	"\x05check\x18\a \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\x12\x18\n" +
-	"\aderived\x18\b \x01(\bR\aderived\"z\n" +
+	"\aderived\x18\b \x01(\bR\aderived\x126\n" +
+	"\x06review\x18\t \x01(\v2\x1e.longhaul.transcript.v1.ReviewR\x06review\x12(\n" +
+	"\rfiles_changed\x18\n" +
+	" \x01(\x05H\x00R\ffilesChanged\x88\x01\x01\x12M\n" +
+	"\x11protected_changes\x18\v \x01(\v2 .longhaul.transcript.v1.FileListR\x10protectedChanges\x12?\n" +
+	"\rrunning_since\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\frunningSince\x121\n" +
+	"\x06worked\x18\r \x01(\v2\x19.google.protobuf.DurationR\x06worked\x12&\n" +
+	"\x0fbudget_from_usd\x18\x0e \x01(\x01R\rbudgetFromUsdB\x10\n" +
+	"\x0e_files_changed\"`\n" +
+	"\x06Review\x12\x1a\n" +
+	"\bapproved\x18\x01 \x01(\bR\bapproved\x12\x1a\n" +
+	"\bfindings\x18\x02 \x01(\tR\bfindings\x12\x1e\n" +
+	"\n" +
+	"rejections\x18\x03 \x01(\x05R\n" +
+	"rejections\"[\n" +
+	"\bFileList\x125\n" +
+	"\x05files\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.FileUseR\x05files\x12\x18\n" +
+	"\aomitted\x18\x02 \x01(\x05R\aomitted\"\xe2\x01\n" +
 	"\x06Limits\x12\x1b\n" +
 	"\tmax_steps\x18\x01 \x01(\x05R\bmaxSteps\x12 \n" +
 	"\fmax_cost_usd\x18\x02 \x01(\x01R\n" +
 	"maxCostUsd\x12\x14\n" +
 	"\x05until\x18\x03 \x01(\tR\x05until\x12\x1b\n" +
-	"\tenv_names\x18\x04 \x03(\tR\benvNames\"t\n" +
+	"\tenv_names\x18\x04 \x03(\tR\benvNames\x12\x18\n" +
+	"\aprotect\x18\x05 \x03(\tR\aprotect\x12\x16\n" +
+	"\x06review\x18\x06 \x01(\bR\x06review\x124\n" +
+	"\bmax_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\amaxTime\"\xb7\x01\n" +
 	"\x05Check\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\bR\x06passed\x12\x16\n" +
 	"\x06output\x18\x03 \x01(\tR\x06output\x12!\n" +
-	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\"\xab\a\n" +
+	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\x12A\n" +
+	"\vnot_counted\x18\x05 \x01(\v2 .longhaul.transcript.v1.FileListR\n" +
+	"notCounted\"\xe2\a\n" +
 	"\aMessage\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.longhaul.transcript.v1.RoleR\x04role\x12\x12\n" +
@@ -3612,7 +4158,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\vtool_status\x18\x11 \x01(\x0e2\".longhaul.transcript.v1.ToolStatusR\n" +
 	"toolStatus\x12\x12\n" +
 	"\x04diff\x18\x12 \x01(\tR\x04diff\x127\n" +
-	"\x04seen\x18\x17 \x03(\v2#.longhaul.transcript.v1.FileVersionR\x04seen\"M\n" +
+	"\x04seen\x18\x17 \x03(\v2#.longhaul.transcript.v1.FileVersionR\x04seen\x125\n" +
+	"\x05child\x18\x18 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\x05child\"M\n" +
 	"\vFileVersion\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
@@ -3738,7 +4285,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\achecked\x18\x12 \x01(\bR\achecked\"a\n" +
 	"\x04Kept\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12A\n" +
-	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xfe\x04\n" +
+	"\vreplacement\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.MessageR\vreplacement\"\xea\x05\n" +
 	"\n" +
 	"Checkpoint\x12@\n" +
 	"\n" +
@@ -3756,7 +4303,17 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	" \x01(\x05R\x0esummaryThrough\x12'\n" +
 	"\x0fomitted_numbers\x18\v \x03(\x05R\x0eomittedNumbers\x125\n" +
 	"\x06quotes\x18\f \x03(\v2\x1d.longhaul.transcript.v1.QuoteR\x06quotes\x12A\n" +
-	"\venvironment\x18\r \x01(\v2\x1f.longhaul.transcript.v1.MessageR\venvironment\"T\n" +
+	"\venvironment\x18\r \x01(\v2\x1f.longhaul.transcript.v1.MessageR\venvironment\x12/\n" +
+	"\x04jobs\x18\x0e \x03(\v2\x1b.longhaul.transcript.v1.JobR\x04jobs\x129\n" +
+	"\bchildren\x18\x0f \x03(\v2\x1d.longhaul.transcript.v1.ChildR\bchildren\"/\n" +
+	"\x03Job\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
+	"\acommand\x18\x02 \x01(\tR\acommand\"u\n" +
+	"\x05Child\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04task\x18\x02 \x01(\tR\x04task\x129\n" +
+	"\aoutcome\x18\x03 \x01(\x0e2\x1f.longhaul.transcript.v1.OutcomeR\aoutcome\"T\n" +
 	"\x05Quote\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
@@ -3809,7 +4366,12 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x04role\x18\x03 \x01(\x0e2\x1c.longhaul.transcript.v1.RoleR\x04role\x12\x1b\n" +
 	"\ttool_name\x18\x04 \x01(\tR\btoolName\x12\x18\n" +
 	"\asnippet\x18\x05 \x01(\tR\asnippet\x12\x16\n" +
-	"\x06offset\x18\x06 \x01(\x05R\x06offset*y\n" +
+	"\x06offset\x18\x06 \x01(\x05R\x06offset*n\n" +
+	"\tChildKind\x12\x1a\n" +
+	"\x16CHILD_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11CHILD_KIND_READER\x10\x01\x12\x15\n" +
+	"\x11CHILD_KIND_WRITER\x10\x02\x12\x17\n" +
+	"\x13CHILD_KIND_REVIEWER\x10\x03*y\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fOUTCOME_DONE\x10\x01\x12\x12\n" +
@@ -3882,114 +4444,135 @@ func file_longhaul_transcript_v1_transcript_proto_rawDescGZIP() []byte {
 	return file_longhaul_transcript_v1_transcript_proto_rawDescData
 }
 
-var file_longhaul_transcript_v1_transcript_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_longhaul_transcript_v1_transcript_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
+var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_longhaul_transcript_v1_transcript_proto_goTypes = []any{
-	(Outcome)(0),                  // 0: longhaul.transcript.v1.Outcome
-	(Role)(0),                     // 1: longhaul.transcript.v1.Role
-	(Origin)(0),                   // 2: longhaul.transcript.v1.Origin
-	(ToolStatus)(0),               // 3: longhaul.transcript.v1.ToolStatus
-	(Api)(0),                      // 4: longhaul.transcript.v1.Api
-	(WindowSource)(0),             // 5: longhaul.transcript.v1.WindowSource
-	(Strategy)(0),                 // 6: longhaul.transcript.v1.Strategy
-	(Trigger)(0),                  // 7: longhaul.transcript.v1.Trigger
-	(FileAccess)(0),               // 8: longhaul.transcript.v1.FileAccess
-	(TodoStatus)(0),               // 9: longhaul.transcript.v1.TodoStatus
-	(*Session)(nil),               // 10: longhaul.transcript.v1.Session
-	(*Record)(nil),                // 11: longhaul.transcript.v1.Record
-	(*Turn)(nil),                  // 12: longhaul.transcript.v1.Turn
-	(*Limits)(nil),                // 13: longhaul.transcript.v1.Limits
-	(*Check)(nil),                 // 14: longhaul.transcript.v1.Check
-	(*Message)(nil),               // 15: longhaul.transcript.v1.Message
-	(*FileVersion)(nil),           // 16: longhaul.transcript.v1.FileVersion
-	(*ToolCall)(nil),              // 17: longhaul.transcript.v1.ToolCall
-	(*Reasoning)(nil),             // 18: longhaul.transcript.v1.Reasoning
-	(*Image)(nil),                 // 19: longhaul.transcript.v1.Image
-	(*Usage)(nil),                 // 20: longhaul.transcript.v1.Usage
-	(*Charge)(nil),                // 21: longhaul.transcript.v1.Charge
-	(*Totals)(nil),                // 22: longhaul.transcript.v1.Totals
-	(*TurnTotals)(nil),            // 23: longhaul.transcript.v1.TurnTotals
-	(*Settings)(nil),              // 24: longhaul.transcript.v1.Settings
-	(*Tool)(nil),                  // 25: longhaul.transcript.v1.Tool
-	(*Model)(nil),                 // 26: longhaul.transcript.v1.Model
-	(*Prices)(nil),                // 27: longhaul.transcript.v1.Prices
-	(*Policy)(nil),                // 28: longhaul.transcript.v1.Policy
-	(*Compaction)(nil),            // 29: longhaul.transcript.v1.Compaction
-	(*Kept)(nil),                  // 30: longhaul.transcript.v1.Kept
-	(*Checkpoint)(nil),            // 31: longhaul.transcript.v1.Checkpoint
-	(*Quote)(nil),                 // 32: longhaul.transcript.v1.Quote
-	(*UserWords)(nil),             // 33: longhaul.transcript.v1.UserWords
-	(*FileUse)(nil),               // 34: longhaul.transcript.v1.FileUse
-	(*Todo)(nil),                  // 35: longhaul.transcript.v1.Todo
-	(*LoadedSkill)(nil),           // 36: longhaul.transcript.v1.LoadedSkill
-	(*Context)(nil),               // 37: longhaul.transcript.v1.Context
-	(*Budget)(nil),                // 38: longhaul.transcript.v1.Budget
-	(*SearchHit)(nil),             // 39: longhaul.transcript.v1.SearchHit
-	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
-	(*v1.Spec)(nil),               // 41: longhaul.sandbox.v1.Spec
+	(ChildKind)(0),                // 0: longhaul.transcript.v1.ChildKind
+	(Outcome)(0),                  // 1: longhaul.transcript.v1.Outcome
+	(Role)(0),                     // 2: longhaul.transcript.v1.Role
+	(Origin)(0),                   // 3: longhaul.transcript.v1.Origin
+	(ToolStatus)(0),               // 4: longhaul.transcript.v1.ToolStatus
+	(Api)(0),                      // 5: longhaul.transcript.v1.Api
+	(WindowSource)(0),             // 6: longhaul.transcript.v1.WindowSource
+	(Strategy)(0),                 // 7: longhaul.transcript.v1.Strategy
+	(Trigger)(0),                  // 8: longhaul.transcript.v1.Trigger
+	(FileAccess)(0),               // 9: longhaul.transcript.v1.FileAccess
+	(TodoStatus)(0),               // 10: longhaul.transcript.v1.TodoStatus
+	(*Session)(nil),               // 11: longhaul.transcript.v1.Session
+	(*Parent)(nil),                // 12: longhaul.transcript.v1.Parent
+	(*Record)(nil),                // 13: longhaul.transcript.v1.Record
+	(*Turn)(nil),                  // 14: longhaul.transcript.v1.Turn
+	(*Review)(nil),                // 15: longhaul.transcript.v1.Review
+	(*FileList)(nil),              // 16: longhaul.transcript.v1.FileList
+	(*Limits)(nil),                // 17: longhaul.transcript.v1.Limits
+	(*Check)(nil),                 // 18: longhaul.transcript.v1.Check
+	(*Message)(nil),               // 19: longhaul.transcript.v1.Message
+	(*FileVersion)(nil),           // 20: longhaul.transcript.v1.FileVersion
+	(*ToolCall)(nil),              // 21: longhaul.transcript.v1.ToolCall
+	(*Reasoning)(nil),             // 22: longhaul.transcript.v1.Reasoning
+	(*Image)(nil),                 // 23: longhaul.transcript.v1.Image
+	(*Usage)(nil),                 // 24: longhaul.transcript.v1.Usage
+	(*Charge)(nil),                // 25: longhaul.transcript.v1.Charge
+	(*Totals)(nil),                // 26: longhaul.transcript.v1.Totals
+	(*TurnTotals)(nil),            // 27: longhaul.transcript.v1.TurnTotals
+	(*Settings)(nil),              // 28: longhaul.transcript.v1.Settings
+	(*Tool)(nil),                  // 29: longhaul.transcript.v1.Tool
+	(*Model)(nil),                 // 30: longhaul.transcript.v1.Model
+	(*Prices)(nil),                // 31: longhaul.transcript.v1.Prices
+	(*Policy)(nil),                // 32: longhaul.transcript.v1.Policy
+	(*Compaction)(nil),            // 33: longhaul.transcript.v1.Compaction
+	(*Kept)(nil),                  // 34: longhaul.transcript.v1.Kept
+	(*Checkpoint)(nil),            // 35: longhaul.transcript.v1.Checkpoint
+	(*Job)(nil),                   // 36: longhaul.transcript.v1.Job
+	(*Child)(nil),                 // 37: longhaul.transcript.v1.Child
+	(*Quote)(nil),                 // 38: longhaul.transcript.v1.Quote
+	(*UserWords)(nil),             // 39: longhaul.transcript.v1.UserWords
+	(*FileUse)(nil),               // 40: longhaul.transcript.v1.FileUse
+	(*Todo)(nil),                  // 41: longhaul.transcript.v1.Todo
+	(*LoadedSkill)(nil),           // 42: longhaul.transcript.v1.LoadedSkill
+	(*Context)(nil),               // 43: longhaul.transcript.v1.Context
+	(*Budget)(nil),                // 44: longhaul.transcript.v1.Budget
+	(*SearchHit)(nil),             // 45: longhaul.transcript.v1.SearchHit
+	(*timestamppb.Timestamp)(nil), // 46: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 47: google.protobuf.Duration
+	(*v1.Spec)(nil),               // 48: longhaul.sandbox.v1.Spec
 }
 var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
-	40, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
-	40, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
-	0,  // 2: longhaul.transcript.v1.Session.outcome:type_name -> longhaul.transcript.v1.Outcome
-	22, // 3: longhaul.transcript.v1.Session.totals:type_name -> longhaul.transcript.v1.Totals
-	12, // 4: longhaul.transcript.v1.Session.last_turn:type_name -> longhaul.transcript.v1.Turn
-	40, // 5: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
-	15, // 6: longhaul.transcript.v1.Record.message:type_name -> longhaul.transcript.v1.Message
-	24, // 7: longhaul.transcript.v1.Record.settings:type_name -> longhaul.transcript.v1.Settings
-	29, // 8: longhaul.transcript.v1.Record.compaction:type_name -> longhaul.transcript.v1.Compaction
-	12, // 9: longhaul.transcript.v1.Record.turn_start:type_name -> longhaul.transcript.v1.Turn
-	12, // 10: longhaul.transcript.v1.Record.turn_end:type_name -> longhaul.transcript.v1.Turn
-	13, // 11: longhaul.transcript.v1.Turn.limits:type_name -> longhaul.transcript.v1.Limits
-	0,  // 12: longhaul.transcript.v1.Turn.outcome:type_name -> longhaul.transcript.v1.Outcome
-	14, // 13: longhaul.transcript.v1.Turn.check:type_name -> longhaul.transcript.v1.Check
-	1,  // 14: longhaul.transcript.v1.Message.role:type_name -> longhaul.transcript.v1.Role
-	2,  // 15: longhaul.transcript.v1.Message.origin:type_name -> longhaul.transcript.v1.Origin
-	19, // 16: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
-	17, // 17: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
-	18, // 18: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
-	4,  // 19: longhaul.transcript.v1.Message.api:type_name -> longhaul.transcript.v1.Api
-	20, // 20: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
-	3,  // 21: longhaul.transcript.v1.Message.tool_status:type_name -> longhaul.transcript.v1.ToolStatus
-	16, // 22: longhaul.transcript.v1.Message.seen:type_name -> longhaul.transcript.v1.FileVersion
-	20, // 23: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
-	22, // 24: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
-	12, // 25: longhaul.transcript.v1.TurnTotals.details:type_name -> longhaul.transcript.v1.Turn
-	25, // 26: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
-	26, // 27: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
-	28, // 28: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
-	41, // 29: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
-	4,  // 30: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
-	5,  // 31: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
-	27, // 32: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
-	27, // 33: longhaul.transcript.v1.Prices.long:type_name -> longhaul.transcript.v1.Prices
-	6,  // 34: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
-	26, // 35: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
-	7,  // 36: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
-	6,  // 37: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
-	30, // 38: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
-	31, // 39: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
-	15, // 40: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
-	22, // 41: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
-	15, // 42: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
-	33, // 43: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
-	34, // 44: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
-	35, // 45: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
-	36, // 46: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
-	14, // 47: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
-	32, // 48: longhaul.transcript.v1.Checkpoint.quotes:type_name -> longhaul.transcript.v1.Quote
-	15, // 49: longhaul.transcript.v1.Checkpoint.environment:type_name -> longhaul.transcript.v1.Message
-	8,  // 50: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
-	9,  // 51: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
-	24, // 52: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
-	29, // 53: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
-	15, // 54: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
-	1,  // 55: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	46, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
+	46, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
+	1,  // 2: longhaul.transcript.v1.Session.outcome:type_name -> longhaul.transcript.v1.Outcome
+	26, // 3: longhaul.transcript.v1.Session.totals:type_name -> longhaul.transcript.v1.Totals
+	14, // 4: longhaul.transcript.v1.Session.last_turn:type_name -> longhaul.transcript.v1.Turn
+	12, // 5: longhaul.transcript.v1.Session.parent:type_name -> longhaul.transcript.v1.Parent
+	0,  // 6: longhaul.transcript.v1.Parent.kind:type_name -> longhaul.transcript.v1.ChildKind
+	46, // 7: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
+	19, // 8: longhaul.transcript.v1.Record.message:type_name -> longhaul.transcript.v1.Message
+	28, // 9: longhaul.transcript.v1.Record.settings:type_name -> longhaul.transcript.v1.Settings
+	33, // 10: longhaul.transcript.v1.Record.compaction:type_name -> longhaul.transcript.v1.Compaction
+	14, // 11: longhaul.transcript.v1.Record.turn_start:type_name -> longhaul.transcript.v1.Turn
+	14, // 12: longhaul.transcript.v1.Record.turn_end:type_name -> longhaul.transcript.v1.Turn
+	14, // 13: longhaul.transcript.v1.Record.turn_update:type_name -> longhaul.transcript.v1.Turn
+	17, // 14: longhaul.transcript.v1.Turn.limits:type_name -> longhaul.transcript.v1.Limits
+	1,  // 15: longhaul.transcript.v1.Turn.outcome:type_name -> longhaul.transcript.v1.Outcome
+	18, // 16: longhaul.transcript.v1.Turn.check:type_name -> longhaul.transcript.v1.Check
+	15, // 17: longhaul.transcript.v1.Turn.review:type_name -> longhaul.transcript.v1.Review
+	16, // 18: longhaul.transcript.v1.Turn.protected_changes:type_name -> longhaul.transcript.v1.FileList
+	46, // 19: longhaul.transcript.v1.Turn.running_since:type_name -> google.protobuf.Timestamp
+	47, // 20: longhaul.transcript.v1.Turn.worked:type_name -> google.protobuf.Duration
+	40, // 21: longhaul.transcript.v1.FileList.files:type_name -> longhaul.transcript.v1.FileUse
+	47, // 22: longhaul.transcript.v1.Limits.max_time:type_name -> google.protobuf.Duration
+	16, // 23: longhaul.transcript.v1.Check.not_counted:type_name -> longhaul.transcript.v1.FileList
+	2,  // 24: longhaul.transcript.v1.Message.role:type_name -> longhaul.transcript.v1.Role
+	3,  // 25: longhaul.transcript.v1.Message.origin:type_name -> longhaul.transcript.v1.Origin
+	23, // 26: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
+	21, // 27: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
+	22, // 28: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
+	5,  // 29: longhaul.transcript.v1.Message.api:type_name -> longhaul.transcript.v1.Api
+	24, // 30: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
+	4,  // 31: longhaul.transcript.v1.Message.tool_status:type_name -> longhaul.transcript.v1.ToolStatus
+	20, // 32: longhaul.transcript.v1.Message.seen:type_name -> longhaul.transcript.v1.FileVersion
+	11, // 33: longhaul.transcript.v1.Message.child:type_name -> longhaul.transcript.v1.Session
+	24, // 34: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
+	26, // 35: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
+	14, // 36: longhaul.transcript.v1.TurnTotals.details:type_name -> longhaul.transcript.v1.Turn
+	29, // 37: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
+	30, // 38: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
+	32, // 39: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
+	48, // 40: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	5,  // 41: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
+	6,  // 42: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
+	31, // 43: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
+	31, // 44: longhaul.transcript.v1.Prices.long:type_name -> longhaul.transcript.v1.Prices
+	7,  // 45: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
+	30, // 46: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
+	8,  // 47: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
+	7,  // 48: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
+	34, // 49: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
+	35, // 50: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
+	19, // 51: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
+	26, // 52: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
+	19, // 53: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
+	39, // 54: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
+	40, // 55: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
+	41, // 56: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
+	42, // 57: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
+	18, // 58: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
+	38, // 59: longhaul.transcript.v1.Checkpoint.quotes:type_name -> longhaul.transcript.v1.Quote
+	19, // 60: longhaul.transcript.v1.Checkpoint.environment:type_name -> longhaul.transcript.v1.Message
+	36, // 61: longhaul.transcript.v1.Checkpoint.jobs:type_name -> longhaul.transcript.v1.Job
+	37, // 62: longhaul.transcript.v1.Checkpoint.children:type_name -> longhaul.transcript.v1.Child
+	1,  // 63: longhaul.transcript.v1.Child.outcome:type_name -> longhaul.transcript.v1.Outcome
+	9,  // 64: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
+	10, // 65: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
+	28, // 66: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
+	33, // 67: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
+	19, // 68: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
+	2,  // 69: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
+	70, // [70:70] is the sub-list for method output_type
+	70, // [70:70] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_transcript_v1_transcript_proto_init() }
@@ -3997,15 +4580,17 @@ func file_longhaul_transcript_v1_transcript_proto_init() {
 	if File_longhaul_transcript_v1_transcript_proto != nil {
 		return
 	}
-	file_longhaul_transcript_v1_transcript_proto_msgTypes[1].OneofWrappers = []any{
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[2].OneofWrappers = []any{
 		(*Record_Message)(nil),
 		(*Record_Settings)(nil),
 		(*Record_Compaction)(nil),
 		(*Record_TurnStart)(nil),
 		(*Record_TurnEnd)(nil),
+		(*Record_TurnUpdate)(nil),
 	}
-	file_longhaul_transcript_v1_transcript_proto_msgTypes[10].OneofWrappers = []any{}
-	file_longhaul_transcript_v1_transcript_proto_msgTypes[18].OneofWrappers = []any{
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[3].OneofWrappers = []any{}
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[13].OneofWrappers = []any{}
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[21].OneofWrappers = []any{
 		(*Policy_CompactAtShare)(nil),
 		(*Policy_CompactAtTokens)(nil),
 	}
@@ -4014,8 +4599,8 @@ func file_longhaul_transcript_v1_transcript_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_transcript_v1_transcript_proto_rawDesc), len(file_longhaul_transcript_v1_transcript_proto_rawDesc)),
-			NumEnums:      10,
-			NumMessages:   30,
+			NumEnums:      11,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

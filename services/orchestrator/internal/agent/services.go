@@ -10,6 +10,7 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/notify"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
@@ -19,6 +20,7 @@ type Services struct {
 	Compactor   compactorv1.CompactorServiceClient
 	Hosts       sandbox.Hosts
 	Credentials llm.Credentials
+	Webhooks    notify.Allowed
 	// RetryPatience is how long a provider or the compactor may keep failing before work ends as incomplete.
 	RetryPatience time.Duration
 	// SummaryPatience is how long a silent summary may at first hold up a step.

@@ -215,7 +215,7 @@ func (c *Clone) Ready(context.Context) error { return nil }
 
 // EndTurn commits what the turn has left, even if ctx has ended. It returns what the
 // user should know, and an error if the branch lacks some of the turn's files.
-func (c *Clone) EndTurn(ctx context.Context, _ int32) (notices []string, err error) {
+func (c *Clone) EndTurn(ctx context.Context, _ *transcriptv1.Turn) (notices []string, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveWithin)
 	defer cancel()
 	err = c.withGit(ctx, func(e *editor) error {

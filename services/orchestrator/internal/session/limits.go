@@ -1,26 +1,21 @@
 package session
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
-const (
-	defaultMaxSteps  = 1000
-	checkTimeout     = 30 * time.Minute
-	checkOutputBytes = 2000
-)
+const defaultMaxSteps = 1000
 
 func limitsOf(options *orchestratorv1.Options) *transcriptv1.Limits {
-	limits := &transcriptv1.Limits{MaxSteps: defaultMaxSteps, MaxCostUsd: options.GetMaxCostUsd(), Until: options.GetUntil()}
+	limits := &transcriptv1.Limits{
+		MaxSteps: defaultMaxSteps, MaxCostUsd: options.GetMaxCostUsd(), MaxTime: options.GetMaxTime(),
+		Until: options.GetUntil(), Protect: options.GetProtect(), Review: options.GetReview(),
+	}
 	if options.MaxSteps != nil {
 		limits.MaxSteps = options.GetMaxSteps()
 	}
@@ -37,6 +32,17 @@ func keepCheck(limits, before *transcriptv1.Limits, options *orchestratorv1.Opti
 		limits.Until = before.GetUntil()
 		notices = append(notices, fmt.Sprintf("the turn keeps its check, %q; Options.until replaces it", limits.GetUntil()))
 	}
+	if len(limits.GetProtect()) == 0 && len(before.GetProtect()) > 0 {
+		limits.Protect = before.GetProtect()
+		notices = append(notices, fmt.Sprintf("the turn keeps protecting %q; Options.protect replaces that", limits.GetProtect()))
+	}
+	if options.Review == nil && before.GetReview() {
+		limits.Review = true
+		notices = append(notices, "the turn keeps its review; Options.review=false drops it")
+	}
+	if before.GetMaxTime() != nil && limits.GetMaxTime() == nil {
+		notices = append(notices, fmt.Sprintf("the turn had Options.max_time %v, and goes on with no limit on its time", before.GetMaxTime().AsDuration()))
+	}
 	if before != nil && options.MaxSteps == nil && before.GetMaxSteps() != defaultMaxSteps {
 		notices = append(notices, fmt.Sprintf("the turn had Options.max_steps %d, and goes on with the default of %d", before.GetMaxSteps(), defaultMaxSteps))
 	}
@@ -49,33 +55,4 @@ func keepCheck(limits, before *transcriptv1.Limits, options *orchestratorv1.Opti
 		}
 	}
 	return notices
-}
-
-// check reports whether the user's check passes, and hands a failure back to the model.
-func (t *turn) check(ctx context.Context) (bool, error) {
-	h, command := t.session.history, t.state.GetLimits().GetUntil()
-	if command == "" {
-		return true, nil
-	}
-	h.Events.Notify("checking: " + command)
-	call := tools.Call{ToolCall: &transcriptv1.ToolCall{Id: "until"}, Publish: h.Events.Publish}
-	result, err := t.useTools(ctx, call, func(ctx context.Context, call tools.Call) (tools.Result, error) {
-		return tools.Shell(ctx, call, command, checkTimeout)
-	})
-	if err != nil {
-		return false, err
-	}
-	output := transcript.Clean(result.Text)
-	h.Check = &transcriptv1.Check{Command: command, Passed: !result.Failed, Output: transcript.Tail(output, checkOutputBytes), AfterRecord: h.Session.GetLastRecord()}
-	if t.state.Check = h.Check; !result.Failed {
-		return true, nil
-	}
-	t.state.Answer = ""
-	h.Events.Notify("the check failed, so the work goes on")
-	failure := transcript.Notice(fmt.Sprintf("The task is not done until this command succeeds, and it failed:\n$ %s\n%s", command, output))
-	h.Fit(ctx, failure, h.Next(), h.Budget.GetResult())
-	if err := h.Add(ctx, failure); err != nil {
-		return false, err
-	}
-	return false, t.repeats.Observe(ctx, h, nil, []*transcriptv1.Message{failure})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/branch"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/notify"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
@@ -26,6 +27,9 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 	open.Options = cmp.Or(open.GetOptions(), &orchestratorv1.Options{})
 	if err := cmp.Or(checkID(request), checkOptions(open.GetOptions())); err != nil {
 		return nil, nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	if err := services.Webhooks.Check(open.GetOptions().GetNotifyUrl()); err != nil {
+		return nil, nil, err
 	}
 	log, err := openTarget(ctx, services.Store, open)
 	if err != nil {
@@ -81,6 +85,7 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 	s.history = services.NewHistory(log, s.caller)
 	s.history.Changes, s.history.Check = s.changes, s.lastTurn.GetCheck()
 	s.tools = newToolbox(sandbox.New(planned.host.Sandboxes(), s.id, proto.CloneOf(spec), planned.prepared.GetImage()), services.Store, s.history)
+	s.webhook = notify.New(serving, s.options.GetNotifyUrl(), s.caller.Events.Notify)
 	s.inbox = newInbox(serving, s.hub.Subscribe(log.Session.GetLastRecord()))
 	if !open.GetWithoutSandbox() {
 		s.environment = &environment{spec: spec, prepared: planned.prepared, restarted: log.Session.GetMessages() > 0}

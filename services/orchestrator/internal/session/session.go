@@ -17,6 +17,7 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/notify"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
@@ -33,6 +34,7 @@ type Session struct {
 	tools     *toolbox
 	host      sandbox.Host
 	workspace Workspace
+	webhook   *notify.Webhook
 	// environment is nil if no tool is expected to run.
 	environment *environment
 	// lastTurn is the latest turn as it stands; nil before the first prompt.
@@ -97,6 +99,7 @@ func (s *Session) close() {
 		}
 		s.tools.close()
 	})
+	closing.Go(s.webhook.Close)
 	defer closing.Wait()
 
 	s.background.stop()

@@ -85,11 +85,11 @@ func (s *snapshots) Ready(ctx context.Context) error {
 	}
 }
 
-func (s *snapshots) EndTurn(ctx context.Context, turn int32) ([]string, error) {
+func (s *snapshots) EndTurn(ctx context.Context, turn *transcriptv1.Turn) ([]string, error) {
 	if s.done == nil {
 		return nil, nil
 	}
-	request := &sandboxv1.EndTurnRequest{SessionId: s.sessionID, Turn: turn, Idle: !s.waitedFor}
+	request := &sandboxv1.EndTurnRequest{SessionId: s.sessionID, Turn: turn.GetPrompt(), Idle: !s.waitedFor}
 	if request.GetIdle() {
 		// No tool ran, so an unfinished snapshot is not worth a wait.
 		s.enqueue(func(ctx context.Context) {

@@ -29,6 +29,7 @@ type toolbox struct {
 	bill      *billing.Bill
 	events    *events.Sink
 	files     tools.Files
+	jobs      *tools.Jobs
 	questions *tools.Questions
 	mcp       mcptools.Set
 	// optional are the tools that the opening's options add to the standard ones.
@@ -36,7 +37,7 @@ type toolbox struct {
 }
 
 func newToolbox(box *sandbox.Box, store storev1.StoreServiceClient, h *history.History) *toolbox {
-	b := &toolbox{box: box, store: store, bill: h.Bill, events: h.Events, questions: tools.NewQuestions()}
+	b := &toolbox{box: box, store: store, bill: h.Bill, events: h.Events, jobs: tools.NewJobs(h.Context), questions: tools.NewQuestions()}
 	b.files.Restore(h.Context.GetMessages())
 	return b
 }
@@ -60,7 +61,7 @@ func (b *toolbox) forModel(model *transcriptv1.Model) tools.Set {
 
 // use makes the loss of the container part of a result, since the work can go on in another.
 func (b *toolbox) use(ctx context.Context, call tools.Call, run func(context.Context, tools.Call) (tools.Result, error)) (tools.Result, error) {
-	call.Box, call.Store, call.Files = b.box, b.store, &b.files
+	call.Box, call.Store, call.Files, call.Jobs = b.box, b.store, &b.files, b.jobs
 	result, err := run(ctx, call)
 	if b.box.Replaced() {
 		result.Text = tools.WithLine(result.Text, replacedNote)
@@ -75,6 +76,7 @@ func (b *toolbox) use(ctx context.Context, call tools.Call, run func(context.Con
 func (b *toolbox) close() {
 	var closing sync.WaitGroup
 	closing.Go(b.mcp.Close)
+	closing.Go(b.jobs.Close)
 	b.box.Close()
 	closing.Wait()
 }

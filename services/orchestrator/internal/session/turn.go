@@ -53,10 +53,12 @@ func (t *turn) run(first item) {
 	}
 	if t.state != nil || done {
 		end.Turn, end.Answer, end.Check = s.lastTurn.GetPrompt(), s.lastTurn.GetAnswer(), s.lastTurn.GetCheck()
+		end.Review, end.ProtectedChanges, end.FilesChanged = s.lastTurn.GetReview(), s.lastTurn.GetProtectedChanges(), s.lastTurn.FilesChanged
 	}
 	end.Totals = s.history.Bill.Totals()
 	s.history.Bill.StartTurn(0, nil)
 	recorded(end.GetOutcome(), end.GetSteps())
+	s.webhook.TurnEnded(s.describe().GetSession(), s.history.Settings().GetSandbox(), end)
 	s.inbox.setIdle()
 	s.hub.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_TurnEnd{TurnEnd: end}})
 }
@@ -120,7 +122,7 @@ func (t *turn) enterWorkspace(ctx context.Context, prompt string) (told bool, er
 
 // leaveWorkspace makes a turn incomplete whose work would be missing from its result.
 func (t *turn) leaveWorkspace(ctx context.Context, end *orchestratorv1.TurnEnd) {
-	notices, err := t.session.workspace.EndTurn(ctx, t.state.GetPrompt())
+	notices, err := t.session.workspace.EndTurn(ctx, t.state)
 	if err != nil && end.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, transcript.Clean(rpc.Message(err))
 	} else if err != nil {

@@ -23,7 +23,7 @@ type Workspace interface {
 	// Ready returns when the turn may change files.
 	Ready(context.Context) error
 	// EndTurn works even if ctx has ended. It returns what the user should know, and an error if the turn cannot count as done.
-	EndTurn(ctx context.Context, turn int32) (notices []string, err error)
+	EndTurn(ctx context.Context, turn *transcriptv1.Turn) (notices []string, err error)
 	Restore(context.Context, *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error)
 
 	// Diff sends what has changed since the session, or its latest turn, began.

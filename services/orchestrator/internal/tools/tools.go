@@ -34,6 +34,7 @@ type Call struct {
 	Reply int32
 	// Files is what the model has seen of the workspace. A session has one.
 	Files   *Files
+	Jobs    *Jobs
 	Box     *sandbox.Box
 	Store   storev1.StoreServiceClient
 	Publish func(*events.Event)
