@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -22,7 +23,11 @@ import (
 const patience = time.Minute
 
 // Client calls a sandbox service.
-type Client struct{ sandboxv1.SandboxServiceClient }
+type Client struct {
+	sandboxv1.SandboxServiceClient
+	// Conn, where it is set, reaches the workspace and clone services too.
+	Conn grpc.ClientConnInterface
+}
 
 // Prepare returns the image, and the progress that came before it.
 func (c Client) Prepare(t testing.TB, spec *sandboxv1.Spec) (image string, progress []*sandboxv1.Progress, err error) {
@@ -52,9 +57,14 @@ type Sandbox struct {
 
 // TryStart starts a sandbox for a new session.
 func (c Client) TryStart(t testing.TB, spec *sandboxv1.Spec) (*Sandbox, error) {
+	return c.TryRequest(t, &sandboxv1.StartRequest{SessionId: rand.Text(), Spec: spec})
+}
+
+// TryRequest starts any sandbox.
+func (c Client) TryRequest(t testing.TB, request *sandboxv1.StartRequest) (*Sandbox, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	t.Cleanup(cancel)
-	stream, err := c.SandboxServiceClient.Start(ctx, &sandboxv1.StartRequest{SessionId: rand.Text(), Spec: spec})
+	stream, err := c.SandboxServiceClient.Start(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -46,7 +46,7 @@ func Serve(t testing.TB, config sandboxd.Config) Client {
 		}
 		_ = conn.Close()
 	})
-	return Client{sandboxv1.NewSandboxServiceClient(conn)}
+	return Client{sandboxv1.NewSandboxServiceClient(conn), conn}
 }
 
 // Main is the TestMain of a package that calls Spawn. It fails if a goroutine outlives the tests.
@@ -116,7 +116,7 @@ func Spawn(t testing.TB, config sandboxd.Config, user *syscall.Credential) (Clie
 		_ = stdin.Close()
 		_ = command.Wait()
 	})
-	return Client{sandboxv1.NewSandboxServiceClient(conn)}, command
+	return Client{sandboxv1.NewSandboxServiceClient(conn), conn}, command
 }
 
 // SpawnUnprivileged runs the service as a user other than root, and makes a workspace for that user.
