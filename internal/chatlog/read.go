@@ -58,7 +58,8 @@ func Read(data []byte) (messages []*transcriptv1.Message, notices []string, err 
 	if len(r.messages) == 0 {
 		return nil, nil, errors.New("the transcript has no messages; give one Chat Completions message a line")
 	}
-	for _, call := range transcript.Unanswered(r.messages) {
+	_, unanswered := transcript.OpenStep(r.messages)
+	for _, call := range unanswered {
 		r.messages = append(r.messages, transcript.Interrupted(call))
 		r.mended["final calls without a result, marked as interrupted"]++
 	}

@@ -59,18 +59,18 @@ func RebasedAt(context *transcriptv1.Context) int32 {
 	return max(context.GetCompaction().GetNumber(), context.GetSettings().GetPrefixSince())
 }
 
-// Unanswered lists the calls of the last reply that have no result yet.
-func Unanswered(messages []*transcriptv1.Message) []*transcriptv1.ToolCall {
+// OpenStep gives the last reply, and those of its calls that have no result.
+func OpenStep(messages []*transcriptv1.Message) (reply *transcriptv1.Message, unanswered []*transcriptv1.ToolCall) {
 	answered := map[string]bool{}
 	for _, message := range slices.Backward(messages) {
 		if message.GetRole() != transcriptv1.Role_ROLE_TOOL {
-			return slices.DeleteFunc(slices.Clone(message.GetToolCalls()), func(call *transcriptv1.ToolCall) bool {
+			return message, slices.DeleteFunc(slices.Clone(message.GetToolCalls()), func(call *transcriptv1.ToolCall) bool {
 				return answered[call.GetId()]
 			})
 		}
 		answered[message.GetToolCallId()] = true
 	}
-	return nil
+	return nil, nil
 }
 
 // Interrupted is the result of a call whose real result was never stored.

@@ -103,11 +103,11 @@ func TestACompactionKeepsWhatCameWhileItWasWritten(t *testing.T) {
 	}
 }
 
-func TestUnanswered(t *testing.T) {
+func TestOpenStep(t *testing.T) {
 	a, b := &pb.ToolCall{Id: "a"}, &pb.ToolCall{Id: "b"}
 	messages := []*pb.Message{{Role: pb.Role_ROLE_ASSISTANT, ToolCalls: []*pb.ToolCall{a, b}}, Interrupted(b), Interrupted(a)}
 	for n, want := range [][]*pb.ToolCall{nil, {a, b}, {a}, nil} {
-		if got := Unanswered(messages[:n]); !slices.Equal(got, want) {
+		if _, got := OpenStep(messages[:n]); !slices.Equal(got, want) {
 			t.Errorf("after %d messages: got %v", n, got)
 		}
 	}

@@ -28,11 +28,16 @@ type TurnState struct {
 	Tentative string
 }
 
+// RecordedTurn is the turn that a record describes; nil if it is no turn record.
+func RecordedTurn(record *transcriptv1.Record) *transcriptv1.Turn {
+	return cmp.Or(record.GetTurnStart(), record.GetTurnUpdate(), record.GetTurnEnd())
+}
+
 // Apply advances by the log's next record. If that begins a turn, it returns the turn before, if any.
 // A prompt begins one unless Message.steers is set, or steers is and the turn has not ended.
 func (s *TurnState) Apply(record *transcriptv1.Record, steers bool) (previous *transcriptv1.Turn) {
 	message := record.GetMessage()
-	switch recorded := cmp.Or(record.GetTurnStart(), record.GetTurnEnd()); {
+	switch recorded := RecordedTurn(record); {
 	case recorded != nil && recorded.GetPrompt() > s.Turn.GetPrompt():
 		return s.begin(proto.CloneOf(recorded))
 	case recorded != nil:

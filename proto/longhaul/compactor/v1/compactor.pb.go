@@ -245,8 +245,7 @@ type CompactRequest struct {
 	// last before each, in order and without images. Where it is empty, the checkpoint's own copy serves.
 	Earlier []*v1.Message `protobuf:"bytes,9,rep,name=earlier,proto3" json:"earlier,omitempty"`
 	// As in Checkpoint.
-	Jobs          []*v1.Job   `protobuf:"bytes,10,rep,name=jobs,proto3" json:"jobs,omitempty"`
-	Children      []*v1.Child `protobuf:"bytes,11,rep,name=children,proto3" json:"children,omitempty"`
+	Jobs          []*v1.Job `protobuf:"bytes,10,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -347,13 +346,6 @@ func (x *CompactRequest) GetEarlier() []*v1.Message {
 func (x *CompactRequest) GetJobs() []*v1.Job {
 	if x != nil {
 		return x.Jobs
-	}
-	return nil
-}
-
-func (x *CompactRequest) GetChildren() []*v1.Child {
-	if x != nil {
-		return x.Children
 	}
 	return nil
 }
@@ -613,7 +605,7 @@ const file_longhaul_compactor_v1_compactor_proto_rawDesc = "" +
 	"\x10GetBudgetRequest\x12<\n" +
 	"\bsettings\x18\x01 \x01(\v2 .longhaul.transcript.v1.SettingsR\bsettings\"K\n" +
 	"\x11GetBudgetResponse\x126\n" +
-	"\x06budget\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xa0\x04\n" +
+	"\x06budget\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xe5\x03\n" +
 	"\x0eCompactRequest\x129\n" +
 	"\acontext\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.ContextR\acontext\x129\n" +
 	"\atrigger\x18\x02 \x01(\x0e2\x1f.longhaul.transcript.v1.TriggerR\atrigger\x12\x14\n" +
@@ -627,8 +619,7 @@ const file_longhaul_compactor_v1_compactor_proto_rawDesc = "" +
 	"\x05check\x18\b \x01(\v2\x1d.longhaul.transcript.v1.CheckR\x05check\x129\n" +
 	"\aearlier\x18\t \x03(\v2\x1f.longhaul.transcript.v1.MessageR\aearlier\x12/\n" +
 	"\x04jobs\x18\n" +
-	" \x03(\v2\x1b.longhaul.transcript.v1.JobR\x04jobs\x129\n" +
-	"\bchildren\x18\v \x03(\v2\x1d.longhaul.transcript.v1.ChildR\bchildren\"c\n" +
+	" \x03(\v2\x1b.longhaul.transcript.v1.JobR\x04jobs\"c\n" +
 	"\x10WorkspaceChanges\x125\n" +
 	"\x05files\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.FileUseR\x05files\x12\x18\n" +
 	"\aomitted\x18\x02 \x01(\x05R\aomitted\"N\n" +
@@ -678,11 +669,10 @@ var file_longhaul_compactor_v1_compactor_proto_goTypes = []any{
 	(v1.Trigger)(0),             // 12: longhaul.transcript.v1.Trigger
 	(*v1.Check)(nil),            // 13: longhaul.transcript.v1.Check
 	(*v1.Job)(nil),              // 14: longhaul.transcript.v1.Job
-	(*v1.Child)(nil),            // 15: longhaul.transcript.v1.Child
-	(*v1.FileUse)(nil),          // 16: longhaul.transcript.v1.FileUse
-	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
-	(*v1.Charge)(nil),           // 18: longhaul.transcript.v1.Charge
-	(*v1.Compaction)(nil),       // 19: longhaul.transcript.v1.Compaction
+	(*v1.FileUse)(nil),          // 15: longhaul.transcript.v1.FileUse
+	(*durationpb.Duration)(nil), // 16: google.protobuf.Duration
+	(*v1.Charge)(nil),           // 17: longhaul.transcript.v1.Charge
+	(*v1.Compaction)(nil),       // 18: longhaul.transcript.v1.Compaction
 }
 var file_longhaul_compactor_v1_compactor_proto_depIdxs = []int32{
 	8,  // 0: longhaul.compactor.v1.MeasureRequest.messages:type_name -> longhaul.transcript.v1.Message
@@ -695,23 +685,22 @@ var file_longhaul_compactor_v1_compactor_proto_depIdxs = []int32{
 	13, // 7: longhaul.compactor.v1.CompactRequest.check:type_name -> longhaul.transcript.v1.Check
 	8,  // 8: longhaul.compactor.v1.CompactRequest.earlier:type_name -> longhaul.transcript.v1.Message
 	14, // 9: longhaul.compactor.v1.CompactRequest.jobs:type_name -> longhaul.transcript.v1.Job
-	15, // 10: longhaul.compactor.v1.CompactRequest.children:type_name -> longhaul.transcript.v1.Child
-	16, // 11: longhaul.compactor.v1.WorkspaceChanges.files:type_name -> longhaul.transcript.v1.FileUse
-	17, // 12: longhaul.compactor.v1.Retry.wait:type_name -> google.protobuf.Duration
-	18, // 13: longhaul.compactor.v1.CompactResponse.charge:type_name -> longhaul.transcript.v1.Charge
-	19, // 14: longhaul.compactor.v1.CompactResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	6,  // 15: longhaul.compactor.v1.CompactResponse.retry:type_name -> longhaul.compactor.v1.Retry
-	0,  // 16: longhaul.compactor.v1.CompactorService.Measure:input_type -> longhaul.compactor.v1.MeasureRequest
-	2,  // 17: longhaul.compactor.v1.CompactorService.GetBudget:input_type -> longhaul.compactor.v1.GetBudgetRequest
-	4,  // 18: longhaul.compactor.v1.CompactorService.Compact:input_type -> longhaul.compactor.v1.CompactRequest
-	1,  // 19: longhaul.compactor.v1.CompactorService.Measure:output_type -> longhaul.compactor.v1.MeasureResponse
-	3,  // 20: longhaul.compactor.v1.CompactorService.GetBudget:output_type -> longhaul.compactor.v1.GetBudgetResponse
-	7,  // 21: longhaul.compactor.v1.CompactorService.Compact:output_type -> longhaul.compactor.v1.CompactResponse
-	19, // [19:22] is the sub-list for method output_type
-	16, // [16:19] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	15, // 10: longhaul.compactor.v1.WorkspaceChanges.files:type_name -> longhaul.transcript.v1.FileUse
+	16, // 11: longhaul.compactor.v1.Retry.wait:type_name -> google.protobuf.Duration
+	17, // 12: longhaul.compactor.v1.CompactResponse.charge:type_name -> longhaul.transcript.v1.Charge
+	18, // 13: longhaul.compactor.v1.CompactResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	6,  // 14: longhaul.compactor.v1.CompactResponse.retry:type_name -> longhaul.compactor.v1.Retry
+	0,  // 15: longhaul.compactor.v1.CompactorService.Measure:input_type -> longhaul.compactor.v1.MeasureRequest
+	2,  // 16: longhaul.compactor.v1.CompactorService.GetBudget:input_type -> longhaul.compactor.v1.GetBudgetRequest
+	4,  // 17: longhaul.compactor.v1.CompactorService.Compact:input_type -> longhaul.compactor.v1.CompactRequest
+	1,  // 18: longhaul.compactor.v1.CompactorService.Measure:output_type -> longhaul.compactor.v1.MeasureResponse
+	3,  // 19: longhaul.compactor.v1.CompactorService.GetBudget:output_type -> longhaul.compactor.v1.GetBudgetResponse
+	7,  // 20: longhaul.compactor.v1.CompactorService.Compact:output_type -> longhaul.compactor.v1.CompactResponse
+	18, // [18:21] is the sub-list for method output_type
+	15, // [15:18] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_compactor_v1_compactor_proto_init() }

@@ -1174,7 +1174,7 @@ type SearchRequest struct {
 	Limit int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// With `session_id`: only messages numbered below this are searched; 0 for all.
 	Before int32 `protobuf:"varint,4,opt,name=before,proto3" json:"before,omitempty"`
-	// With `session_id`: all the messages of its children are searched too.
+	// With `session_id`: its children's messages are searched too, as far as they are older than `before`.
 	WithChildren  bool `protobuf:"varint,5,opt,name=with_children,json=withChildren,proto3" json:"with_children,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

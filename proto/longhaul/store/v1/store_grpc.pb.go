@@ -54,6 +54,7 @@ type StoreServiceClient interface {
 	// INVALID_ARGUMENT past 512 MiB, or when the records are not numbered in order.
 	CreateSession(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[CreateSessionRequest, CreateSessionResponse], error)
 	// ForkSession copies the log up to a record into a new session, whose bill starts at zero.
+	// Children are not copied, and FAILED_PRECONDITION refuses to fork one.
 	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
 	// GetSession takes an ID or the start of one; every other call needs the whole ID.
 	// INVALID_ARGUMENT when several sessions match.
@@ -288,6 +289,7 @@ type StoreServiceServer interface {
 	// INVALID_ARGUMENT past 512 MiB, or when the records are not numbered in order.
 	CreateSession(grpc.ClientStreamingServer[CreateSessionRequest, CreateSessionResponse]) error
 	// ForkSession copies the log up to a record into a new session, whose bill starts at zero.
+	// Children are not copied, and FAILED_PRECONDITION refuses to fork one.
 	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
 	// GetSession takes an ID or the start of one; every other call needs the whole ID.
 	// INVALID_ARGUMENT when several sessions match.

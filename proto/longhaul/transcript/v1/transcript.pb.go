@@ -822,7 +822,7 @@ type Parent struct {
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// The reply that called `delegate`, or the answer under review.
 	Reply int32 `protobuf:"varint,2,opt,name=reply,proto3" json:"reply,omitempty"`
-	// The ID of the call. For a reviewer, a digest of the diff that it was given.
+	// The ID of the call. For a reviewer, a digest of the words and the diff that it was given.
 	ToolCallId string    `protobuf:"bytes,3,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	Kind       ChildKind `protobuf:"varint,4,opt,name=kind,proto3,enum=longhaul.transcript.v1.ChildKind" json:"kind,omitempty"`
 	// The parent's turn, as in Turn.prompt.
@@ -1093,10 +1093,11 @@ type Turn struct {
 	RunningSince *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=running_since,json=runningSince,proto3" json:"running_since,omitempty"`
 	// How long it ran before `running_since`, or in all once it has ended.
 	Worked *durationpb.Duration `protobuf:"bytes,13,opt,name=worked,proto3" json:"worked,omitempty"`
-	// What the turn had cost when `limits.max_cost_usd` began to count.
-	BudgetFromUsd float64 `protobuf:"fixed64,14,opt,name=budget_from_usd,json=budgetFromUsd,proto3" json:"budget_from_usd,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// What the turn and its children had used when `limits.max_cost_usd` and `limits.max_steps` began to count.
+	BudgetFromUsd   float64 `protobuf:"fixed64,14,opt,name=budget_from_usd,json=budgetFromUsd,proto3" json:"budget_from_usd,omitempty"`
+	BudgetFromSteps int32   `protobuf:"varint,15,opt,name=budget_from_steps,json=budgetFromSteps,proto3" json:"budget_from_steps,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Turn) Reset() {
@@ -1223,6 +1224,13 @@ func (x *Turn) GetWorked() *durationpb.Duration {
 func (x *Turn) GetBudgetFromUsd() float64 {
 	if x != nil {
 		return x.BudgetFromUsd
+	}
+	return 0
+}
+
+func (x *Turn) GetBudgetFromSteps() int32 {
+	if x != nil {
+		return x.BudgetFromSteps
 	}
 	return 0
 }
@@ -3368,8 +3376,10 @@ type Child struct {
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// The start of its task, on one line.
 	Task string `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
-	// Unspecified while it runs.
-	Outcome       Outcome `protobuf:"varint,3,opt,name=outcome,proto3,enum=longhaul.transcript.v1.Outcome" json:"outcome,omitempty"`
+	// Unspecified if it had not ended.
+	Outcome Outcome `protobuf:"varint,3,opt,name=outcome,proto3,enum=longhaul.transcript.v1.Outcome" json:"outcome,omitempty"`
+	// The number of the result that it gave its parent.
+	Result        int32 `protobuf:"varint,4,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3423,6 +3433,13 @@ func (x *Child) GetOutcome() Outcome {
 		return x.Outcome
 	}
 	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+func (x *Child) GetResult() int32 {
+	if x != nil {
+		return x.Result
+	}
+	return 0
 }
 
 // Quote is a reply of the model's, or a part of it, that the user answered in a few words.
@@ -4088,7 +4105,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\bturn_end\x18\a \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\aturnEnd\x12?\n" +
 	"\vturn_update\x18\b \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\n" +
 	"turnUpdateB\x06\n" +
-	"\x04kind\"\x85\x05\n" +
+	"\x04kind\"\xb1\x05\n" +
 	"\x04Turn\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\x05R\x06prompt\x126\n" +
 	"\x06limits\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.LimitsR\x06limits\x129\n" +
@@ -4104,7 +4121,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x11protected_changes\x18\v \x01(\v2 .longhaul.transcript.v1.FileListR\x10protectedChanges\x12?\n" +
 	"\rrunning_since\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\frunningSince\x121\n" +
 	"\x06worked\x18\r \x01(\v2\x19.google.protobuf.DurationR\x06worked\x12&\n" +
-	"\x0fbudget_from_usd\x18\x0e \x01(\x01R\rbudgetFromUsdB\x10\n" +
+	"\x0fbudget_from_usd\x18\x0e \x01(\x01R\rbudgetFromUsd\x12*\n" +
+	"\x11budget_from_steps\x18\x0f \x01(\x05R\x0fbudgetFromStepsB\x10\n" +
 	"\x0e_files_changed\"`\n" +
 	"\x06Review\x12\x1a\n" +
 	"\bapproved\x18\x01 \x01(\bR\bapproved\x12\x1a\n" +
@@ -4308,12 +4326,13 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\bchildren\x18\x0f \x03(\v2\x1d.longhaul.transcript.v1.ChildR\bchildren\"/\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
-	"\acommand\x18\x02 \x01(\tR\acommand\"u\n" +
+	"\acommand\x18\x02 \x01(\tR\acommand\"\x8d\x01\n" +
 	"\x05Child\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\tR\x04task\x129\n" +
-	"\aoutcome\x18\x03 \x01(\x0e2\x1f.longhaul.transcript.v1.OutcomeR\aoutcome\"T\n" +
+	"\aoutcome\x18\x03 \x01(\x0e2\x1f.longhaul.transcript.v1.OutcomeR\aoutcome\x12\x16\n" +
+	"\x06result\x18\x04 \x01(\x05R\x06result\"T\n" +
 	"\x05Quote\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +

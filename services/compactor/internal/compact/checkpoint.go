@@ -16,6 +16,8 @@ const (
 	maxSkills         = 32
 	maxSkillTokens    = 25_000
 	maxImages         = 4
+	maxJobs           = 32
+	maxChildren       = 50
 	maxOmittedNumbers = 200
 )
 
@@ -48,6 +50,7 @@ func (j *Job) checkpoint(kept []*transcriptv1.Message, past narrative) draft {
 		Summary: past.summary, SummaryThrough: past.through, Digest: past.digest,
 		Files: j.files, Todos: transcript.Todos(j.Context), Skills: j.skills(leaving),
 		LastAnswer: j.lastAnswer, Check: j.check, Environment: j.environment(leaving),
+		Jobs: j.jobs, Children: j.children(),
 	}
 	images := j.images(leaving)
 	lost, lostCount := j.lostMessages()
@@ -119,6 +122,19 @@ func (j *Job) environment(leaving []*transcriptv1.Message) *transcriptv1.Message
 		}
 	}
 	return newest
+}
+
+// children adds the sub-agents in view to those of the last checkpoint.
+func (j *Job) children() []*transcriptv1.Child {
+	children := slices.Clone(j.Context.GetCompaction().GetCheckpoint().GetChildren())
+	for _, message := range j.messages {
+		if child := message.GetChild(); child != nil && isResult(message) && message.GetNumber() > j.Context.GetCompaction().GetSeenThrough() {
+			children = append(children, &transcriptv1.Child{
+				SessionId: child.GetId(), Task: transcript.Line(child.GetTitle(), 200), Outcome: child.GetOutcome(), Result: message.GetNumber(),
+			})
+		}
+	}
+	return last(children, maxChildren)
 }
 
 // images are the newest that the user attached and that are out of view.

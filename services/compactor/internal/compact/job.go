@@ -29,6 +29,7 @@ type Job struct {
 	// unlistedChanges is how many changed files are not among files.
 	unlistedChanges int
 	check           *transcriptv1.Check
+	jobs            []*transcriptv1.Job
 	// hasEarlier is set when the request brought the user's earlier messages from the log.
 	hasEarlier bool
 }
@@ -47,7 +48,7 @@ func NewJob(request *compactorv1.CompactRequest) (*Job, error) {
 		Context: context, Trigger: request.GetTrigger(), Budget: budget,
 		Size: transcript.Size(context), Scale: transcript.Scale(context),
 		messages: context.GetMessages(), lastAnswer: lastAnswer(context), hasEarlier: len(request.GetEarlier()) > 0,
-		check: cmp.Or(request.GetCheck(), context.GetCompaction().GetCheckpoint().GetCheck()),
+		check: cmp.Or(request.GetCheck(), context.GetCompaction().GetCheckpoint().GetCheck()), jobs: last(request.GetJobs(), maxJobs),
 	}
 	job.users = userMessages(context, request.GetEarlier(), job.lastAnswer)
 	job.files, job.unlistedChanges = listFiles(context, request.GetChanges())

@@ -40,6 +40,7 @@ type layout struct {
 	quotes map[int32]*item
 	// The items of these parts are in the order of the checkpoint's fields.
 	todos, files, digest, skills, images []*item
+	jobs, children                       []*item
 	check, environment                   *item
 	// omitted has the numbers of the user's messages that are not shown, and numbers their items.
 	omitted []int32
@@ -58,6 +59,8 @@ func (j *Job) newLayout(checkpoint *transcriptv1.Checkpoint, inView map[int32]*t
 		todos:       lineItems(checkpoint.GetTodos(), todoLine),
 		files:       lineItems(checkpoint.GetFiles(), fileLine),
 		digest:      lineItems(checkpoint.GetDigest(), func(line string) string { return line }),
+		jobs:        lineItems(checkpoint.GetJobs(), jobLine),
+		children:    lineItems(checkpoint.GetChildren(), childLine),
 		skills:      skillItems(checkpoint.GetSkills()),
 		check:       newItem(checkText(checkpoint.GetCheck()), 0, headingTokens),
 		environment: newItem(checkpoint.GetEnvironment().GetText(), checkpoint.GetEnvironment().GetNumber(), headingTokens),
@@ -145,6 +148,10 @@ func (l *layout) addQuotes(users []userMessage, inView map[int32]*transcriptv1.M
 // the parts take what they still lack, in order of need. The pins get at least pinShare.
 func (l *layout) allocate(room, pinShare int32, lost []int32) {
 	l.left = room
+	for _, part := range [][]*item{l.jobs, l.children} {
+		// The frame has no room for the headings of these, and their counts of what is not shown.
+		l.left -= 3 * headingTokens * int32(min(len(part), 1))
+	}
 	state := slices.DeleteFunc([]*item{l.environment, l.check}, func(it *item) bool { return it.text == "" })
 	current, skills, digest := slices.Concat(l.requests, l.proposals), newestFirst(l.skills), newestFirst(l.digest)
 	files := slices.Concat(l.changedFiles, l.readFiles)
@@ -159,7 +166,9 @@ func (l *layout) allocate(room, pinShare int32, lost []int32) {
 	}
 	l.fit(current, l.left/4)
 	l.fit(state, l.left/4)
+	l.show(newestFirst(l.jobs), whole, l.left/4)
 	l.fit(skills, l.left/4)
+	l.show(newestFirst(l.children), whole, l.left/6)
 	l.show(digest, whole, min(l.left/4, maxDigestTokens))
 	l.show(files, whole, min(l.left/8, maxFileTokens))
 
@@ -173,7 +182,9 @@ func (l *layout) allocate(room, pinShare int32, lost []int32) {
 	l.grow(l.others, ruleLength, min(l.left/2, maxOtherMessageTokens-taken(l.others)))
 	l.fit(current, l.left)
 	l.fit(state, l.left)
+	l.show(newestFirst(l.jobs), whole, l.left)
 	l.fit(skills, l.left*3/4)
+	l.show(newestFirst(l.children), whole, l.left/2)
 	l.show(newestFirst(l.images), whole, l.left*7/8)
 	l.show(l.doneTodos, whole, l.left/2)
 	l.show(files, whole, min(l.left/2, maxFileTokens-taken(files)))

@@ -40,6 +40,8 @@ func (l *layout) render(stored *transcriptv1.Checkpoint, summary string, unliste
 	section("Files changed", listed(l.changedFiles, unlistedChanges)...)
 	section("Files read", shownLines(newestFirst(l.readFiles))...)
 	section("The user's check", shownLines([]*item{l.check})...)
+	section("Jobs that were running", listed(newestFirst(l.jobs), 0)...)
+	section("Sub-agents", listed(newestFirst(l.children), 0)...)
 	section("Todo list", listed(newestFirst(l.todos), 0)...)
 	var skills []string
 	for i, skill := range l.skills {
@@ -159,6 +161,18 @@ func fileLine(file *transcriptv1.FileUse) string {
 func todoLine(todo *transcriptv1.Todo) string {
 	status := strings.ToLower(strings.TrimPrefix(todo.GetStatus().String(), "TODO_STATUS_"))
 	return "- [" + status + "] " + strings.Join(strings.Fields(todo.GetText()), " ")
+}
+
+func jobLine(job *transcriptv1.Job) string {
+	return fmt.Sprintf("- job %d: %s", job.GetId(), transcript.Line(job.GetCommand(), 200))
+}
+
+func childLine(child *transcriptv1.Child) string {
+	state := "did not finish"
+	if child.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE {
+		state = "done"
+	}
+	return fmt.Sprintf("- session %s, %s, reported in message %d: %s", child.GetSessionId(), state, child.GetResult(), child.GetTask())
 }
 
 // checkText starts with the verdict and ends with the output's end, which both outlast a cut.

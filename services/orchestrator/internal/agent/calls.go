@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/telemetry"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -13,32 +15,59 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
-// runCalls stores a reply, and only then runs its calls, one after the other.
-// Each result is stored as it arrives, and every call gets one.
-func (l *Loop) runCalls(ctx context.Context, task Task, reply llm.Reply) (done bool, err error) {
-	h, calls := l.History, reply.Message.GetToolCalls()
-	if err := h.Add(ctx, reply.Message); err != nil {
-		return false, err
-	}
+// maxConcurrent is how many calls run side by side.
+const maxConcurrent = 4
+
+// RunFunc answers a call, as Task.RunTool does.
+type RunFunc = func(context.Context, tools.Call) (tools.Result, error)
+
+// Concurrent is a Task that has calls which may run side by side, if they follow each other in a reply.
+type Concurrent interface {
+	// Concurrently gives what answers such a call on another goroutine, and nil for any other call.
+	Concurrently(*transcriptv1.ToolCall) RunFunc
+}
+
+// answered is what became of a call. After an error, no further call should begin.
+type answered struct {
+	result  *transcriptv1.Message
+	details string
+	err     error
+}
+
+// FinishStep runs the calls of the last reply that have no result yet. The caller must know that none would run twice.
+func (l *Loop) FinishStep(ctx context.Context, task Task) (done bool, err error) {
+	reply, calls := transcript.OpenStep(l.History.Context.GetMessages())
+	return l.runCalls(ctx, task, llm.Reply{Message: reply}, calls)
+}
+
+// runCalls runs calls of a stored reply. Their results are stored in order, each before the next call
+// begins, unless the two run side by side. Every call gets one.
+func (l *Loop) runCalls(ctx context.Context, task Task, reply llm.Reply, calls []*transcriptv1.ToolCall) (done bool, err error) {
+	h := l.History
 	// A result may take what the step has left, as long as each later one keeps half of an equal share.
 	room := h.Budget.GetStepResults()
 	least := room / int32(2*len(calls))
 	var results []*transcriptv1.Message
+	var unstored []answered
 	var stopped error
 	for i, call := range calls {
 		limit := min(h.Budget.GetResult(), max(room-least*int32(len(calls)-1-i), least))
-		result, details := transcript.Result(call, transcriptv1.ToolStatus_TOOL_STATUS_INTERRUPTED, "[not run: the turn was stopped first]"), ""
-		if stopped = cmp.Or(stopped, ctx.Err()); stopped == nil {
-			result, details, stopped = l.runCall(ctx, task, reply, call, limit)
+		if len(unstored) == 0 {
+			unstored = []answered{{result: transcript.Result(call, transcriptv1.ToolStatus_TOOL_STATUS_INTERRUPTED, "[not run: the turn was stopped first]")}}
+			if stopped = cmp.Or(stopped, ctx.Err()); stopped == nil {
+				unstored = l.runNext(ctx, task, reply, calls[i:], limit)
+			}
 		}
-		if h.Fit(ctx, result, h.Next(), limit); details != "" {
-			result.FullText = transcript.Readable(result) + details
+		next := unstored[0]
+		unstored, stopped = unstored[1:], cmp.Or(stopped, next.err)
+		if h.Fit(ctx, next.result, h.Next(), limit); next.details != "" {
+			next.result.FullText = transcript.Readable(next.result) + next.details
 		}
-		if err := h.Add(ctx, result); err != nil {
+		if err := h.Add(ctx, next.result); err != nil {
 			return false, err
 		}
-		room -= transcript.Scaled(result.GetTokens(), transcript.Scale(h.Context))
-		results = append(results, result)
+		room -= transcript.Scaled(next.result.GetTokens(), transcript.Scale(h.Context))
+		results = append(results, next.result)
 	}
 	if stopped == nil && reply.Finish == llm.FinishLength {
 		stopped = h.Add(ctx, transcript.Notice(cutOffAdvice(reply)))
@@ -49,16 +78,46 @@ func (l *Loop) runCalls(ctx context.Context, task Task, reply llm.Reply) (done b
 	return task.AfterCalls(ctx, calls, results)
 }
 
-// runCall always gives a result. With an error, no further call should run.
-func (l *Loop) runCall(ctx context.Context, task Task, reply llm.Reply, call *transcriptv1.ToolCall, limit int32) (_ *transcriptv1.Message, details string, err error) {
+// runNext runs the first of calls, and beside it those after it that may run so.
+func (l *Loop) runNext(ctx context.Context, task Task, reply llm.Reply, calls []*transcriptv1.ToolCall, limit int32) []answered {
+	var runs []RunFunc
+	if concurrent, is := task.(Concurrent); is {
+		for _, call := range calls {
+			run := concurrent.Concurrently(call)
+			if run == nil {
+				break
+			}
+			runs = append(runs, run)
+		}
+	}
+	if len(runs) == 0 {
+		return []answered{l.runCall(ctx, task.RunTool, reply, calls[0], limit)}
+	}
+	// Nothing is stored meanwhile, so they can all read the history.
+	all := make([]answered, len(runs))
+	var running errgroup.Group
+	running.SetLimit(maxConcurrent)
+	for i, run := range runs {
+		running.Go(func() error {
+			all[i] = l.runCall(ctx, run, reply, calls[i], limit)
+			return nil
+		})
+	}
+	_ = running.Wait()
+	return all
+}
+
+// runCall always gives a result.
+func (l *Loop) runCall(ctx context.Context, run RunFunc, reply llm.Reply, call *transcriptv1.ToolCall, limit int32) answered {
 	h := l.History
 	ctx, recorded := telemetry.Tool(ctx, call)
 	h.Events.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_ToolCall{ToolCall: call}})
 	var result tools.Result
+	var err error
 	if arguments, broken := reply.BrokenArguments[call.GetId()]; broken {
 		result = tools.Failure("the arguments were no JSON object, so the call was not run. You sent: " + transcript.Line(arguments, 300))
 	} else {
-		result, err = task.RunTool(ctx, tools.Call{
+		result, err = run(ctx, tools.Call{
 			ToolCall: call, Reply: reply.Message.GetNumber(), SessionID: h.Session.GetId(), Settings: h.Settings(),
 			Publish: h.Events.Publish, Limit: h.Estimated(limit), Count: h.Counter(ctx),
 		})
@@ -72,6 +131,6 @@ func (l *Loop) runCall(ctx context.Context, task Task, reply llm.Reply, call *tr
 	}
 	recorded(toolStatus)
 	message := transcript.Result(call, toolStatus, transcript.Clean(result.Text))
-	message.Diff, message.Images, message.Seen = transcript.Clean(result.Diff), result.Images, result.Seen
-	return message, result.Details, err
+	message.Diff, message.Images, message.Seen, message.Child = transcript.Clean(result.Diff), result.Images, result.Seen, result.Child
+	return answered{message, result.Details, err}
 }

@@ -1,5 +1,5 @@
 // Package agent is the loop: it asks a model for the next step, runs the calls, and stores both, until its task ends.
-// A turn and an analysis differ only in their Task. The loop knows nothing of clients, containers or flags.
+// A turn, a sub-agent, a review and an analysis differ only in their Task. The loop knows nothing of clients, containers or flags.
 package agent
 
 import (
@@ -65,7 +65,10 @@ func (l *Loop) Run(ctx context.Context, task Task) error {
 		switch flaw := l.flawOf(reply); {
 		case len(message.GetToolCalls()) > 0:
 			begun, unfinished = "", 0
-			done, err = l.runCalls(ctx, task, reply)
+			// A reply is stored before its calls run.
+			if err = l.History.Add(ctx, message); err == nil {
+				done, err = l.runCalls(ctx, task, reply, message.GetToolCalls())
+			}
 		case flaw == nil:
 			message.EarlierParts, begun, unfinished = begun, "", 0
 			done, err = task.Answer(ctx, message)

@@ -131,7 +131,7 @@ func TestAReplyIsStoredBeforeItsCallsRunAndEachGetsAResult(t *testing.T) {
 	loop, task, _ := newLoop(t, bash("a", "b", "c"))
 	broken := errors.New("the sandbox is gone")
 	task.onCall = func() error {
-		if len(transcript.Unanswered(loop.History.Context.GetMessages())) != 3 {
+		if _, open := transcript.OpenStep(loop.History.Context.GetMessages()); len(open) != 3 {
 			t.Error("a call ran before its reply was stored")
 		}
 		return broken

@@ -17,6 +17,8 @@ import (
 type Bill struct {
 	// OnCharge, if set, is given a copy of each charge.
 	OnCharge func(...*transcriptv1.Charge)
+	// Parent, if set, is charged too, and its budget is this bill's.
+	Parent *Bill
 
 	mu       sync.Mutex
 	turn     int32
@@ -35,6 +37,9 @@ func (b *Bill) StartTurn(turn int32, budget *Budget) {
 
 // Budget is the turn's budget. It is never nil.
 func (b *Bill) Budget() *Budget {
+	if b.Parent != nil {
+		return b.Parent.Budget()
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.budget == nil {
@@ -49,7 +54,11 @@ func (b *Bill) Add(charges ...*transcriptv1.Charge) {
 		if b.OnCharge != nil {
 			b.OnCharge(proto.CloneOf(charge))
 		}
-		b.Budget().spend(amountOf(charge.GetUsage()))
+		if b.Parent != nil {
+			b.Parent.Add(proto.CloneOf(charge))
+		} else {
+			b.Budget().spend(amountOf(charge.GetUsage()))
+		}
 		b.mu.Lock()
 		charge.Turn = b.turn
 		transcript.Add(&b.totals, charge)

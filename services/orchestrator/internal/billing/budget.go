@@ -65,6 +65,12 @@ func Soft(dollars float64) *Budget {
 	return &Budget{limit: amount{dollars: dollars}, released: make(chan struct{})}
 }
 
+// Less takes from a new budget what was spent of it before a kill.
+func (b *Budget) Less(dollars float64) *Budget {
+	b.spend(amount{dollars: dollars})
+	return b
+}
+
 // Strict makes a budget that is never passed: each request holds its worst case until its cost is known. 0 is no limit.
 func Strict(dollars float64, tokens int64) *Budget {
 	return &Budget{limit: amount{float64(tokens), dollars}, strict: dollars > 0 || tokens > 0, released: make(chan struct{})}

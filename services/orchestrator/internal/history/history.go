@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -40,6 +42,8 @@ type Config struct {
 	Reminder func() string
 	// Changes, if set, lists what has changed in the workspace. It is called from another goroutine, and may give nil.
 	Changes func(context.Context) *compactorv1.WorkspaceChanges
+	// Jobs, if set, lists the commands that run in the background.
+	Jobs func() []*transcriptv1.Job
 }
 
 // History is for one goroutine. It has no budget until it is configured.
@@ -130,12 +134,20 @@ func (h *History) publish(entry *storev1.AppendRequest, requestID string) {
 
 // StartTurn stores messages and, after them, that a turn begins or is resumed.
 func (h *History) StartTurn(ctx context.Context, turn *transcriptv1.Turn, requestID string, messages ...*transcriptv1.Message) error {
+	turn.RunningSince = timestamppb.Now()
 	start := &transcriptv1.Record{Kind: &transcriptv1.Record_TurnStart{TurnStart: turn}}
 	return h.Append(ctx, &storev1.AppendRequest{Records: append(Records(messages...), start), Reopen: true}, requestID)
 }
 
+// UpdateTurn stores messages and, after them, how the running turn stands.
+func (h *History) UpdateTurn(ctx context.Context, turn *transcriptv1.Turn, messages ...*transcriptv1.Message) error {
+	update := &transcriptv1.Record{Kind: &transcriptv1.Record_TurnUpdate{TurnUpdate: turn}}
+	return h.Append(ctx, &storev1.AppendRequest{Records: append(Records(messages...), update)}, "")
+}
+
 // EndTurn stores how a turn ended, after a summary that is ready.
 func (h *History) EndTurn(ctx context.Context, turn *transcriptv1.Turn) error {
+	turn.Worked, turn.RunningSince = Worked(turn, time.Now()), nil
 	if err := h.swapInReady(ctx); err != nil {
 		return err
 	}
@@ -143,13 +155,12 @@ func (h *History) EndTurn(ctx context.Context, turn *transcriptv1.Turn) error {
 	return h.Append(ctx, &storev1.AppendRequest{Records: []*transcriptv1.Record{end}, Outcome: turn.GetOutcome(), OutcomeReason: turn.GetReason()}, "")
 }
 
-// AnswerOpenCalls closes a step that a killed writer, or a store that was down, left open. Its calls are never run again.
-func (h *History) AnswerOpenCalls(ctx context.Context) error {
-	var results []*transcriptv1.Message
-	for _, call := range transcript.Unanswered(h.Context.GetMessages()) {
-		results = append(results, transcript.Interrupted(call))
+// Worked is how long a turn has run in all, if it has not ended and ran until a given time.
+func Worked(turn *transcriptv1.Turn, until time.Time) *durationpb.Duration {
+	if turn.GetRunningSince() == nil {
+		return turn.GetWorked()
 	}
-	return h.Add(ctx, results...)
+	return durationpb.New(turn.GetWorked().AsDuration() + max(until.Sub(turn.GetRunningSince().AsTime()), 0))
 }
 
 // Flush stores a summary that is ready, cancels one that is not, and stores the charges that wait.

@@ -34,6 +34,8 @@ type Log struct {
 	Context *transcriptv1.Context
 	// Repairs tell the user of stored compactions that were ignored.
 	Repairs []string
+	// KeepsChildren is set if the store does.
+	KeepsChildren bool
 
 	// store is nil for a log in memory.
 	store      storev1.StoreServiceClient
@@ -50,12 +52,15 @@ func InMemory() *Log {
 
 // Create makes a session of messages. Nothing is stored unless all are.
 func Create(ctx context.Context, store storev1.StoreServiceClient, workspace string, messages ...*transcriptv1.Message) (*transcriptv1.Session, error) {
+	return create(ctx, store, &storev1.CreateSessionRequest{Workspace: workspace}, Records(messages...))
+}
+
+func create(ctx context.Context, store storev1.StoreServiceClient, first *storev1.CreateSessionRequest, records []*transcriptv1.Record) (*transcriptv1.Session, error) {
 	stream, err := store.CreateSession(ctx)
 	if err != nil {
 		return nil, err
 	}
-	records := Records(messages...)
-	err = stream.Send(&storev1.CreateSessionRequest{Workspace: workspace})
+	err = stream.Send(first)
 	for i := 0; i < len(records) && err == nil; i++ {
 		number(records[i], int32(i+1))
 		err = stream.Send(&storev1.CreateSessionRequest{Records: records[i : i+1]})
@@ -92,7 +97,12 @@ func Hold(ctx context.Context, store storev1.StoreServiceClient, id string) (ses
 
 // OpenNew makes an empty session, and opens it.
 func OpenNew(ctx context.Context, store storev1.StoreServiceClient, workspace string) (*Log, error) {
-	created, err := Create(ctx, store, workspace)
+	return OpenChild(ctx, store, workspace, nil)
+}
+
+// OpenChild opens a child, and makes it first unless it exists.
+func OpenChild(ctx context.Context, store storev1.StoreServiceClient, workspace string, parent *transcriptv1.Parent) (*Log, error) {
+	created, err := create(ctx, store, &storev1.CreateSessionRequest{Workspace: workspace, Parent: parent}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +129,8 @@ func (l *Log) lease(ctx context.Context, id string) (*transcriptv1.Session, erro
 		_, _ = stream.Recv() // It returns when the lease is lost or given up.
 		release()
 	}()
-	l.fence, l.keepsTurns, l.leased, l.release = granted.GetFence(), granted.GetKeepsTurns(), leased, release
+	l.fence, l.leased, l.release = granted.GetFence(), leased, release
+	l.keepsTurns, l.KeepsChildren = granted.GetKeepsTurns(), granted.GetKeepsChildren()
 	return granted.GetSession(), nil
 }
 
@@ -138,7 +149,7 @@ func (l *Log) Next() int32 {
 func (l *Log) write(ctx context.Context, entry *storev1.AppendRequest, onWait func()) error {
 	entry.SessionId = l.Session.GetId()
 	entry.Records = slices.DeleteFunc(entry.GetRecords(), func(record *transcriptv1.Record) bool {
-		return !l.keepsTurns && cmp.Or(record.GetTurnStart(), record.GetTurnEnd()) != nil
+		return !l.keepsTurns && transcript.RecordedTurn(record) != nil || !l.KeepsChildren && record.GetTurnUpdate() != nil
 	})
 	for i, record := range entry.GetRecords() {
 		number(record, l.Next()+int32(i))

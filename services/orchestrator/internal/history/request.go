@@ -31,10 +31,18 @@ func (h *History) completeRequest(ctx context.Context, request *compactorv1.Comp
 	if h.Changes != nil {
 		request.Changes = h.Changes(ctx)
 	}
+	if h.Jobs != nil {
+		request.Jobs = h.Jobs()
+	}
 	if through := request.GetContext().GetCompaction().GetSeenThrough(); through > 0 && h.store != nil {
-		request.Earlier, err = dialogue(Read(ctx, h.store, &storev1.ReadLogRequest{SessionId: request.GetSessionId(), Last: through, DialogueOnly: true}))
+		request.Earlier, err = h.Dialogue(ctx, through)
 	}
 	return err
+}
+
+// Dialogue reads the user's messages up to a record, or all for 0, each with the reply before it. It is safe for concurrent use.
+func (h *History) Dialogue(ctx context.Context, through int32) ([]*transcriptv1.Message, error) {
+	return dialogue(Read(ctx, h.store, &storev1.ReadLogRequest{SessionId: h.Session.GetId(), Last: through, DialogueOnly: true}))
 }
 
 // dropOldImages takes the data out of the images that the request has no room for. It changes only copies of the messages.

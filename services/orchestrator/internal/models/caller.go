@@ -41,6 +41,15 @@ type clientKey struct {
 	purpose llm.Purpose
 }
 
+// ForChild makes a caller whose bill is part of this one's, and that knows which servers have answered.
+func (c *Caller) ForChild(publish func(*events.Event)) *Caller {
+	child := &Caller{Credentials: c.Credentials, Patience: c.Patience, Bill: &billing.Bill{Parent: c.Bill}, Events: &events.Sink{Publish: publish}}
+	for address := range c.reached.Range {
+		child.reached.Store(address, true)
+	}
+	return child
+}
+
 // Client gives a client that charges the bill, and does not retry.
 func (c *Caller) Client(model *transcriptv1.Model, purpose llm.Purpose) (llm.Client, error) {
 	c.mu.Lock()

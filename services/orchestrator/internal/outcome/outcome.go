@@ -36,6 +36,8 @@ func Of(ctx context.Context, err error) (transcriptv1.Outcome, string) {
 		return transcriptv1.Outcome_OUTCOME_DONE, ""
 	case errors.Is(context.Cause(ctx), ErrStopped):
 		return transcriptv1.Outcome_OUTCOME_INTERRUPTED, ErrStopped.Error()
+	case IsLimit(context.Cause(ctx)):
+		return transcriptv1.Outcome_OUTCOME_INCOMPLETE, context.Cause(ctx).Error()
 	case ctx.Err() != nil:
 		return transcriptv1.Outcome_OUTCOME_INTERRUPTED, "interrupted by the user"
 	case down || IsLimit(err):

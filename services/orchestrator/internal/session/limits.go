@@ -1,6 +1,7 @@
 package session
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,7 +27,36 @@ func limitsOf(options *orchestratorv1.Options) *transcriptv1.Limits {
 	return limits
 }
 
-// keepCheck gives a resumed turn the check that it had, unless the options have one. It tells what else the turn had and now lacks.
+// isJudged reports whether it takes more than an answer to end a turn.
+func isJudged(limits *transcriptv1.Limits) bool {
+	return limits.GetUntil() != "" || limits.GetReview()
+}
+
+// likelyLimits are those of the next turn, if that resumes an unfinished one.
+func likelyLimits(options *orchestratorv1.Options, last *transcriptv1.Turn) *transcriptv1.Limits {
+	limits := limitsOf(options)
+	if last.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE {
+		keepCheck(limits, last.GetLimits(), options)
+	}
+	return limits
+}
+
+var errProtectAlone = errors.New("Options.protect guards a check, and there is none; add Options.until")
+
+// checkLimits refuses a turn that could not be judged as the user has asked.
+func (s *Session) checkLimits(limits *transcriptv1.Limits) error {
+	switch {
+	case len(limits.GetProtect()) > 0 && limits.GetUntil() == "":
+		return errProtectAlone
+	case limits.GetReview() && !s.history.KeepsChildren:
+		return errors.New("the store is too old for Options.review; upgrade it")
+	case limits.GetReview() && s.environment == nil:
+		return errors.New("Options.review needs a sandbox; leave out Open.without_sandbox")
+	}
+	return nil
+}
+
+// keepCheck gives a resumed turn the check, the protection and the review that it had, unless the options replace them. It tells what else the turn had and now lacks.
 func keepCheck(limits, before *transcriptv1.Limits, options *orchestratorv1.Options) (notices []string) {
 	if limits.GetUntil() == "" && before.GetUntil() != "" {
 		limits.Until = before.GetUntil()

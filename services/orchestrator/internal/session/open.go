@@ -18,6 +18,7 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/notify"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
 // Open makes or takes over a session for one client, who must Leave. It sends that client progress
@@ -56,9 +57,9 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 	if !open.GetWithoutSandbox() || s.history.Settings() == nil {
 		s.tools.addOptional(ctx, services, s.options, func(warning string) { send(events.Notice(warning)) })
 		settings.SystemPrompt = systemPrompt(settings.GetSandbox(), append(s.tools.mcp.Instructions(), s.options.GetInstructions()...))
-		settings.Tools = s.tools.forModel(settings.GetModel()).Definitions()
+		settings.Tools = s.likelyTools(settings.GetModel())
 	}
-	if err = s.history.AnswerOpenCalls(ctx); err == nil {
+	if err = s.closeStep(ctx, settings.GetModel()); err == nil {
 		err = s.history.Configure(ctx, settings)
 	}
 	if err != nil {
@@ -84,7 +85,9 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 	s.host, s.workspace = planned.host, newWorkspace(planned.host, s.id, spec, s.caller.Events, s.background)
 	s.history = services.NewHistory(log, s.caller)
 	s.history.Changes, s.history.Check = s.changes, s.lastTurn.GetCheck()
-	s.tools = newToolbox(sandbox.New(planned.host.Sandboxes(), s.id, proto.CloneOf(spec), planned.prepared.GetImage()), services.Store, s.history)
+	sandboxes, image := planned.host.Sandboxes(), planned.prepared.GetImage()
+	s.tools = newToolbox(sandbox.New(sandboxes, s.id, proto.CloneOf(spec), image), tools.NewJobs(s.history.Context), services.Store, s.history)
+	s.tools.readOnlyBox = sandbox.New(sandboxes, s.id, readOnly(spec), image)
 	s.webhook = notify.New(serving, s.options.GetNotifyUrl(), s.caller.Events.Notify)
 	s.inbox = newInbox(serving, s.hub.Subscribe(log.Session.GetLastRecord()))
 	if !open.GetWithoutSandbox() {
@@ -118,6 +121,9 @@ func openTarget(ctx context.Context, store storev1.StoreServiceClient, open *orc
 		found, err := store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: target.SessionId})
 		if err != nil {
 			return nil, err
+		}
+		if parent := found.GetSession().GetParent(); parent != nil {
+			return nil, status.Errorf(codes.FailedPrecondition, "session %s is a sub-agent or a reviewer, which only its parent runs; open %s", found.GetSession().GetId(), parent.GetSessionId())
 		}
 		return history.Open(ctx, store, found.GetSession().GetId())
 	case *orchestratorv1.Open_Latest:

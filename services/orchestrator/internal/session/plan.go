@@ -32,10 +32,15 @@ type plan struct {
 func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.Open, log *history.Log, send func(*events.Event)) (p plan, err error) {
 	options, workspace := open.GetOptions(), open.GetOptions().GetSandbox().GetWorkspace()
 	var stored *transcriptv1.Settings
+	var last *transcriptv1.Turn
 	if log != nil {
+		last = log.Session.GetLastTurn()
 		if stored = log.Context.GetSettings(); !options.GetWorkspaceNamed() {
 			workspace = cmp.Or(stored.GetSandbox().GetWorkspace(), log.Session.GetWorkspace())
 		}
+	}
+	if !open.GetWithoutSandbox() && len(options.GetProtect()) > 0 && likelyLimits(options, last).GetUntil() == "" {
+		return p, status.Error(codes.InvalidArgument, errProtectAlone.Error())
 	}
 	if err := sandbox.CheckWorkspace(workspace, options.GetWorkspaceNamed() || stored.GetSandbox() != nil); err != nil {
 		return p, err
@@ -78,6 +83,16 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 	}
 	p.settings.Sandbox = spec
 	return p, nil
+}
+
+// readOnly is the sandbox of the children that only read. It runs beside the session's own, which holds the ports.
+func readOnly(spec *sandboxv1.Spec) *sandboxv1.Spec {
+	spec = proto.CloneOf(spec)
+	spec.ReadOnly, spec.GitWrite, spec.Publish = new(true), nil, nil
+	for _, mount := range spec.GetMounts() {
+		mount.ReadOnly = true
+	}
+	return spec
 }
 
 // mergeSpec replaces each list that is given, so that a repeated flag does not pile up.

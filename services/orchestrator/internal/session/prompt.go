@@ -55,7 +55,7 @@ type environment struct {
 }
 
 // notices has the message to put at the start of a turn, unless the model has been told all of it. e may be nil.
-func (e *environment) notices(context *transcriptv1.Context) []*transcriptv1.Message {
+func (e *environment) notices(context *transcriptv1.Context, limits *transcriptv1.Limits) []*transcriptv1.Message {
 	if e == nil {
 		return nil
 	}
@@ -63,7 +63,11 @@ func (e *environment) notices(context *transcriptv1.Context) []*transcriptv1.Mes
 	if branch := cmp.Or(e.spec.GetBranch().GetName(), e.prepared.GetGitBranch()); branch != "" {
 		text += fmt.Sprintf(" The git branch is %q.", branch)
 	}
-	text += gitAccess[e.prepared.GetGitAccess()]
+	access := e.prepared.GetGitAccess()
+	if access == sandboxv1.GitAccess_GIT_ACCESS_WRITABLE && e.spec.GetReadOnly() {
+		access = sandboxv1.GitAccess_GIT_ACCESS_READ_ONLY
+	}
+	text += gitAccess[access]
 	for _, mount := range e.spec.GetMounts() {
 		access := "writable"
 		if mount.GetReadOnly() {
@@ -78,12 +82,27 @@ func (e *environment) notices(context *transcriptv1.Context) []*transcriptv1.Mes
 		}
 	}
 	const restart = " The container is new: jobs that were started earlier, and files in /tmp, are gone."
+	judging := describeJudging(limits)
 	if e.restarted {
 		text, e.restarted = text+restart, false
-	} else if strings.TrimSuffix(told.GetText(), restart) == text {
+	} else if strings.Replace(told.GetText(), restart, "", 1) == transcript.Clean(text+judging) {
 		return nil
 	}
-	notice := transcript.Notice(transcript.Clean(text))
+	notice := transcript.Notice(transcript.Clean(text + judging))
 	notice.Environment = true
 	return []*transcriptv1.Message{notice}
+}
+
+// describeJudging tells what it takes to end a turn. It is part of the environment, which every checkpoint carries on.
+func describeJudging(limits *transcriptv1.Limits) (text string) {
+	if until := limits.GetUntil(); until != "" {
+		text += "\nWhen you answer, the user's check runs, and it must succeed:\n$ " + until
+	}
+	if protect := limits.GetProtect(); len(protect) > 0 {
+		text += fmt.Sprintf("\nIt runs in a fresh container, without your changes to the files that match %q, so leave those as they are.", protect)
+	}
+	if limits.GetReview() {
+		text += "\nAt the end a reviewer holds your diff against the user's words."
+	}
+	return text
 }

@@ -35,24 +35,33 @@ func (s *Session) handle(next item) error {
 // pin refuses a pin that a checkpoint could not keep word for word.
 func (s *Session) pin(ctx context.Context, text, requestID string) error {
 	h := s.history
-	pin := &transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Origin: transcriptv1.Origin_ORIGIN_PIN, Text: transcript.Clean(text)}
-	pins := []*transcriptv1.Message{pin}
-	for _, words := range h.Context.GetCompaction().GetCheckpoint().GetUserWords() {
-		if words.GetPinned() {
-			pins = append(pins, &transcriptv1.Message{Text: words.GetText()})
-		}
-	}
+	pin := pinMessage(text)
+	pins := append(pinsOf(h.Context), pin)
 	h.Measure(ctx, pins...)
-	for _, message := range h.Context.GetMessages() {
-		if message.GetOrigin() == transcriptv1.Origin_ORIGIN_PIN {
-			pins = append(pins, message)
-		}
-	}
 	const tagTokens = 24
 	if size, room := transcript.Tokens(pins)+tagTokens*int32(len(pins)), h.Estimated(h.Budget.GetRetained()/4); size > room {
 		return fmt.Errorf("the pins would take %d tokens, and this window has room for %d; shorten this one", size, room)
 	}
 	return h.Append(ctx, &storev1.AppendRequest{Records: history.Records(pin)}, requestID)
+}
+
+func pinMessage(text string) *transcriptv1.Message {
+	return &transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Origin: transcriptv1.Origin_ORIGIN_PIN, Text: transcript.Clean(text)}
+}
+
+// pinsOf copies a context's pins, oldest first.
+func pinsOf(context *transcriptv1.Context) (pins []*transcriptv1.Message) {
+	for _, words := range context.GetCompaction().GetCheckpoint().GetUserWords() {
+		if words.GetPinned() {
+			pins = append(pins, pinMessage(words.GetText()))
+		}
+	}
+	for _, message := range context.GetMessages() {
+		if message.GetOrigin() == transcriptv1.Origin_ORIGIN_PIN {
+			pins = append(pins, pinMessage(message.GetText()))
+		}
+	}
+	return pins
 }
 
 func (s *Session) compact(next item, focus string) error {
@@ -76,7 +85,7 @@ func (s *Session) configure(ctx context.Context, options *orchestratorv1.Options
 		return err
 	}
 	if s.environment != nil {
-		settings.Tools = s.tools.forModel(settings.GetModel()).Definitions()
+		settings.Tools = s.likelyTools(settings.GetModel())
 	}
 	if err := s.history.Configure(ctx, settings); err != nil {
 		return err

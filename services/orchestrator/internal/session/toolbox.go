@@ -2,8 +2,10 @@ package session
 
 import (
 	"context"
+	"slices"
 	"sync"
 
+	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -24,20 +26,25 @@ const (
 
 // toolbox is a session's tools, and the sandbox that they run in.
 type toolbox struct {
-	box       *sandbox.Box
-	store     storev1.StoreServiceClient
-	bill      *billing.Bill
-	events    *events.Sink
-	files     tools.Files
-	jobs      *tools.Jobs
-	questions *tools.Questions
-	mcp       mcptools.Set
+	box *sandbox.Box
+	// readOnlyBox is for the children that only read. It starts when the first of them does.
+	readOnlyBox *sandbox.Box
+	store       storev1.StoreServiceClient
+	bill        *billing.Bill
+	events      *events.Sink
+	files       tools.Files
+	jobs        *tools.Jobs
+	questions   *tools.Questions
+	mcp         mcptools.Set
 	// optional are the tools that the opening's options add to the standard ones.
 	optional tools.Set
+	// skills and external, which are the MCP servers', are those among them that children have too.
+	skills, external tools.Set
 }
 
-func newToolbox(box *sandbox.Box, store storev1.StoreServiceClient, h *history.History) *toolbox {
-	b := &toolbox{box: box, store: store, bill: h.Bill, events: h.Events, jobs: tools.NewJobs(h.Context), questions: tools.NewQuestions()}
+func newToolbox(box *sandbox.Box, jobs *tools.Jobs, store storev1.StoreServiceClient, h *history.History) *toolbox {
+	b := &toolbox{box: box, store: store, bill: h.Bill, events: h.Events, jobs: jobs, questions: tools.NewQuestions()}
+	h.Jobs = jobs.Running
 	b.files.Restore(h.Context.GetMessages())
 	return b
 }
@@ -47,20 +54,33 @@ func (b *toolbox) addOptional(ctx context.Context, services agent.Services, opti
 		b.optional = append(b.optional, b.questions.Tool())
 	}
 	if skills := options.GetSkills(); len(skills) > 0 {
-		b.optional = append(b.optional, tools.Skills(skills))
+		b.skills = tools.Set{tools.Skills(skills)}
+		b.optional = append(b.optional, b.skills...)
 	}
 	if wanted := options.GetAnalysis(); wanted != nil {
 		b.optional = append(b.optional, analysis.Tool(services, wanted, options.GetPrices(), b.bill))
 	}
-	b.optional = append(b.optional, b.mcp.Connect(ctx, b.box, options.GetMcpServers(), warn)...)
+	b.external = b.mcp.Connect(ctx, b.box, options.GetMcpServers(), warn)
+	b.optional = append(b.optional, b.external...)
 }
 
 func (b *toolbox) forModel(model *transcriptv1.Model) tools.Set {
 	return append(tools.Standard(model), b.optional...)
 }
 
+// forChild gives external tools only to a writer, as they may change anything.
+func (b *toolbox) forChild(kind transcriptv1.ChildKind, model *transcriptv1.Model) tools.Set {
+	set := append(tools.Standard(model), b.skills...)
+	if kind == writer {
+		return append(set, b.external...)
+	}
+	return slices.DeleteFunc(set, func(tool tools.Tool) bool {
+		return slices.Contains([]string{transcript.ToolWriteFile, transcript.ToolEditFile, transcript.ToolApplyPatch}, tool.Definition.GetName())
+	})
+}
+
 // use makes the loss of the container part of a result, since the work can go on in another.
-func (b *toolbox) use(ctx context.Context, call tools.Call, run func(context.Context, tools.Call) (tools.Result, error)) (tools.Result, error) {
+func (b *toolbox) use(ctx context.Context, call tools.Call, run agent.RunFunc) (tools.Result, error) {
 	call.Box, call.Store, call.Files, call.Jobs = b.box, b.store, &b.files, b.jobs
 	result, err := run(ctx, call)
 	if b.box.Replaced() {
@@ -77,6 +97,7 @@ func (b *toolbox) close() {
 	var closing sync.WaitGroup
 	closing.Go(b.mcp.Close)
 	closing.Go(b.jobs.Close)
+	closing.Go(b.readOnlyBox.Close)
 	b.box.Close()
 	closing.Wait()
 }

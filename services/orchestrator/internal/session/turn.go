@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/rpc"
@@ -18,35 +19,42 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
 // turn is the agent's task of working on one prompt, from when that is given or resumed until the work stops.
 type turn struct {
 	session *Session
-	// state is nil until the turn's start is stored.
+	// asked is the context of the requests that steer it. Its own may end sooner, at the time limit.
+	asked context.Context
+	loop  *agent.Loop
+	// state is nil until the turn's start is stored. Its steps lack the loop's.
 	state   *transcriptv1.Turn
+	steps   stepLimit
 	repeats agent.RepeatDetector
+	gaveUp  error
 }
 
 // run works on a prompt or a `resume`, and tells how that ended.
 func (t *turn) run(first item) {
 	s := t.session
-	ctx, recorded := telemetry.Turn(first.ctx)
-	loop := &agent.Loop{History: s.history, Caller: s.caller, Request: llm.Request{Purpose: llm.PurposeStep}}
+	ctx, stop := withTimeLimit(first.ctx, limitsOf(s.options))
+	defer stop()
+	ctx, recorded := telemetry.Turn(ctx)
+	t.asked, t.loop = first.ctx, &agent.Loop{History: s.history, Caller: s.caller, Request: llm.Request{Purpose: llm.PurposeStep}}
 	s.hub.TurnBegan()
 	s.warnOfOtherWriter(ctx)
-	done, err := false, s.history.AnswerOpenCalls(ctx)
-	if err == nil && first.request.GetPrompt() != nil {
+	var done bool
+	var err error
+	if first.request.GetPrompt() != nil {
 		err = t.begin(ctx, first.request)
-	} else if err == nil {
+	} else {
 		done, err = t.resume(ctx)
 	}
 	if err == nil && !done {
-		err = loop.Run(ctx, t)
+		err = t.loop.Run(ctx, t)
 	}
 
-	end := &orchestratorv1.TurnEnd{Steps: loop.Steps}
+	end := &orchestratorv1.TurnEnd{Steps: t.loop.Steps}
 	end.Outcome, end.Reason = outcome.Of(ctx, err)
 	if t.state != nil {
 		t.finish(ctx, end)
@@ -64,18 +72,24 @@ func (t *turn) run(first item) {
 }
 
 func (t *turn) begin(ctx context.Context, request *orchestratorv1.SessionRequest) error {
-	s := t.session
-	isFirst, messages := s.history.Session.GetMessages() == 0, s.environment.notices(s.history.Context)
+	s, limits := t.session, limitsOf(t.session.options)
+	if err := s.checkLimits(limits); err != nil {
+		return err
+	}
+	if err := s.history.AnswerOpenCalls(ctx); err != nil {
+		return err
+	}
+	isFirst, messages := s.history.Session.GetMessages() == 0, s.environment.notices(s.history.Context, limits)
 	number := s.history.Next() + int32(len(messages))
-	state := &transcriptv1.Turn{Prompt: number, Limits: limitsOf(s.options)}
-	if err := t.start(ctx, state, request.GetId(), append(messages, t.promptMessage(ctx, request.GetPrompt(), number))); err != nil {
+	messages = append(messages, t.promptMessage(ctx, request.GetPrompt(), number))
+	if err := t.start(ctx, &transcriptv1.Turn{Prompt: number, Limits: limits}, spent{}, request.GetId(), messages); err != nil {
 		return err
 	}
 	if model := s.history.Model(); isFirst && ctx.Err() == nil {
 		s.background.start(func(ctx context.Context) { s.writeTitle(ctx, model, request.GetPrompt().GetText()) })
 	}
-	_, err := t.enterWorkspace(ctx, request.GetPrompt().GetText())
-	return err
+	news, err := s.workspace.BeginTurn(ctx, t.state, request.GetPrompt().GetText())
+	return cmp.Or(err, t.tell(ctx, news))
 }
 
 // resume reports whether the turn is done without another step.
@@ -85,39 +99,83 @@ func (t *turn) resume(ctx context.Context) (done bool, err error) {
 	switch {
 	case last == nil:
 		return false, errors.New("the session has no turn to finish; give a prompt")
-	case wasDone && limits.GetUntil() == "":
+	case wasDone && !isJudged(limits):
 		return true, nil
-	case !wasDone:
-		s.history.Events.Warn(keepCheck(limits, last.GetLimits(), s.options)...)
 	}
-	state := &transcriptv1.Turn{Prompt: last.GetPrompt(), Limits: limits, Answer: last.GetAnswer(), Steps: last.GetSteps(), Check: last.GetCheck()}
-	if err := t.start(ctx, state, "", s.environment.notices(s.history.Context)); err != nil {
+	s.history.Events.Warn(keepCheck(limits, last.GetLimits(), s.options)...)
+	if err := cmp.Or(s.checkLimits(limits), s.closeStep(ctx, s.history.Model())); err != nil {
 		return false, err
 	}
-	if told, err := t.enterWorkspace(ctx, ""); err != nil || told || !wasDone && state.GetAnswer() == "" {
+	state := reopened(last, s.history.Session)
+	state.Limits = limits
+	used, err := s.resumeBudget(ctx, state, last)
+	if err != nil {
 		return false, err
 	}
-	return t.check(ctx)
+	if err := t.start(ctx, state, used, "", nil); err != nil {
+		return false, err
+	}
+	news, err := s.workspace.BeginTurn(ctx, state, "")
+	if err == nil && s.history.AwaitsChild() {
+		_, err = t.loop.FinishStep(ctx, t)
+	}
+	if err == nil {
+		err = s.history.Add(ctx, s.environment.notices(s.history.Context, limits)...)
+	}
+	// The workspace gives its news only once.
+	if err = cmp.Or(err, t.tell(ctx, news)); err != nil || news != "" || !wasDone && state.GetAnswer() == "" {
+		return false, err
+	}
+	return t.judge(ctx)
 }
 
-func (t *turn) start(ctx context.Context, state *transcriptv1.Turn, requestID string, messages []*transcriptv1.Message) error {
+// reopened is a session's last turn as a resume takes it up.
+func reopened(last *transcriptv1.Turn, session *transcriptv1.Session) *transcriptv1.Turn {
+	state := proto.CloneOf(last)
+	state.Outcome, state.Reason, state.Derived = transcriptv1.Outcome_OUTCOME_UNSPECIFIED, "", false
+	state.Worked = history.Worked(last, session.GetUpdatedAt().AsTime())
+	if state.GetReview().GetRejections() >= maxRejections {
+		state.Review.Rejections = 0
+	}
+	return state
+}
+
+// closeStep answers the calls that a kill left open, unless a resume can finish them.
+func (s *Session) closeStep(ctx context.Context, model *transcriptv1.Model) error {
+	if s.history.AwaitsChild() && s.canDelegate(model) {
+		return nil
+	}
+	return s.history.AnswerOpenCalls(ctx)
+}
+
+func (t *turn) start(ctx context.Context, state *transcriptv1.Turn, used spent, requestID string, messages []*transcriptv1.Message) error {
 	s := t.session
 	if err := s.history.StartTurn(ctx, state, requestID, messages...); err != nil {
 		return err
 	}
-	t.state, s.lastTurn = state, state
-	s.history.Bill.StartTurn(state.GetPrompt(), billing.Soft(state.GetLimits().GetMaxCostUsd()))
+	t.state, s.lastTurn, t.steps.most = state, state, state.GetLimits().GetMaxSteps()
+	t.steps.taken.Store(used.steps)
+	s.history.Bill.StartTurn(state.GetPrompt(), billing.Soft(state.GetLimits().GetMaxCostUsd()).Less(used.dollars))
 	return nil
 }
 
-// enterWorkspace reports whether the model has been told of a change to its files, which an earlier answer does not account for.
-func (t *turn) enterWorkspace(ctx context.Context, prompt string) (told bool, err error) {
-	news, err := t.session.workspace.BeginTurn(ctx, t.state, prompt)
-	if err != nil || news == "" {
-		return false, err
+// tell gives the model news of its files, which an earlier answer does not account for.
+func (t *turn) tell(ctx context.Context, news string) error {
+	if news == "" {
+		return nil
 	}
 	t.state.Answer = ""
-	return true, t.session.history.Add(ctx, transcript.Notice(transcript.Clean(news)))
+	if err := t.session.history.AnswerOpenCalls(ctx); err != nil {
+		return err
+	}
+	return t.session.history.Add(ctx, transcript.Notice(transcript.Clean(news)))
+}
+
+// update stores messages, and how the turn stands.
+func (t *turn) update(ctx context.Context, messages ...*transcriptv1.Message) error {
+	state := proto.CloneOf(t.state)
+	state.Steps += t.loop.Steps
+	return t.session.history.UpdateTurn(ctx, state, messages...)
 }
 
 // leaveWorkspace makes a turn incomplete whose work would be missing from its result.
@@ -151,7 +209,8 @@ func (t *turn) finish(ctx context.Context, end *orchestratorv1.TurnEnd) {
 
 func (t *turn) promptMessage(ctx context.Context, prompt *orchestratorv1.Prompt, number int32) *transcriptv1.Message {
 	h := t.session.history
-	message := &transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Text: transcript.Clean(prompt.GetText()), Images: prompt.GetImages(), Steers: t.state.GetPrompt()}
+	message := userMessage(prompt.GetText())
+	message.Images, message.Steers = prompt.GetImages(), t.state.GetPrompt()
 	if h.Fit(ctx, message, number, h.Budget.GetUserMessage()); message.GetFullText() != "" {
 		h.Events.Notify("the prompt is too long for the window: it is stored whole, and the model gets its start, its end and a way to read the rest")
 	}
@@ -161,7 +220,7 @@ func (t *turn) promptMessage(ctx context.Context, prompt *orchestratorv1.Prompt,
 // steer carries out the requests that have come in during the turn.
 func (t *turn) steer(ctx context.Context) (err error) {
 	s := t.session
-	for _, next := range s.inbox.steering(ctx) {
+	for _, next := range s.inbox.steering(t.asked) {
 		var refused error
 		if prompt := next.request.GetPrompt(); prompt != nil {
 			t.state.Answer, t.repeats = "", agent.RepeatDetector{}
@@ -181,43 +240,16 @@ func (t *turn) steer(ctx context.Context) (err error) {
 }
 
 // BeforeStep implements agent.Task.
-func (t *turn) BeforeStep(ctx context.Context, steps int32) error {
-	s, limits := t.session, t.state.GetLimits()
-	if err := t.steer(ctx); err != nil {
+func (t *turn) BeforeStep(ctx context.Context, _ int32) error {
+	if err := cmp.Or(t.steer(ctx), t.steps.take()); err != nil {
 		return err
 	}
-	if most := limits.GetMaxSteps(); most > 0 && steps >= most {
-		return outcome.Limit(fmt.Sprintf("the limit of %d steps was reached (Options.max_steps)", most))
+	t.warnOfUnknownCost()
+	if t.session.environment == nil || ctx.Err() != nil {
+		return nil
 	}
-	switch model := s.history.Model(); {
-	case limits.GetMaxCostUsd() == 0:
-	case model.GetPrices() == nil:
-		s.history.Events.Warn(fmt.Sprintf("Options.max_cost_usd cannot be enforced unless the server reports costs, because the model's price is unknown; add Options.prices[%q]", model.GetName()))
-	case s.history.Bill.Totals().GetUnpricedRequests() > 0:
-		s.history.Events.Warn("Options.max_cost_usd cannot be enforced, because the price or the token count of some requests is unknown")
-	}
-	if s.environment != nil && ctx.Err() == nil {
-		s.tools.box.Warm()
-	}
-	return nil
-}
-
-// RunTool implements agent.Task.
-func (t *turn) RunTool(ctx context.Context, call tools.Call) (tools.Result, error) {
-	return t.useTools(ctx, call, t.session.tools.forModel(call.Settings.GetModel()).Run)
-}
-
-// useTools lets nothing touch the workspace before its snapshot is taken.
-func (t *turn) useTools(ctx context.Context, call tools.Call, run func(context.Context, tools.Call) (tools.Result, error)) (tools.Result, error) {
-	if err := t.session.workspace.Ready(ctx); err != nil {
-		return tools.Result{}, err
-	}
-	return t.session.tools.use(ctx, call, run)
-}
-
-// AfterCalls implements agent.Task.
-func (t *turn) AfterCalls(ctx context.Context, calls []*transcriptv1.ToolCall, results []*transcriptv1.Message) (bool, error) {
-	return false, t.repeats.Observe(ctx, t.session.history, calls, results)
+	t.session.tools.box.Warm()
+	return t.listTools(ctx)
 }
 
 // Answer implements agent.Task.
@@ -226,5 +258,18 @@ func (t *turn) Answer(ctx context.Context, reply *transcriptv1.Message) (bool, e
 		return false, err
 	}
 	t.state.Answer = agent.Answer(reply)
-	return t.check(ctx)
+	return t.judge(ctx)
+}
+
+// judge reports whether an answer ends the turn: the check must pass, and then the review.
+func (t *turn) judge(ctx context.Context) (bool, error) {
+	limits := t.state.GetLimits()
+	passed, err := t.check(ctx)
+	if err != nil || passed && !limits.GetReview() {
+		return passed, err
+	}
+	if err := t.update(ctx); err != nil || !passed {
+		return false, err
+	}
+	return t.review(ctx)
 }

@@ -57,6 +57,8 @@ func checkOptions(options *orchestratorv1.Options) error {
 		return errors.New("Options.max_steps cannot be negative; give 0 for no limit")
 	case cost < 0 || math.IsNaN(cost):
 		return errors.New("Options.max_cost_usd must be an amount of dollars; give 0 for no limit")
+	case options.GetMaxTime() != nil && (!options.GetMaxTime().IsValid() || options.GetMaxTime().AsDuration() <= 0):
+		return errors.New("Options.max_time must be above zero; leave it out for no limit")
 	case instructions > maxInstructionBytes:
 		return fmt.Errorf("the instruction files have %d bytes, and the limit is 256 KiB; move some of their text into skills", instructions)
 	case len(options.GetSkills()) > maxSkills:

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -34,7 +36,7 @@ func historySearch() Tool {
 		"Search all of this session, including what was compacted or cut. Give words, a phrase, a path or an identifier.",
 		`{"type":"object","properties":{"query":{"type":"string"}},"required":["query"]}`,
 		func(ctx context.Context, call Call, args arguments) (Result, error) {
-			request := &storev1.SearchRequest{SessionId: call.SessionID, Query: args.Query, Limit: searchHits, Before: call.Reply}
+			request := &storev1.SearchRequest{SessionId: call.SessionID, Query: args.Query, Limit: searchHits, Before: call.Reply, WithChildren: true}
 			found, err := call.Store.Search(ctx, request, grpc.WaitForReady(true))
 			if err != nil {
 				return Result{}, err
@@ -53,7 +55,7 @@ func (c Call) listHits(ctx context.Context, hits []*transcriptv1.SearchHit) (str
 	var page strings.Builder
 	var shown []*transcriptv1.SearchHit
 	add := func(label string, hit *transcriptv1.SearchHit) bool {
-		line := fmt.Sprintf("%smessage %d (%s), offset %d: %s\n", label, hit.GetNumber(), author(hit.GetRole(), hit.GetToolName()), hit.GetOffset(), hit.GetSnippet())
+		line := fmt.Sprintf("%s%s, offset %d: %s\n", label, c.locate(hit), hit.GetOffset(), hit.GetSnippet())
 		if page.Len()+len(line) > searchPageBytes || slices.ContainsFunc(shown, func(earlier *transcriptv1.SearchHit) bool { return repeats(hit, earlier) }) {
 			return false
 		}
@@ -66,7 +68,7 @@ func (c Call) listHits(ctx context.Context, hits []*transcriptv1.SearchHit) (str
 		if !add("", hit) {
 			continue
 		}
-		if listed++; listed > hitsWithNext {
+		if listed++; listed > hitsWithNext || hit.GetSessionId() != c.SessionID {
 			continue
 		}
 		next, err := c.saidAfter(ctx, hit.GetNumber())
@@ -121,33 +123,44 @@ func (c Call) saidAfter(ctx context.Context, number int32) (*transcriptv1.Search
 		}
 		message := response.GetRecord().GetMessage()
 		if said := strings.Join(strings.Fields(transcript.Head(transcript.Prose(message), nextBytes)), " "); said != "" {
-			return &transcriptv1.SearchHit{Number: response.GetRecord().GetNumber(), Role: message.GetRole(), ToolName: message.GetToolName(), Snippet: said}, nil
+			return &transcriptv1.SearchHit{SessionId: c.SessionID, Number: response.GetRecord().GetNumber(), Role: message.GetRole(), ToolName: message.GetToolName(), Snippet: said}, nil
 		}
 	}
 	return nil, nil
 }
 
-func author(role transcriptv1.Role, tool string) string {
-	switch role {
-	case transcriptv1.Role_ROLE_TOOL:
-		return tool + " result"
-	case transcriptv1.Role_ROLE_ASSISTANT:
-		return "yours"
-	default:
-		return "user"
+// locate names a message as history_read takes it, and says who wrote it.
+func (c Call) locate(hit *transcriptv1.SearchHit) string {
+	isOwn, author := hit.GetSessionId() == c.SessionID, "a sub-agent's"
+	switch role := hit.GetRole(); {
+	case role == transcriptv1.Role_ROLE_TOOL:
+		author = hit.GetToolName() + " result"
+	case isOwn && role == transcriptv1.Role_ROLE_ASSISTANT:
+		author = "yours"
+	case isOwn:
+		author = "user"
 	}
+	if isOwn {
+		return fmt.Sprintf("message %d (%s)", hit.GetNumber(), author)
+	}
+	return fmt.Sprintf("session %s, message %d (%s)", hit.GetSessionId(), hit.GetNumber(), author)
 }
 
 func historyRead() Tool {
 	type arguments struct {
-		Message int32 `json:"message"`
-		Offset  int   `json:"offset"`
+		Message int32  `json:"message"`
+		Offset  int    `json:"offset"`
+		Session string `json:"session"`
 	}
 	return Define(transcript.ToolHistoryRead,
 		"Read an earlier message in full, a page at a time.",
-		`{"type":"object","properties":{"message":{"type":"integer","description":"Its number"},"offset":{"type":"integer","description":"In bytes"}},"required":["message"]}`,
+		`{"type":"object","properties":{"message":{"type":"integer","description":"Its number"},"offset":{"type":"integer","description":"In bytes"},"session":{"type":"string"}},"required":["message"]}`,
 		func(ctx context.Context, call Call, args arguments) (Result, error) {
-			message, err := call.message(ctx, args.Message)
+			sessionID, err := call.ownOrChild(ctx, args.Session)
+			if err != nil {
+				return Result{}, err
+			}
+			message, err := call.message(ctx, sessionID, args.Message)
 			if err != nil {
 				return Result{}, err
 			}
@@ -161,7 +174,8 @@ func historyRead() Tool {
 			rest := transcript.Tail(text, len(text)-args.Offset)
 			page := call.page(rest)
 			start := len(text) - len(rest)
-			footer := fmt.Sprintf("[message %d (%s), bytes %d-%d of %d", args.Message, author(message.GetRole(), message.GetToolName()), start, start+len(page), len(text))
+			where := call.locate(&transcriptv1.SearchHit{SessionId: sessionID, Number: args.Message, Role: message.GetRole(), ToolName: message.GetToolName()})
+			footer := fmt.Sprintf("[%s, bytes %d-%d of %d", where, start, start+len(page), len(text))
 			if len(page) < len(rest) {
 				footer += fmt.Sprintf("; read on with offset %d", start+len(page))
 			}
@@ -169,12 +183,27 @@ func historyRead() Tool {
 		})
 }
 
+// ownOrChild refuses the ID of any other session, whose words are not this one's to read. An empty one is its own.
+func (c Call) ownOrChild(ctx context.Context, id string) (string, error) {
+	if id == "" || id == c.SessionID {
+		return c.SessionID, nil
+	}
+	found, err := c.Store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: id}, grpc.WaitForReady(true))
+	if code := status.Code(err); code != codes.OK && code != codes.NotFound && code != codes.InvalidArgument {
+		return "", err
+	}
+	if found.GetSession().GetParent().GetSessionId() != c.SessionID {
+		return "", refusal(fmt.Errorf("%q is none of your sub-agents; leave out session to read your own messages", transcript.Head(id, 64)))
+	}
+	return found.GetSession().GetId(), nil
+}
+
 // message is nil if the log has none of that number. A compaction's is its checkpoint.
-func (c Call) message(ctx context.Context, number int32) (message *transcriptv1.Message, err error) {
+func (c Call) message(ctx context.Context, sessionID string, number int32) (message *transcriptv1.Message, err error) {
 	if number < 1 {
 		return nil, nil
 	}
-	stream, err := c.Store.ReadLog(ctx, &storev1.ReadLogRequest{SessionId: c.SessionID, First: number, Last: number, WithFullText: true}, grpc.WaitForReady(true))
+	stream, err := c.Store.ReadLog(ctx, &storev1.ReadLogRequest{SessionId: sessionID, First: number, Last: number, WithFullText: true}, grpc.WaitForReady(true))
 	if err != nil {
 		return nil, err
 	}

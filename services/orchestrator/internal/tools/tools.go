@@ -55,6 +55,8 @@ type Result struct {
 	Details string
 	// Seen is stored with the result, for Files.Restore.
 	Seen []*transcriptv1.FileVersion
+	// Child is the sub-agent that gave the result.
+	Child *transcriptv1.Session
 }
 
 // Failure is a result that tells the model what went wrong.

@@ -47,6 +47,9 @@ func (db *DB) Append(entry *storev1.AppendRequest) error {
 				return err
 			}
 		}
+		if err := chargeParent(tx, session.GetParent(), entry.GetCharges()); err != nil {
+			return err
+		}
 		if entry.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED || entry.GetReopen() {
 			session.Outcome, session.OutcomeReason = entry.GetOutcome(), entry.GetOutcomeReason()
 			turns.setOutcome(entry.GetOutcome(), entry.GetOutcomeReason(), fence, session.GetLastRecord())
@@ -78,7 +81,7 @@ func (db *DB) insertRecord(tx *statements, session *transcriptv1.Session, record
 	if kind == nil {
 		return fmt.Errorf("%w: record %d is of no kind that this store knows", ErrInvalid, number)
 	}
-	if prompt := cmp.Or(record.GetTurnStart(), record.GetTurnEnd()).GetPrompt(); prompt < 0 || prompt >= number {
+	if prompt := transcript.RecordedTurn(record).GetPrompt(); prompt < 0 || prompt >= number {
 		return fmt.Errorf("%w: record %d names %d as its turn's prompt, which is no earlier record", ErrInvalid, number, prompt)
 	}
 	body, err := encodeBody(record)

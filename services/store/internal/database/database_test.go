@@ -23,7 +23,7 @@ func TestAFullDiskLosesNothingAndTheWriteCanBeRepeated(t *testing.T) {
 	record := func(number int32, size int) *transcriptv1.Record {
 		return &transcriptv1.Record{Number: number, Kind: &transcriptv1.Record_Message{Message: &transcriptv1.Message{Text: strings.Repeat("x", size)}}}
 	}
-	session, err := db.Create("/project", []*transcriptv1.Record{record(1, 10)})
+	session, err := db.Create("/project", nil, []*transcriptv1.Record{record(1, 10)})
 	check(err)
 	_, fence, err := db.Fence(session.GetId(), 0)
 	check(err)

@@ -18,6 +18,7 @@ var (
 	ErrNotFound = errors.New("no such session")
 	ErrInvalid  = errors.New("bad request")
 	ErrPastEnd  = errors.New("no such record")
+	ErrChild    = errors.New("the session is a sub-agent or a reviewer")
 	ErrConflict = errors.New("another writer has been at this session")
 	ErrBusy     = errors.New("another program keeps the database locked")
 	ErrFull     = errors.New("the disk is full")

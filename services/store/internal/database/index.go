@@ -74,10 +74,11 @@ func (db *DB) indexInBackground(ctx context.Context) {
 	}
 }
 
-// index indexes the queued messages of one session, or of all for "".
+// index indexes the queued messages of one session and its children, or of all for "".
 func (db *DB) index(ctx context.Context, sessionID string) error {
 	queue, err := all[messageKey](db.read,
-		"SELECT session_id, number FROM search_queue CROSS JOIN messages USING (id) WHERE ? IN ('', session_id) ORDER BY search_queue.id", sessionID)
+		`SELECT session_id, number FROM search_queue CROSS JOIN messages USING (id)
+		WHERE ?1 IN ('', session_id) OR session_id IN (SELECT id FROM sessions WHERE parent_id = ?1) ORDER BY search_queue.id`, sessionID)
 	if err != nil {
 		return err
 	}

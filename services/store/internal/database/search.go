@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -95,11 +96,17 @@ func (db *DB) rank(ctx context.Context, request *storev1.SearchRequest, query fu
 	if err != nil {
 		return nil, err
 	}
+	var children []string
+	if request.GetWithChildren() {
+		if children, err = db.Children(sessionID); err != nil {
+			return nil, err
+		}
+	}
 	var matches []match
 	for _, expression := range query.Expressions() {
 		expression = "terms: (" + expression + ")"
 		if sessionID != "" {
-			expression += ` AND session_id: "` + sessionID + `"`
+			expression += ` AND session_id: ("` + strings.Join(append(children, sessionID), `" OR "`) + `")`
 		}
 		var found []match
 		if err := db.readers.SelectContext(ctx, &found, selectMatches, proseWeight, expression, end, limit); err != nil {

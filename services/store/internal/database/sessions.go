@@ -9,12 +9,14 @@ import (
 	"strings"
 	"time"
 
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 const selectSessions = `SELECT id, workspace, title, created_at, updated_at, forked_from, forked_at, fence,
 	outcome, outcome_reason, model, last_record, messages, compactions, requests, unpriced_requests,
-	input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, estimated_requests FROM sessions `
+	input_tokens, cached_tokens, cache_write_tokens, output_tokens, cost_usd, estimated_requests,
+	ifnull(parent_id, '') AS parent_id, parent_reply, parent_call, parent_turn, child_kind FROM sessions `
 
 type sessionRow struct {
 	ID            string `db:"id"`
@@ -31,11 +33,16 @@ type sessionRow struct {
 	LastRecord    int32  `db:"last_record"`
 	Messages      int32  `db:"messages"`
 	Compactions   int32  `db:"compactions"`
+	ParentID      string `db:"parent_id"`
+	ParentReply   int32  `db:"parent_reply"`
+	ParentCall    string `db:"parent_call"`
+	ParentTurn    int32  `db:"parent_turn"`
+	ChildKind     string `db:"child_kind"`
 	totalsRow
 }
 
 func (row sessionRow) session() *transcriptv1.Session {
-	return &transcriptv1.Session{
+	session := &transcriptv1.Session{
 		Id: row.ID, Workspace: row.Workspace, Title: row.Title, Model: row.Model,
 		CreatedAt: timeField(row.CreatedAt), UpdatedAt: timeField(row.UpdatedAt),
 		ForkedFrom: row.ForkedFrom, ForkedAt: row.ForkedAt,
@@ -44,6 +51,13 @@ func (row sessionRow) session() *transcriptv1.Session {
 		LastRecord:    row.LastRecord, Messages: row.Messages, Compactions: row.Compactions,
 		Totals: row.totals(),
 	}
+	if row.ParentID != "" {
+		session.Parent = &transcriptv1.Parent{
+			SessionId: row.ParentID, Reply: row.ParentReply, ToolCallId: row.ParentCall, Turn: row.ParentTurn,
+			Kind: transcriptv1.ChildKind(transcriptv1.ChildKind_value["CHILD_KIND_"+strings.ToUpper(row.ChildKind)]),
+		}
+	}
+	return session
 }
 
 func loadSession(s *statements, id string) (session *transcriptv1.Session, fence int64, err error) {
@@ -84,10 +98,16 @@ func saveSession(tx *statements, session *transcriptv1.Session, turns *turnTrack
 		totals.GetEstimatedRequests(), session.GetId())
 }
 
-// Create makes a session whose log starts with records.
-func (db *DB) Create(workspace string, records []*transcriptv1.Record) (session *transcriptv1.Session, err error) {
+// Create makes a session whose log starts with records. With a parent it is a child, which is made only once.
+func (db *DB) Create(workspace string, parent *transcriptv1.Parent, records []*transcriptv1.Record) (session *transcriptv1.Session, err error) {
 	err = db.transact(func(tx *statements) error {
+		if session, err = findChild(tx, parent); session != nil || err != nil {
+			return err
+		}
 		if session, err = insertSession(tx, workspace, "", 0); err != nil {
+			return err
+		}
+		if err := setParent(tx, session, parent); err != nil {
 			return err
 		}
 		turns := &turnTracker{tx: tx, sessionID: session.GetId()}
@@ -109,6 +129,9 @@ func (db *DB) Fork(id string, through int32) (fork *transcriptv1.Session, err er
 	err = db.transact(func(tx *statements) error {
 		source, _, err := loadSession(tx, id)
 		if err != nil {
+			return err
+		}
+		if err := RefuseChild(source, "be forked"); err != nil {
 			return err
 		}
 		if through < 0 || through > source.GetLastRecord() {
@@ -165,12 +188,18 @@ func (db *DB) Find(prefix string) (*transcriptv1.Session, error) {
 	return session, db.explain(db.fillLastTurn(db.read, session))
 }
 
-// List gives the latest sessions of a workspace, or of all for "". A limit of 0 is none.
-func (db *DB) List(workspace string, limit int32) ([]*transcriptv1.Session, error) {
+// List gives the latest sessions.
+func (db *DB) List(request *storev1.ListSessionsRequest) ([]*transcriptv1.Session, error) {
+	limit := request.GetLimit()
 	if limit < 0 {
 		return nil, fmt.Errorf("%w: the limit is %d; give a number above 0, or 0 for all", ErrInvalid, limit)
 	}
-	rows, err := all[sessionRow](db.read, selectSessions+"WHERE ? IN ('', workspace) ORDER BY updated_at DESC, rowid DESC LIMIT ?", workspace, cmp.Or(limit, -1))
+	family := "sessions.parent_id IS nullif(?1, '')"
+	if request.GetWithChildren() && request.GetParentId() == "" {
+		family = "true"
+	}
+	rows, err := all[sessionRow](db.read, selectSessions+"WHERE "+family+" AND ?2 IN ('', workspace) ORDER BY updated_at DESC, rowid DESC LIMIT ?3",
+		request.GetParentId(), request.GetWorkspace(), cmp.Or(limit, -1))
 	if err != nil {
 		return nil, db.explain(err)
 	}
@@ -224,9 +253,9 @@ func checkFence(id string, shown, latest int64) error {
 	return nil
 }
 
-// UpdatedBefore lists the IDs of the sessions that have not changed since a time, oldest first.
+// UpdatedBefore lists the IDs of the sessions that have not changed since a time, oldest first. Children are left out.
 func (db *DB) UpdatedBefore(t time.Time) ([]string, error) {
-	ids, err := all[string](db.read, "SELECT id FROM sessions WHERE updated_at < ? ORDER BY updated_at", timeColumn(t))
+	ids, err := all[string](db.read, "SELECT id FROM sessions WHERE updated_at < ? AND parent_id IS NULL ORDER BY updated_at", timeColumn(t))
 	return ids, db.explain(err)
 }
 

@@ -30,6 +30,7 @@ var errorCodes = []struct {
 	{database.ErrNotFound, codes.NotFound},
 	{database.ErrInvalid, codes.InvalidArgument},
 	{database.ErrPastEnd, codes.OutOfRange},
+	{database.ErrChild, codes.FailedPrecondition},
 	{database.ErrConflict, codes.Aborted},
 	{database.ErrBusy, codes.Unavailable},
 	{database.ErrFull, codes.ResourceExhausted},

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -38,7 +39,7 @@ func (s *Server) CreateSession(stream storev1.StoreService_CreateSessionServer) 
 	if first == nil {
 		return status.Error(codes.InvalidArgument, "send at least one request, which names the workspace")
 	}
-	session, err := s.DB.Create(first.GetWorkspace(), records)
+	session, err := s.DB.Create(first.GetWorkspace(), first.GetParent(), records)
 	if err != nil {
 		return toStatus(err)
 	}
@@ -61,7 +62,7 @@ func (s *Server) GetSession(_ context.Context, request *storev1.GetSessionReques
 }
 
 func (s *Server) ListSessions(_ context.Context, request *storev1.ListSessionsRequest) (*storev1.ListSessionsResponse, error) {
-	sessions, err := s.DB.List(request.GetWorkspace(), request.GetLimit())
+	sessions, err := s.DB.List(request)
 	for _, session := range sessions {
 		session.InUse = s.Leases.Held(session.GetId())
 	}
@@ -73,9 +74,9 @@ func (s *Server) SetTitle(_ context.Context, request *storev1.SetTitleRequest) (
 }
 
 func (s *Server) DeleteSession(ctx context.Context, request *storev1.DeleteSessionRequest) (*storev1.DeleteSessionResponse, error) {
-	held, _, err := s.take(ctx, request.GetSessionId(), time.Now().Add(lease.Grace))
+	held, session, err := s.take(ctx, request.GetSessionId(), time.Now().Add(lease.Grace))
 	if err == nil {
-		err = s.delete(held, request.GetSessionId())
+		err = s.delete(ctx, held, session)
 	}
 	return &storev1.DeleteSessionResponse{}, toStatus(err)
 }
@@ -101,7 +102,7 @@ func (s *Server) PruneSessions(ctx context.Context, request *storev1.PruneSessio
 			held.Release() // It has been written to since it was listed.
 			continue
 		}
-		if err := s.delete(held, id); err != nil {
+		if err := s.delete(ctx, held, session); err != nil {
 			return nil, toStatus(err)
 		}
 		response.DeletedIds = append(response.DeletedIds, id)
@@ -120,7 +121,7 @@ func (s *Server) Lease(request *storev1.LeaseRequest, stream storev1.StoreServic
 		return toStatus(err)
 	}
 	session.InUse = true
-	if err := stream.Send(&storev1.LeaseResponse{Fence: fence, Session: session, KeepsTurns: true}); err != nil {
+	if err := stream.Send(&storev1.LeaseResponse{Fence: fence, Session: session, KeepsTurns: true, KeepsChildren: true}); err != nil {
 		return err
 	}
 	select {
@@ -149,11 +150,20 @@ func (s *Server) take(ctx context.Context, id string, deadline time.Time) (lease
 	return held, session, err
 }
 
-func (s *Server) delete(held lease.Lease, id string) error {
-	if err := s.DB.Delete(id); err != nil {
+func (s *Server) delete(ctx context.Context, held lease.Lease, session *transcriptv1.Session) error {
+	children, err := s.DB.Children(session.GetId())
+	if err = cmp.Or(err, database.RefuseChild(session, "be deleted alone")); err == nil {
+		err = s.DB.Delete(session.GetId())
+	}
+	if err != nil {
 		held.Release()
 		return err
 	}
 	held.Discard()
+	for _, id := range children {
+		if held, err := s.Leases.Take(ctx, id, time.Now()); err == nil {
+			held.Discard()
+		}
+	}
 	return nil
 }

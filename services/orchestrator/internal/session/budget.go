@@ -1,0 +1,89 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
+)
+
+// stepLimit counts the steps of a turn and its children together. It is safe for concurrent use.
+type stepLimit struct {
+	most  int32
+	taken atomic.Int32
+}
+
+func (l *stepLimit) take() error {
+	if l.taken.Add(1) > l.most && l.most > 0 {
+		return outcome.Limit(fmt.Sprintf("the limit of %s was reached (Options.max_steps)", english.Plural(int(l.most), "step", "")))
+	}
+	return nil
+}
+
+// withTimeLimit sets no deadline, which a service could see pass, and report, before the cause is set here.
+func withTimeLimit(ctx context.Context, limits *transcriptv1.Limits) (_ context.Context, stop func()) {
+	most := limits.GetMaxTime().AsDuration()
+	if most <= 0 {
+		return ctx, func() {}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(most, func() {
+		cancel(outcome.Limit(fmt.Sprintf("the time limit of %v was reached (Options.max_time)", most)))
+	})
+	return ctx, func() {
+		timer.Stop()
+		cancel(nil)
+	}
+}
+
+// spent is what a resumed turn has used of its limits.
+type spent struct {
+	dollars float64
+	steps   int32
+}
+
+// resumeBudget sets where a resumed turn's limits count from. That is now, unless the turn
+// was killed and has children: a tree that is killed again and again must still come to a stop.
+func (s *Session) resumeBudget(ctx context.Context, state, last *transcriptv1.Turn) (spent, error) {
+	found, err := s.services.Store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: s.id})
+	if err != nil {
+		return spent{}, err
+	}
+	total, carriesOver := spent{steps: last.GetSteps()}, false
+	for _, turn := range found.GetTurns() {
+		if turn.GetTurn() == last.GetPrompt() {
+			total.dollars = turn.GetTotals().GetCostUsd()
+		}
+	}
+	children, err := s.history.Children(ctx)
+	for _, child := range children {
+		if child.GetParent().GetTurn() == last.GetPrompt() {
+			total.steps += child.GetLastTurn().GetSteps()
+			carriesOver = last.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED
+		}
+	}
+	if !carriesOver || last.GetLimits().GetMaxCostUsd() == 0 {
+		state.BudgetFromUsd = total.dollars
+	}
+	if !carriesOver || last.GetLimits().GetMaxSteps() == 0 {
+		state.BudgetFromSteps = total.steps
+	}
+	return spent{total.dollars - state.GetBudgetFromUsd(), total.steps - state.GetBudgetFromSteps()}, err
+}
+
+func (t *turn) warnOfUnknownCost() {
+	h := t.session.history
+	switch {
+	case t.state.GetLimits().GetMaxCostUsd() == 0:
+	case h.Model().GetPrices() == nil:
+		h.Events.Warn(fmt.Sprintf("Options.max_cost_usd cannot be enforced unless the server reports costs, because the model's price is unknown; add Options.prices[%q]", h.Model().GetName()))
+	case h.Bill.Totals().GetUnpricedRequests() > 0:
+		h.Events.Warn("Options.max_cost_usd cannot be enforced, because the price or the token count of some requests is unknown")
+	}
+}
