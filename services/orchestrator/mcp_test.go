@@ -80,7 +80,7 @@ func TestMCPServers(t *testing.T) {
 	)
 	contains(t, c.notices(), `"locked" is left out`, `"broken" is left out`, "no such module")
 	equal(t, "the URL's secret is shown", strings.Contains(c.notices(), "hush"), false)
-	equal(t, "tools are in a fixed order", slices.IsSorted(w.lastStep().Tools[8:]), true)
+	equal(t, "tools are in a fixed order", slices.IsSorted(slices.DeleteFunc(w.lastStep().Tools, func(name string) bool { return !strings.Contains(name, "__") })), true)
 	for _, record := range w.log(c.id) {
 		equal(t, "the header is stored", strings.Contains(record.String(), "sesame"), false)
 	}

@@ -62,7 +62,7 @@ func TestTheDatabaseOfEveryReleaseOpens(t *testing.T) {
 			var sessions []fixtureSession
 			check(json.Unmarshal(must(os.ReadFile(strings.TrimSuffix(fixture, "sqlite")+"json")), &sessions))
 			c := start(t, dir)
-			same(t, len(c.list()), len(sessions))
+			same(t, len(c.listAll(&storev1.ListSessionsRequest{WithChildren: true})), len(sessions))
 			for _, session := range sessions {
 				checkFixtureSession(t, c, session)
 			}
@@ -97,10 +97,12 @@ func checkFixtureSession(t *testing.T, c *client, want fixtureSession) {
 	check(w.append(prompt("resumed")))
 	same(t, c.search(id, "resumed")[0].GetNumber(), w.last)
 	w.release()
-	check(c.delete(id))
+	if described.GetSession().GetParent() == nil {
+		check(c.delete(id))
+	}
 }
 
-// writeFixture stores a session with every field of every kind of record and a bill, and a fork of it that is not indexed yet.
+// writeFixture stores a session with every field of every kind of record and a bill, a child of it, and a fork of it that is not indexed yet.
 func writeFixture(t *testing.T, path string) {
 	if _, err := os.Stat(path + ".sqlite"); err == nil {
 		t.Fatalf("%s.sqlite stands for databases that users have; choose another name", path)
@@ -122,6 +124,8 @@ func writeFixture(t *testing.T, path string) {
 	check(w.send(&storev1.AppendRequest{
 		Charges: []*transcriptv1.Charge{charge, {Id: "unpriced"}}, Outcome: transcriptv1.Outcome_OUTCOME_INCOMPLETE, OutcomeReason: "steps",
 	}))
+	child := must(c.lease(c.createChild(&transcriptv1.Parent{SessionId: w.id, Reply: 3, ToolCallId: "call", Kind: transcriptv1.ChildKind_CHILD_KIND_WRITER, Turn: 2}, sampleLog()...)))
+	check(child.send(&storev1.AppendRequest{Charges: []*transcriptv1.Charge{{Id: "the child's", Purpose: "delegate"}}}))
 	c.search(w.id, "broke")
 	must(c.ForkSession(t.Context(), &storev1.ForkSessionRequest{SessionId: w.id, Through: 5}))
 	c.stop()
@@ -130,7 +134,9 @@ func writeFixture(t *testing.T, path string) {
 
 	c = start(t, c.dir)
 	var sessions []fixtureSession
-	for _, listed := range c.list() {
+	// Children come first, as they go with their parents.
+	listed := c.listAll(&storev1.ListSessionsRequest{ParentId: w.id})
+	for _, listed := range append(listed, c.list()...) {
 		session := fixtureSession{Described: must(protojson.Marshal(c.describe(listed.GetId()))), Context: recordNumbers(c.context(listed.GetId()))}
 		for _, record := range c.log(listed.GetId()) {
 			session.Log = append(session.Log, must(protojson.Marshal(record)))

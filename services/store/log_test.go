@@ -1,7 +1,6 @@
 package store_test
 
 import (
-	"cmp"
 	"flag"
 	"math"
 	"strings"
@@ -64,7 +63,8 @@ func draw(t *rapid.T, field protoreflect.FieldDescriptor, empty protoreflect.Val
 	case protoreflect.Int64Kind:
 		return protoreflect.ValueOf(rapid.Int64().Draw(t, "int64"))
 	case protoreflect.DoubleKind:
-		return protoreflect.ValueOf(rapid.OneOf(rapid.Float64(), rapid.Just(math.NaN())).Draw(t, "double"))
+		// Adding 0 turns -0, which proto.Clone takes for unset, into 0.
+		return protoreflect.ValueOf(rapid.OneOf(rapid.Float64(), rapid.Just(math.NaN())).Draw(t, "double") + 0)
 	}
 	t.Fatalf("teach fill about the type of %s", field.FullName())
 	return empty
@@ -84,7 +84,7 @@ func TestEveryRecordComesBackExactly(t *testing.T) {
 			if compaction := record.GetCompaction(); compaction != nil {
 				compaction.Covered = []int32{2, 1, 2}
 			}
-			if turn := cmp.Or(record.GetTurnStart(), record.GetTurnEnd()); turn != nil {
+			if turn := transcript.RecordedTurn(record); turn != nil {
 				turn.Prompt = 1
 			}
 			sent = append(sent, record)

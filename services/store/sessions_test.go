@@ -210,7 +210,7 @@ func TestEveryFieldOfABillOrSessionHasAColumn(t *testing.T) {
 		"charges":  {&transcriptv1.Charge{}, &transcriptv1.Usage{}},
 		"sessions": {&transcriptv1.Session{}, &transcriptv1.Totals{}},
 	} {
-		columns := append(query(c.dir, "SELECT name FROM pragma_table_info('"+table+"')"), "usage", "totals", "in_use", "last_turn")
+		columns := append(query(c.dir, "SELECT name FROM pragma_table_info('"+table+"')"), "usage", "totals", "in_use", "last_turn", "parent")
 		for _, m := range messages {
 			fields := m.ProtoReflect().Descriptor().Fields()
 			for i := range fields.Len() {
