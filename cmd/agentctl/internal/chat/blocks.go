@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"charm.land/lipgloss/v2"
+
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -60,12 +62,16 @@ func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Mess
 	}
 	p.add(callBlock, mark+" "+callLine(call, p.width-2))
 	switch {
+	case result.GetChild() != nil:
+		if p.attach(childLine(display.Child(result.GetChild()), p.width)); !ok {
+			p.attach(tailLines(result.GetChild().GetOutcomeReason(), outputLines, p.width)...)
+		}
 	case result.GetDiff() != "":
 		diff := result.GetDiff()
 		// The call has named the file.
 		diff = diff[strings.Index(diff, "\n@@")+1:]
 		p.attach(shorten(diffLines("  ", diff), editLines)...)
-	case !ok || call.GetName() == transcript.ToolBash:
+	case !ok || call.GetName() == transcript.ToolBash || call.GetName() == display.ToolJob:
 		p.attach(tailLines(result.GetText(), outputLines, p.width)...)
 	case call.GetName() == transcript.ToolTodo:
 		// The orchestrator has accepted these arguments.
@@ -79,6 +85,8 @@ func callLine(call *transcriptv1.ToolCall, width int) string {
 	return strong.Render(name) + " " + subject
 }
 
+func childLine(text string, width int) string { return faint.Render(clip("  └ "+text, width)) }
+
 // tailLines are the last lines of some output that are not blank.
 func tailLines(output string, most, width int) (lines []string) {
 	output = strings.ReplaceAll(transcript.Tail(output, 4*tailBytes), "\r", "\n")
@@ -90,25 +98,13 @@ func tailLines(output string, most, width int) (lines []string) {
 	return lines
 }
 
+var diffStyles = map[display.DiffKind]lipgloss.Style{
+	display.DiffHeader: strong, display.DiffHunk: faint, display.DiffContext: normal, display.DiffAdded: good, display.DiffRemoved: bad,
+}
+
 func diffLines(margin, diff string) (lines []string) {
-	// In a hunk, "--- a" is a line that was removed.
-	inHunk := false
-	for line := range strings.SplitSeq(strings.TrimSuffix(plain.Text(diff), "\n"), "\n") {
-		style := normal
-		switch {
-		case strings.HasPrefix(line, "@@"):
-			style, inHunk = faint, true
-		case !inHunk || strings.HasPrefix(line, "diff "):
-			style, inHunk = strong, false
-		case strings.HasPrefix(line, "+"):
-			style = good
-		case strings.HasPrefix(line, "-"):
-			style = bad
-		}
-		if len(line) > tailBytes {
-			line = transcript.Head(line, tailBytes) + "…"
-		}
-		lines = append(lines, margin+style.Render(line))
+	for _, line := range display.DiffLines(plain.Text(diff)) {
+		lines = append(lines, margin+diffStyles[line.Kind].Render(line.Text))
 	}
 	return lines
 }

@@ -18,11 +18,13 @@ type (
 // Config is what a chat needs from the command line.
 type Config struct {
 	Client sessionclient.Client
-	// Open is the session to begin with, and Warnings what the user should know of its options.
-	Open     *orchestratorv1.Open
-	Warnings []string
-	// Reopen gives the same for another session, or for a new one if the ID is empty.
-	Reopen func(ctx context.Context, id string) (*orchestratorv1.Open, []string, error)
+	// First is the session to begin with. Find gives another, or a new one if the ID is empty.
+	First Target
+	Find  func(ctx context.Context, id string) (Target, error)
+	// Opened is told of each session that the chat opens with Client.
+	Opened func(id string) error
+	// CannotDetach says why the turns that Client runs would end with this process, if they would.
+	CannotDetach error
 	// Interactive lets the model ask questions.
 	Interactive bool
 	// Prompt is sent first, unless it is empty. Attachments are files that go with the first prompt.
@@ -34,10 +36,23 @@ type Config struct {
 	HistoryFile string
 }
 
+// Target is a session to open or, if a turn is running in it, to join.
+type Target struct {
+	// Client may differ from the chat's own only for a running turn.
+	Client sessionclient.Client
+	Open   *orchestratorv1.Open
+	// Warnings are what the user should know of its options.
+	Warnings []string
+	// Running is set if Open attaches, after the last record of its session.
+	Running *orchestratorv1.Task
+}
+
 // Result is how a chat ended.
 type Result struct {
 	// SessionID is empty if there is nothing to resume.
 	SessionID string
+	// LeftRunning is set if work goes on in it.
+	LeftRunning bool
 	// Stopped is why piped input was not read to its end: a turn that was not done. A refused line counts as a failed turn.
 	Stopped *orchestratorv1.TurnEnd
 }

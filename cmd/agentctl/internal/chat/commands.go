@@ -15,7 +15,6 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
-	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -48,6 +47,7 @@ func commands() []command {
 		{"continue", "", "go on with a turn that was stopped", true, (*conversation).continueTurn},
 		{"resume", "[ID]", "change to another session", true, (*conversation).chooseSession},
 		{"new", "", "begin a new session", true, (*conversation).changeSession},
+		{"detach", "", "leave, and let the turn go on", false, (*conversation).detachCommand},
 		{"help", "", "list the commands and keys", false, (*conversation).help},
 		{"quit", "", "leave", false, func(c *conversation, _ string) { c.leave() }},
 	}
@@ -159,32 +159,18 @@ func (c *conversation) showDiff(argument string) {
 	}
 	query := &orchestratorv1.GetDiffRequest{SessionId: c.session.GetId(), LastTurn: argument != ""}
 	c.callAsync(func() (func(), error) {
-		stream, err := c.config.Client.GetDiff(c.ctx, query)
-		if err != nil {
-			return nil, err
-		}
-		var diff []byte
-		var notices []string
-		size := 0
-		for response, err := range rpc.Each(stream) {
-			if err != nil {
-				return nil, err
-			}
-			notices = append(notices, response.GetNotices()...)
-			piece := response.GetDiff()
-			diff, size = append(diff, piece[:min(len(piece), maxDiffBytes-len(diff))]...), size+len(piece)
-		}
+		response, omitted, err := c.config.Client.Diff(c.ctx, query, maxDiffBytes)
 		return func() {
-			defer c.warnAll(notices)
-			if size == 0 {
+			defer c.warnAll(response.GetNotices())
+			if len(response.GetDiff()) == 0 {
 				c.note("nothing has changed")
 				return
 			}
-			c.add(textBlock, diffLines("", string(diff))...)
-			if size > len(diff) {
-				c.note(fmt.Sprintf("… %s more; 'agentctl diff %s' prints it all", humanize.IBytes(uint64(size-len(diff))), query.GetSessionId()))
+			c.add(textBlock, diffLines("", string(response.GetDiff()))...)
+			if omitted > 0 {
+				c.note(fmt.Sprintf("… %s more; 'agentctl diff %s' prints it all", humanize.IBytes(uint64(omitted)), query.GetSessionId()))
 			}
-		}, nil
+		}, err
 	})
 }
 
@@ -246,13 +232,13 @@ func (c *conversation) offer(offers []choice, ifNone string) {
 func (c *conversation) changeSession(id string) {
 	ids := []string{id, c.resumable()}
 	c.callAsync(func() (func(), error) {
-		var next []candidate
+		var next []Target
 		for _, id := range ids {
-			open, warnings, err := c.config.Reopen(c.ctx, id)
+			found, err := c.config.Find(c.ctx, id)
 			if err != nil {
 				return nil, err
 			}
-			next = append(next, candidate{open, warnings})
+			next = append(next, found)
 		}
 		return func() {
 			if !c.leaving {

@@ -19,6 +19,12 @@ type sender interface {
 type connection struct {
 	sender
 	opened, closed bool
+	// joined is the turn that was running already, as it stood then; nil if the chat opened the session.
+	joined *orchestratorv1.Task
+	// quiet is set if the session is on the page already.
+	quiet bool
+	// syncID is the ID of the request whose answer lets the chat detach.
+	syncID string
 }
 
 // close stops the work. The stream ends once the log is whole and the sandbox gone.
@@ -27,18 +33,16 @@ func (c *connection) close() {
 	c.Stop()
 }
 
-// candidate is a session to open, with what the user should know of its options.
-type candidate struct {
-	open     *orchestratorv1.Open
-	warnings []string
-}
-
 // connect opens a session. Its events, and then its end, come back as updates.
-func (c *conversation) connect(to candidate) {
-	c.warnAll(to.warnings)
-	to.open.Options.Interactive = c.config.Interactive
-	stream := c.config.Client.NewStream(c.ctx, to.open)
-	c.conn = &connection{sender: stream}
+func (c *conversation) connect(to Target) {
+	c.warnAll(to.Warnings)
+	if attach := to.Open.GetAttach(); attach != nil {
+		attach.Answers = c.config.Interactive
+	} else {
+		to.Open.Options.Interactive = c.config.Interactive
+	}
+	stream := to.Client.NewStream(c.ctx, to.Open)
+	c.conn = &connection{sender: stream, joined: to.Running}
 	go func() {
 		err := stream.Run(c.postEvent)
 		c.post(func() { c.disconnected(err) })
@@ -66,6 +70,7 @@ func (c *conversation) postEvent(next *sessionclient.Event) error {
 func (c *conversation) disconnected(err error) {
 	c.endText()
 	switch opened := c.conn.opened; {
+	case c.ended:
 	case len(c.candidates) > 0 && (c.conn.closed || !opened):
 		if err != nil {
 			c.refuse(rpc.Message(err))
@@ -73,8 +78,10 @@ func (c *conversation) disconnected(err error) {
 		next := c.candidates[0]
 		c.candidates, c.pending, c.activity = c.candidates[1:], nil, activity{}
 		c.connect(next)
-	case c.leaving && (err == nil || !opened):
+	case c.leaving && (err == nil || !opened || c.conn.joined != nil && !c.working()):
 		c.ended = true
+	case c.conn.joined != nil && opened && !c.leaving:
+		c.reopen(err)
 	case err == nil:
 		c.ended, c.err = true, errors.New("the orchestrator ended the session")
 	default:

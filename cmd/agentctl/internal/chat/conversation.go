@@ -31,7 +31,7 @@ type conversation struct {
 
 	conn *connection
 	// candidates are the sessions to try, in order, when the connection ends.
-	candidates []candidate
+	candidates []Target
 	sessionState
 	attachments []string
 	// callsInFlight counts the commands that wait for the orchestrator.
@@ -44,8 +44,10 @@ type conversation struct {
 	// stopped is the latest turn that was not done, or line that was refused.
 	stopped *orchestratorv1.TurnEnd
 	leaving bool
-	ended   bool
-	err     error
+	// leftRunning is set if the chat has ended, and its turn has not.
+	leftRunning bool
+	ended       bool
+	err         error
 }
 
 // sessionState is what is known of the session that is open.
@@ -70,6 +72,7 @@ type sessionState struct {
 	// calls are those of the latest reply.
 	calls    []*transcriptv1.ToolCall
 	activity activity
+	children display.Children
 }
 
 type pending struct {
@@ -83,7 +86,7 @@ type pending struct {
 func begin(ctx context.Context, config Config, out page) (*conversation, context.CancelFunc) {
 	ctx, end := context.WithCancel(context.WithoutCancel(ctx))
 	c := &conversation{page: out, ctx: ctx, config: config, updates: make(chan func(), maxUpdates), attachments: config.Attachments}
-	c.connect(candidate{config.Open, config.Warnings})
+	c.connect(config.First)
 	if config.Prompt != "" {
 		c.prompt(config.Prompt)
 	}
@@ -189,9 +192,22 @@ func (c *conversation) interrupt() {
 	}
 }
 
+// leave stops the chat's own turn, but not one that it has only joined.
 func (c *conversation) leave() {
+	if c.conn.joined != nil || c.conn.syncID != "" {
+		c.detach()
+		return
+	}
 	c.leaving, c.candidates = true, nil
 	c.conn.close()
+}
+
+func (c *conversation) result() Result {
+	if c.leftRunning {
+		// Its first prompt may not be stored yet.
+		return Result{SessionID: c.session.GetId(), LeftRunning: true}
+	}
+	return Result{SessionID: c.resumable()}
 }
 
 // resumable is the session's ID, or "" if it has no messages: such a session is not kept.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -41,6 +42,11 @@ func (a *activity) follow(piece string) {
 func (c *conversation) receive(next *event) {
 	c.activity.progress = next.GetProgress()
 	id := next.GetRequestId()
+	if id != "" && id == c.conn.syncID {
+		c.synced()
+		return
+	}
+	defer c.leaveJoined()
 	c.pending = slices.DeleteFunc(c.pending, func(p pending) bool { return p.id == id })
 	switch next := next.GetEvent().(type) {
 	case *orchestratorv1.SessionResponse_Opened:
@@ -84,7 +90,9 @@ func (c *conversation) receive(next *event) {
 		c.endActivity()
 		c.note("not compacted: " + next.CompactionSkipped)
 	case *orchestratorv1.SessionResponse_Usage:
-		c.totals, c.tokens, c.budget = next.Usage.GetSession(), next.Usage.GetContextTokens(), next.Usage.GetBudget()
+		c.billed(next.Usage)
+	case *orchestratorv1.SessionResponse_Child:
+		c.childProgressed(next.Child)
 	case *orchestratorv1.SessionResponse_Notice:
 		c.warn(next.Notice)
 	case *orchestratorv1.SessionResponse_Retry:
@@ -103,6 +111,23 @@ func (c *conversation) receive(next *event) {
 	}
 }
 
+// billed leaves the gauge alone for a child's request, which was made from another context.
+func (c *conversation) billed(usage *orchestratorv1.UsageReport) {
+	c.totals = usage.GetSession()
+	if purpose := llm.Purpose(usage.GetCharge().GetPurpose()); purpose != llm.PurposeDelegate && purpose != llm.PurposeReview && usage.GetBudget() != nil {
+		c.tokens, c.budget = usage.GetContextTokens(), usage.GetBudget()
+	}
+}
+
+// childProgressed prints only what is shown nowhere else. A screen draws running children, and a sub-agent's end goes under its call.
+func (c *conversation) childProgressed(progress *orchestratorv1.ChildProgress) {
+	line, child := c.children.Update(progress, c.width-4), progress.GetSession()
+	running, isReviewer := child.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED, child.GetParent().GetKind() == transcriptv1.ChildKind_CHILD_KIND_REVIEWER
+	if line != "" && (running && c.raw || !running && isReviewer) {
+		c.add(callBlock, childLine(line, c.width))
+	}
+}
+
 // endActivity ends whatever was being streamed.
 func (c *conversation) endActivity() {
 	c.endText()
@@ -114,6 +139,16 @@ func (c *conversation) opened(opened *orchestratorv1.Opened) {
 	c.conn.opened, c.candidates = true, nil
 	c.sessionState = sessionState{session: session, totals: session.GetTotals(), hasMessages: session.GetMessages() > 0, pending: c.pending}
 	c.describe(opened)
+	if c.conn.joined != nil {
+		c.join(c.conn.joined)
+	} else if c.config.Opened != nil {
+		if err := c.config.Opened(session.GetId()); err != nil {
+			c.warn("other commands cannot reach this session: " + err.Error())
+		}
+	}
+	if c.conn.quiet {
+		return
+	}
 	c.add(textBlock, strong.Render("Longhaul")+" "+faint.Render(plain.Line(session.GetWorkspace())))
 	c.attach(c.paragraph("", faint, strings.TrimSuffix(c.modelFacts()+" · "+opened.GetImage(), " · "))...)
 	c.attach(c.paragraph("", faint, "session "+session.GetId())...)
@@ -130,6 +165,12 @@ func (c *conversation) modelFacts() string {
 // showRecent shows where a resumed session left off.
 func (c *conversation) showRecent(session *transcriptv1.Session, past *transcriptv1.Context) {
 	messages := past.GetMessages()
+	if c.conn.quiet {
+		return
+	} else if joined := c.conn.joined.GetSession(); joined != nil {
+		// The later ones come as events.
+		session, messages = joined, slices.DeleteFunc(messages, func(m *transcriptv1.Message) bool { return m.GetNumber() > joined.GetLastRecord() })
+	}
 	first := max(len(messages)-recentMessages, 0)
 	for first > 0 && messages[first].GetRole() == transcriptv1.Role_ROLE_TOOL {
 		first--
@@ -141,7 +182,9 @@ func (c *conversation) showRecent(session *transcriptv1.Session, past *transcrip
 		c.message(message)
 	}
 	isOpen := session.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && len(messages) > 0 && !transcript.IsAnswer(messages[len(messages)-1])
-	if isOpen && len(c.pending) == 0 {
+	if c.conn.joined != nil {
+		c.showJoined(messages)
+	} else if isOpen && len(c.pending) == 0 {
 		c.note("the last turn is not finished; /continue goes on with it")
 	}
 }
@@ -167,6 +210,7 @@ func (c *conversation) message(message *transcriptv1.Message) {
 		c.showResult(call, message)
 	default:
 		c.endText()
+		c.childProgressed(&orchestratorv1.ChildProgress{Session: message.GetChild()})
 		c.showPrompt(message)
 	}
 }
@@ -187,7 +231,13 @@ func (c *conversation) turnEnded(end *orchestratorv1.TurnEnd) {
 		// The turn failed before its prompt was stored.
 		took = 0
 	}
-	c.began, c.question = time.Time{}, nil
+	c.began, c.question, c.children.Running = time.Time{}, nil, nil
+	if review := display.Review(end.GetReview()); review != "" {
+		c.add(textBlock, shorten(c.paragraph("◆ ", marked, "review "+review), promptLines)...)
+	}
+	if files := display.Files(end.GetProtectedChanges()); files != "" {
+		c.warn(display.ProtectedChanges + files)
+	}
 	switch end.GetOutcome() {
 	case transcriptv1.Outcome_OUTCOME_DONE:
 		facts := []string{"done in " + took.String(), display.Count(end.GetSteps(), "step")}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/charmbracelet/x/ansi"
 
@@ -27,17 +28,27 @@ func Lines(ctx context.Context, config Config, in io.Reader, out io.Writer) (Res
 		readErr = readLines(c.ctx, in, typed)
 	}()
 
+	// One line is read ahead, to see whether it is /detach. The end of the input waits its turn as a line does.
+	var ahead struct {
+		line        string
+		held, isEnd bool
+	}
 	for cancelled := ctx.Done(); !c.ended; {
 		var next <-chan string
-		if c.ready() && (!c.working() || c.question != nil) {
+		var due <-chan time.Time
+		if !ahead.held {
 			next = typed
+		} else if c.takesLine(ahead.line) {
+			due = time.After(0)
 		}
 		select {
 		case update := <-c.updates:
 			update()
 		case line, more := <-next:
-			if more {
-				c.enter(line)
+			ahead.line, ahead.held, ahead.isEnd = line, true, !more
+		case <-due:
+			if ahead.held = false; !ahead.isEnd {
+				c.enter(ahead.line)
 			} else if c.leave(); readErr != nil {
 				c.refuse(readErr.Error())
 			}
@@ -52,7 +63,15 @@ func Lines(ctx context.Context, config Config, in io.Reader, out io.Writer) (Res
 		}
 		c.flush(out)
 	}
-	return Result{SessionID: c.resumable(), Stopped: c.stopped}, c.err
+	result := c.result()
+	result.Stopped = c.stopped
+	return result, c.err
+}
+
+// takesLine reports whether the line before is done. For /detach, it is enough that its turn has begun.
+func (c *conversation) takesLine(line string) bool {
+	name, _, isCommand := parseCommand(line)
+	return c.ready() && (!c.working() || c.question != nil || isCommand && name == "detach" && len(c.pending) == 0)
 }
 
 func readLines(ctx context.Context, in io.Reader, typed chan<- string) error {

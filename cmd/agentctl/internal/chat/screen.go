@@ -65,7 +65,7 @@ func Screen(ctx context.Context, config Config, in, out *os.File) (Result, error
 			(<-c.updates)()
 		}
 	}
-	return Result{SessionID: c.resumable()}, cmp.Or(c.err, err)
+	return c.result(), cmp.Or(c.err, err)
 }
 
 func newScreen(c *conversation, profile colorprofile.Profile) *screen {

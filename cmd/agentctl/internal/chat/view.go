@@ -71,6 +71,9 @@ func (s *screen) live() (lines []string) {
 	if doing := s.doing(); doing != "" {
 		frames := []rune(spinner)
 		lines = append(lines, accent.Render(string(frames[time.Now().UnixMilli()/tickEvery.Milliseconds()%int64(len(frames))]))+" "+doing)
+		for _, child := range s.children.Running {
+			lines = append(lines, childLine(display.ChildAtWork(child, 2*s.width), s.width))
+		}
 		lines = append(lines, tailLines(s.activity.tail, liveTailLines, s.width)...)
 		lines = append(append(lines, s.waiting()...), "")
 	}

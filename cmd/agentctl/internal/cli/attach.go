@@ -9,6 +9,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 func (a *app) attachCommand() *cobra.Command {
@@ -29,10 +30,11 @@ the exit status are those of 'run'. Ctrl-C stops only the watching.`,
 				shown := &progress{out: a.stderr, withPrompts: true}
 				last, err := client.Watch(ctx, id, after, a.renderer(shown))
 				if shown.endLine(); err == nil {
+					a.showUntoldChildren(ctx, client, last.GetTurnEnd(), shown)
 					err = a.printTurnEnd(last.GetTurnEnd(), shown)
 				}
 				if ctx.Err() != nil {
-					return exitError{ExitInterrupted, "stopped watching; to stop the turn too: agentctl stop " + shellWord(id) + a.repeat(connectionFlags...)}
+					return exitError{ExitInterrupted, "stopped watching; to stop the turn too: " + a.commandFor("stop", id)}
 				}
 				a.offerResume(err, shown, storedTurnFlags(shown.model, shown.session.GetLastTurn().GetLimits()))
 				return err
@@ -41,6 +43,20 @@ the exit status are those of 'run'. Ctrl-C stops only the watching.`,
 	}
 	command.Flags().Int32Var(&after, "after", 0, "show only what came after record `N`")
 	return command
+}
+
+// showUntoldChildren completes a replay: no message tells of a reviewer who approved.
+func (a *app) showUntoldChildren(ctx context.Context, client orchestrator, end *orchestratorv1.TurnEnd, shown *progress) {
+	if a.wantsJSON() || end.GetReview() == nil {
+		return
+	}
+	children, err := client.Children(ctx, shown.session.GetId())
+	a.warn(err)
+	for _, child := range children {
+		if child.GetParent().GetTurn() == end.GetTurn() && child.GetLastTurn().GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE {
+			shown.child(&orchestratorv1.ChildProgress{Session: child})
+		}
+	}
 }
 
 func (a *app) stopCommand() *cobra.Command {

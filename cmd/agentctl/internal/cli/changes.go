@@ -1,15 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"math"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/undo"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -17,31 +19,29 @@ import (
 
 func (a *app) diffCommand() *cobra.Command {
 	request := &orchestratorv1.GetDiffRequest{}
+	var stat bool
 	command := &cobra.Command{
 		Use:               "diff [ID]",
 		Short:             "Show what has changed in a session's workspace",
 		Long:              "Show what has changed in the workspace since the session began, shell edits\nincluded. In a file or a pipe the diff is exact, and fit for 'git apply'.",
-		Example:           "  agentctl diff 3f9a\n  agentctl diff 3f9a --last-turn > turn.patch",
+		Example:           "  agentctl diff --stat\n  agentctl diff 3f9a\n  agentctl diff 3f9a --last-turn > turn.patch",
 		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
 		RunE: a.onSession(func(ctx context.Context, client orchestrator, id string) error {
 			request.SessionId = id
-			pieces, err := client.GetDiff(ctx, request)
+			whole, _, err := client.Diff(ctx, request, math.MaxInt)
 			if err != nil {
 				return err
 			}
-			whole := &orchestratorv1.GetDiffResponse{}
-			for next, err := range rpc.Each(pieces) {
-				if err != nil {
-					return err
-				}
-				whole.Diff, whole.Notices = append(whole.Diff, next.GetDiff()...), append(whole.Notices, next.GetNotices()...)
-			}
 			switch diff := whole.GetDiff(); {
+			case a.wantsJSON() && stat:
+				return a.printStat(whole)
 			case a.wantsJSON():
 				return a.stdout.json(whole)
 			case len(diff) == 0 && len(whole.GetNotices()) == 0:
 				a.stderr.say("Nothing has changed.")
+			case stat:
+				err = a.printStat(whole)
 			case a.stdout.isDevice():
 				a.stdout.say(plain.Visible(string(diff)))
 			default:
@@ -52,7 +52,27 @@ func (a *app) diffCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().BoolVar(&request.LastTurn, "last-turn", false, "show only what has changed since the latest turn began")
+	command.Flags().BoolVar(&stat, "stat", false, "show only how many lines each file has gained and lost")
 	return command
+}
+
+// diffStat is what `diff --stat --json` prints.
+type diffStat struct {
+	Files   []display.FileStat `json:"files"`
+	Notices []string           `json:"notices"`
+}
+
+func (a *app) printStat(diff *orchestratorv1.GetDiffResponse) error {
+	files, err := display.StatDiff(diff.GetDiff())
+	if err != nil {
+		return err
+	}
+	if a.wantsJSON() {
+		encoded, err := json.Marshal(diffStat{files, append([]string{}, diff.GetNotices()...)})
+		return cmp.Or(err, a.stdout.jsonLine(string(encoded)))
+	}
+	a.stdout.say(strings.Join(display.StatLines(files), "\n"))
+	return nil
 }
 
 func (a *app) undoCommand() *cobra.Command {

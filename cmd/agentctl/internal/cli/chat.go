@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"path/filepath"
@@ -8,10 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	"google.golang.org/grpc"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/chat"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -57,38 +60,94 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 	if err != nil {
 		return err
 	}
-	return a.connect(func(client orchestrator) (err error) {
-		setup.Client = client
-		if setup.Open, setup.Warnings, err = a.fullOpen(ctx, client, to); err != nil {
-			return err
+	if a.settings.Addr == "" {
+		// Only a turn that runs in another process can outlast the chat.
+		server, err := a.startServer()
+		if setup.CannotDetach = err; err == nil {
+			defer server.close()
+			setup.Opened = server.link
+			return dialSocket("unix:"+server.socket, func(conn grpc.ClientConnInterface) error {
+				result, err := a.runChat(ctx, a.client(conn), to, setup, input)
+				if result.LeftRunning && result.SessionID == server.linked {
+					return cmp.Or(server.outlast(result.SessionID), err)
+				}
+				return err
+			})
 		}
-		setup.Reopen = func(ctx context.Context, id string) (*orchestratorv1.Open, []string, error) {
-			open, warnings, err := a.fullOpen(ctx, client, target{id: id})
-			if err == nil && id != "" {
-				// --branch is for new sessions. A stored one has its own, or none.
-				open.Options.Sandbox.Branch = nil
-			}
-			return open, warnings, err
-		}
-		var result chat.Result
-		if setup.Interactive && a.stdout.isTerminal {
-			result, err = chat.Screen(ctx, setup, a.stdin, a.stdout.file)
-		} else {
-			result, err = chat.Lines(ctx, setup, input, a.stdout)
-		}
-		if result.SessionID != "" {
-			a.stderr.say("\nto resume: agentctl" + strings.TrimPrefix(a.resumeCommand(result.SessionID, a.turnFlags()), "agentctl run"))
-		}
-		switch {
-		case err != nil:
-			return err
-		case ctx.Err() != nil:
-			return errInterrupted
-		case result.Stopped != nil:
-			return outcomeError(result.Stopped)
-		}
-		return nil
+	}
+	return a.connect(func(client orchestrator) error {
+		_, err := a.runChat(ctx, client, to, setup, input)
+		return err
 	})
+}
+
+func (a *app) runChat(ctx context.Context, client orchestrator, to target, setup chat.Config, input io.Reader) (result chat.Result, err error) {
+	// An interrupt ends the search for the session, but not the connection to it: the chat leaves in good order.
+	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))
+	defer disconnect()
+	keepConnected := context.AfterFunc(ctx, disconnect)
+	setup.First, err = a.chatTarget(connected, client, to)
+	if keepConnected(); err != nil {
+		return result, err
+	}
+	setup.Client = client
+	setup.Find = func(ctx context.Context, id string) (chat.Target, error) {
+		found, err := a.chatTarget(ctx, client, target{id: id})
+		if spec := found.Open.GetOptions().GetSandbox(); spec != nil && id != "" {
+			// --branch is for new sessions. A stored one has its own, or none.
+			spec.Branch = nil
+		}
+		return found, err
+	}
+	if setup.Interactive && a.stdout.isTerminal {
+		result, err = chat.Screen(ctx, setup, a.stdin, a.stdout.file)
+	} else {
+		result, err = chat.Lines(ctx, setup, input, a.stdout)
+	}
+	a.sayHowToReturn(result)
+	switch {
+	case err != nil:
+	case ctx.Err() != nil:
+		err = errInterrupted
+	case result.Stopped != nil:
+		err = outcomeError(result.Stopped)
+	}
+	return result, err
+}
+
+func (a *app) sayHowToReturn(result chat.Result) {
+	if result.SessionID == "" {
+		return
+	}
+	command := a.commandFor("--session", result.SessionID) + a.turnFlags()
+	if result.LeftRunning {
+		a.stderr.sayf("\nThe turn goes on.\nto come back: %s\nto stop it: %s", command, a.commandFor("stop", result.SessionID))
+	} else {
+		a.stderr.say("\nto resume: " + command)
+	}
+	a.mentionNotify()
+}
+
+// chatTarget joins a session whose turn is running within reach, and opens any other. A connection that it makes ends with ctx.
+func (a *app) chatTarget(ctx context.Context, client orchestrator, to target) (chat.Target, error) {
+	id := to.id
+	if to.latest {
+		// Whatever is wrong here or below, the opening says it best.
+		id, _ = a.idOrLatest(ctx, client, nil)
+	}
+	if id != "" {
+		found, _ := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: id})
+		if session := found.GetSession(); session.GetInUse() && session.GetParent() == nil {
+			runner, disconnect := a.runnerOf(client, session)
+			context.AfterFunc(ctx, disconnect)
+			if found, _ := runner.GetTask(ctx, &orchestratorv1.GetTaskRequest{SessionId: id}); isRunning(found.GetTask()) {
+				task := found.GetTask()
+				return chat.Target{Client: runner, Open: sessionclient.Attach(session.GetId(), task.GetSession().GetLastRecord()), Running: task}, nil
+			}
+		}
+	}
+	open, warnings, err := a.fullOpen(ctx, client, to)
+	return chat.Target{Client: client, Open: open, Warnings: warnings}, err
 }
 
 // chatInput gives the lines to chat by. With a prompt, a pipe holds material for

@@ -10,6 +10,7 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -28,8 +29,9 @@ type progress struct {
 	totals  *transcriptv1.Totals
 
 	// unseen are the last reply's calls that have not been shown. A replay has no events for their start.
-	unseen []*transcriptv1.ToolCall
-	filter plain.Filter
+	unseen   []*transcriptv1.ToolCall
+	children display.Children
+	filter   plain.Filter
 	// streamed is the text of the reply under way, and lastStreamed that of the one before.
 	streamed     strings.Builder
 	lastStreamed string
@@ -57,6 +59,7 @@ func (p *progress) show(next *event) {
 	case next.GetPrompt().GetEnvironment():
 		// The user knows the date and their own flags.
 	case next.GetPrompt().GetOrigin() == transcriptv1.Origin_ORIGIN_NOTICE:
+		p.child(&orchestratorv1.ChildProgress{Session: next.GetPrompt().GetChild()})
 		p.line("· to the model: " + display.Short(next.GetPrompt().GetText(), p.out.width()-18))
 	case next.GetPrompt() != nil && p.withPrompts:
 		p.line("> " + display.Short(next.GetPrompt().GetText(), p.out.width()-4))
@@ -64,6 +67,8 @@ func (p *progress) show(next *event) {
 		p.call(next.GetToolCall().GetId())
 	case next.GetToolResult() != nil:
 		p.result(next.GetToolResult())
+	case next.GetChild() != nil:
+		p.child(next.GetChild())
 	case next.GetCompactionStarted() != nil:
 		p.line("◇ compacting " + display.Number(next.GetCompactionStarted().GetContextTokens()) + " tokens")
 	case next.GetCompaction() != nil:
@@ -92,10 +97,18 @@ func (p *progress) call(id string) {
 
 func (p *progress) result(result *transcriptv1.Message) {
 	p.call(result.GetToolCallId())
-	if result.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR {
+	if result.GetChild() != nil {
+		p.child(&orchestratorv1.ChildProgress{Session: result.GetChild()})
+	} else if result.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR {
 		// A command's exit code, like most causes, comes last.
 		text := strings.TrimSpace(result.GetText())
 		p.line("  ✗ " + display.Short(text[strings.LastIndex(text, "\n")+1:], p.out.width()-6))
+	}
+}
+
+func (p *progress) child(news *orchestratorv1.ChildProgress) {
+	if line := p.children.Update(news, p.out.width()-6); line != "" {
+		p.line("  └ " + line)
 	}
 }
 

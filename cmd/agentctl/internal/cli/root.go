@@ -65,7 +65,8 @@ A flag beats AGENTCTL_FLAG_NAME, which beats ` + config.File() + ".",
 		Example: `  agentctl demo                          watch a scripted run; needs no key
   agentctl doctor                        check the engine, the image and the model
   agentctl run "Fix the failing tests"   work in the current folder
-  agentctl run --continue "Add docs"     go on with the folder's latest session`,
+  agentctl run --continue "Add docs"     go on with the folder's latest session
+  agentctl status                        see how every task stands`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -73,7 +74,9 @@ A flag beats AGENTCTL_FLAG_NAME, which beats ` + config.File() + ".",
 	config.AddFlags(root.PersistentFlags(), config.Global)
 	root.AddCommand(
 		a.runCommand(),
+		a.statusCommand(),
 		a.attachCommand(),
+		a.sendCommand(),
 		a.stopCommand(),
 		a.analyzeCommand(),
 		a.sessionsCommand(),

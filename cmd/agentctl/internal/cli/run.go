@@ -2,9 +2,7 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"io/fs"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,7 +12,6 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -148,76 +145,16 @@ func (a *app) printTurnEnd(end *orchestratorv1.TurnEnd, shown *progress) error {
 		if end.GetAnswer() != "" && !onScreen {
 			a.stdout.say(end.GetAnswer())
 		}
+		if review := display.Review(end.GetReview()); review != "" {
+			shown.line("review " + review)
+		}
+		if files := display.Files(end.GetProtectedChanges()); files != "" {
+			shown.line("! " + display.ProtectedChanges + files)
+		}
 		shown.summary(end.GetOutcome(), display.Count(end.GetSteps(), "step"), end.GetTotals())
 		if shown.totals.GetRequests() > end.GetTotals().GetRequests() {
 			shown.line("whole session: " + display.Bill(shown.totals))
 		}
 	}
 	return outcomeError(end)
-}
-
-func (a *app) offerResume(err error, shown *progress, flags string) {
-	if status, _ := statusOf(err); err != nil && status != exitUsage && shown.session != nil && !a.wantsJSON() {
-		shown.line("to resume: " + a.resumeCommand(shown.session.GetId(), flags))
-	}
-}
-
-func (a *app) resumeCommand(id, turnFlags string) string {
-	return "agentctl run --session " + id + a.repeat(connectionFlags...) + turnFlags
-}
-
-// connectionFlags are those that it takes to find a session again.
-var connectionFlags = []string{"addr", "data-dir", "sandbox-addr", "compactor-addr", "store-addr", "token-file", "tls-ca", "private-network"}
-
-// turnFlags repeats the flags that are of one turn, or that let the key go to the model's server.
-func (a *app) turnFlags() string {
-	line := a.repeat("base-url", "until", "max-cost", "max-steps")
-	if a.flags.Changed("env") {
-		// Only the names are shown: the values may be secrets.
-		for _, entry := range a.settings.Env {
-			name, _, _ := strings.Cut(entry, "=")
-			line += " --env " + shellWord(name)
-		}
-	}
-	return line
-}
-
-// storedTurnFlags is turnFlags for a turn that another command line began. A resume keeps the check by itself.
-func storedTurnFlags(model *transcriptv1.Model, limits *transcriptv1.Limits) (line string) {
-	if model.GetBaseUrl() != "" && !model.GetBaseUrlImplied() {
-		line += " --base-url " + shellWord(model.GetBaseUrl())
-	}
-	if cost := limits.GetMaxCostUsd(); cost > 0 {
-		line += fmt.Sprint(" --max-cost ", cost)
-	}
-	if limits != nil {
-		line += fmt.Sprint(" --max-steps ", limits.GetMaxSteps())
-	}
-	for _, name := range limits.GetEnvNames() {
-		line += " --env " + shellWord(name)
-	}
-	return line
-}
-
-// repeat writes those of the named flags that the command line had.
-func (a *app) repeat(names ...string) (flags string) {
-	for _, name := range names {
-		switch flag := a.flags.Lookup(name); {
-		case !a.flags.Changed(name):
-		case flag.NoOptDefVal != "":
-			flags += " --" + name + strings.TrimSuffix("="+flag.Value.String(), "=true")
-		default:
-			flags += " --" + name + " " + shellWord(flag.Value.String())
-		}
-	}
-	return flags
-}
-
-var bareWord = regexp.MustCompile(`^[\w./:@%+=,-]+$`)
-
-func shellWord(word string) string {
-	if bareWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -19,6 +19,8 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
+const noSessions = `No sessions. Start one with 'agentctl run "PROMPT"', or try 'agentctl demo'.`
+
 func (a *app) sessionsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "sessions",
@@ -60,6 +62,7 @@ func (a *app) listCommand() *cobra.Command {
 	config.AddFlags(command.Flags(), config.Workspace)
 	command.Flags().Lookup("workspace").Usage = "list only the sessions of this `FOLDER`"
 	command.Flags().Int32Var(&request.Limit, "limit", 0, "list at most `N` sessions")
+	command.Flags().BoolVar(&request.WithChildren, "children", false, "list sub-agents and reviewers too")
 	return command
 }
 
@@ -68,14 +71,18 @@ func (a *app) printSessions(sessions []*transcriptv1.Session) error {
 		return jsonList(a.stdout, sessions)
 	}
 	if len(sessions) == 0 {
-		a.stdout.say(`No sessions. Start one with 'agentctl run "PROMPT"', or try 'agentctl demo'.`)
+		a.stdout.say(noSessions)
 		return nil
 	}
 	rows := [][]string{{"ID", "UPDATED", "STATE", "MESSAGES", "COST", "WORKSPACE", "TITLE"}}
 	for _, session := range sessions {
+		title := display.Short(session.GetTitle(), 50)
+		if parent := session.GetParent(); parent != nil {
+			title = "child of " + parent.GetSessionId() + ": " + title
+		}
 		rows = append(rows, []string{
 			session.GetId(), humanize.Time(session.GetUpdatedAt().AsTime()), display.State(session), display.Number(session.GetMessages()),
-			display.Cost(session.GetTotals()), session.GetWorkspace(), display.Short(session.GetTitle(), 50),
+			display.Cost(session.GetTotals()), session.GetWorkspace(), title,
 		})
 	}
 	a.stdout.table(rows)
@@ -98,7 +105,11 @@ func (a *app) showCommand() *cobra.Command {
 			if a.wantsJSON() {
 				return a.stdout.json(response)
 			}
-			a.printSession(response)
+			children, err := client.Children(ctx, response.GetSession().GetId())
+			if err != nil {
+				return err
+			}
+			a.printSession(response, children)
 			log, err := client.ReadLog(ctx, &orchestratorv1.ReadLogRequest{SessionId: response.GetSession().GetId(), WithFullText: full})
 			if err != nil {
 				return err
@@ -116,7 +127,7 @@ func (a *app) showCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) printSession(response *orchestratorv1.GetSessionResponse) {
+func (a *app) printSession(response *orchestratorv1.GetSessionResponse, children []*transcriptv1.Session) {
 	session := response.GetSession()
 	state := display.State(session)
 	if reason := session.GetOutcomeReason(); reason != "" {
@@ -135,12 +146,20 @@ func (a *app) printSession(response *orchestratorv1.GetSessionResponse) {
 	if session.GetForkedFrom() != "" {
 		rows = append(rows, []string{"Forked from", fmt.Sprintf("%s at #%d", session.GetForkedFrom(), session.GetForkedAt())})
 	}
+	if parent := session.GetParent(); parent != nil {
+		rows = append(rows, []string{"Parent", fmt.Sprintf("%s at #%d, as a %s", parent.GetSessionId(), parent.GetReply(), display.Enum(parent.GetKind()))})
+	}
 	for _, turn := range response.GetTurns() {
 		label := fmt.Sprintf("Turn at #%d", turn.GetTurn())
 		if turn.GetTurn() == 0 {
 			label = "Between turns"
 		}
 		rows = append(rows, []string{label, display.Bill(turn.GetTotals())})
+		for _, child := range children {
+			if child.GetParent().GetTurn() == turn.GetTurn() {
+				rows = append(rows, []string{"", "└ " + display.ChildAtWork(&orchestratorv1.ChildProgress{Session: child}, a.stdout.width()-20)})
+			}
+		}
 	}
 	a.stdout.table(append(rows, []string{"Total", display.Bill(session.GetTotals())}))
 	a.stdout.say("")
@@ -160,12 +179,29 @@ func (a *app) printRecord(record *transcriptv1.Record, full bool) {
 	case *transcriptv1.Record_Settings:
 		model := kind.Settings.GetModel()
 		speaker, gist = "settings", fmt.Sprintf("%s, %s-token window", display.Short(model.GetName(), width), display.Number(model.GetContextWindow()))
+	case *transcriptv1.Record_TurnStart:
+		speaker, gist = "turn", fmt.Sprintf("work on #%d starts", kind.TurnStart.GetPrompt())
+	case *transcriptv1.Record_TurnUpdate:
+		speaker, gist = "turn", display.Short(verdicts(kind.TurnUpdate), width)
+	case *transcriptv1.Record_TurnEnd:
+		speaker, gist = "turn", display.Short(strings.TrimSuffix(display.Enum(kind.TurnEnd.GetOutcome())+": "+kind.TurnEnd.GetReason(), ": "), width)
 	}
 	a.stdout.sayf("#%-5d %-14s %s", record.GetNumber(), speaker, gist)
 	if full && text != "" {
 		a.stdout.say(text)
 		a.stdout.say("")
 	}
+}
+
+func verdicts(turn *transcriptv1.Turn) string {
+	var parts []string
+	if turn.GetCheck() != nil {
+		parts = append(parts, "check "+display.Check(turn.GetCheck()))
+	}
+	if turn.GetReview() != nil {
+		parts = append(parts, "review "+display.Review(turn.GetReview()))
+	}
+	return strings.Join(parts, "; ")
 }
 
 func (a *app) searchCommand() *cobra.Command {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/report"
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -34,7 +33,7 @@ func (a *app) exportCommand() *cobra.Command {
 			out := bufio.NewWriterSize(a.stdout, 64<<10)
 			defer out.Flush()
 			if asHTML {
-				return exportReport(ctx, client, args[0], out)
+				return a.exportReport(ctx, client, args[0], out)
 			}
 			lines, err := client.ExportSession(ctx, &orchestratorv1.ExportSessionRequest{SessionId: args[0]})
 			if err != nil {
@@ -51,32 +50,8 @@ func (a *app) exportCommand() *cobra.Command {
 			return nil
 		}),
 	}
-	command.Flags().BoolVar(&asHTML, "html", false, "write one self-contained page: context by step, cost, summaries and transcript")
+	command.Flags().BoolVar(&asHTML, "html", false, "write one self-contained page: outcome, diff, context, cost and transcript")
 	return command
-}
-
-func exportReport(ctx context.Context, client orchestrator, id string, out *bufio.Writer) error {
-	found, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: id})
-	if err != nil {
-		return err
-	}
-	id = found.GetSession().GetId()
-	current, err := client.GetContext(ctx, &orchestratorv1.GetContextRequest{SessionId: id})
-	if err != nil {
-		return err
-	}
-	log, err := client.ReadLog(ctx, &orchestratorv1.ReadLogRequest{SessionId: id})
-	if err != nil {
-		return err
-	}
-	input := report.Input{Session: found.GetSession(), Turns: found.GetTurns(), Budget: current.GetBudget()}
-	for next, err := range rpc.Each(log) {
-		if err != nil {
-			return err
-		}
-		input.Log = append(input.Log, next.GetRecord())
-	}
-	return report.Write(out, input)
 }
 
 func (a *app) importCommand() *cobra.Command {

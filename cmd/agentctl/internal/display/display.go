@@ -3,7 +3,6 @@ package display
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -93,32 +92,6 @@ func State(session *transcriptv1.Session) string {
 func Compaction(compaction *transcriptv1.Compaction) string {
 	return fmt.Sprintf("compacted by %s: %s → %s tokens, %s replaced", Enum(compaction.GetStrategy()),
 		Number(compaction.GetTokensBefore()), Number(compaction.GetTokensAfter()), Count(len(compaction.GetCovered()), "message"))
-}
-
-// Call is a tool's name and the argument that says most about the call.
-func Call(call *transcriptv1.ToolCall, width int) string {
-	var arguments struct{ Command, Path, Query string }
-	// Arguments of another shape are shown as they are.
-	_ = json.Unmarshal([]byte(call.GetArguments()), &arguments)
-	subject := cmp.Or(arguments.Command, arguments.Path, arguments.Query, call.GetArguments())
-	if call.GetName() == transcript.ToolTodo {
-		if todos, err := transcript.ParseTodos(call.GetArguments()); err == nil {
-			subject = progressOf(todos)
-		}
-	}
-	return Short(plain.Line(call.GetName())+" "+subject, width)
-}
-
-func progressOf(todos []*transcriptv1.Todo) string {
-	done, active := 0, ""
-	for _, todo := range todos {
-		if todo.GetStatus() == transcriptv1.TodoStatus_TODO_STATUS_DONE {
-			done++
-		} else if todo.GetStatus() == transcriptv1.TodoStatus_TODO_STATUS_ACTIVE {
-			active = ", now: " + todo.GetText()
-		}
-	}
-	return fmt.Sprintf("%d of %d done%s", done, len(todos), active)
 }
 
 // Speaker is who wrote a message: user, pin, notice, assistant, or the name of a tool.

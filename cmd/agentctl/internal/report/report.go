@@ -11,6 +11,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -36,12 +37,27 @@ type Input struct {
 	// Budget is the one in force now; nil for a session that has no model yet.
 	Budget *transcriptv1.Budget
 	Log    []*transcriptv1.Record
+	// Task is nil if the orchestrator is too old to give it.
+	Task     *orchestratorv1.Task
+	Children []*transcriptv1.Session
+	Diff     Diff
+}
+
+// Diff is the start of what has changed since the session began.
+type Diff struct {
+	Text string
+	// OmittedBytes is how much longer it is.
+	OmittedBytes int
+	Notices      []string
+	// Failure says why there is none, if it could not be had.
+	Failure string
 }
 
 type page struct {
 	Input
 	Style       template.CSS
 	Created     string
+	Outcome     outcome
 	Steps       int
 	Peak        int32
 	Plot        *plot
@@ -56,6 +72,8 @@ type entry struct {
 	Message             *transcriptv1.Message
 	Compaction          *compaction
 	Unfolded            bool
+	// Children are those that a reply started, or that reviewed it.
+	Children []*transcriptv1.Session
 }
 
 type compaction struct {
@@ -78,7 +96,11 @@ func Write(out io.Writer, input Input) error {
 		"percent":    display.Percent[int64],
 		"enum":       display.Enum,
 		"cost":       display.Cost,
-		"state":      display.State,
+		"check":      display.Check,
+		"review":     display.Review,
+		"files":      display.Files,
+		"child":      display.Child,
+		"childName":  display.ChildName,
 		"compaction": display.Compaction,
 		"few":        func(n int) bool { return n <= mostUnfolded },
 	}).Parse(layout)
@@ -119,6 +141,12 @@ func newPage(input Input) *page {
 			p.add(&entry{Number: record.GetNumber(), Compaction: c})
 		}
 	}
+	for _, child := range input.Children {
+		if reply := byNumber[child.GetParent().GetReply()]; reply != nil {
+			reply.Children = append(reply.Children, child)
+		}
+	}
+	p.Outcome = newOutcome(input)
 	if p.Steps = len(sizes); p.Steps > 0 {
 		p.Plot = newPlot(sizes, p.Compactions, input.Budget)
 	}

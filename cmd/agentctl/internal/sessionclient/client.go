@@ -1,5 +1,5 @@
 // Package sessionclient drives the orchestrator's Session stream for every front end.
-// Stream is for one that stays, such as the chat. Do, Submit and Watch are for one that asks one thing.
+// Stream is for one that stays, such as the chat. Do, Submit, Steer and Watch are for one that asks one thing.
 package sessionclient
 
 import (
@@ -76,6 +76,18 @@ func (c Client) Submit(ctx context.Context, open *orchestratorv1.Open, request *
 	stream := c.NewStream(ctx, open)
 	id := stream.Send(request)
 	return stream.until(handle, func(event *Event) bool { return event.GetRequestId() == id })
+}
+
+// Steer hands a prompt to a running session, and returns the first event that shows it to be taken.
+// It does not wait for the step under way.
+func (c Client) Steer(ctx context.Context, sessionID string, prompt *Request) (*Event, error) {
+	// No turn's end is awaited, so there are no commits to fetch.
+	c.Branches = nil
+	stream := c.NewStream(ctx, Attach(sessionID, NoReplay))
+	promptID, syncID := stream.Send(prompt), stream.Send(Sync())
+	return stream.until(func(*Event) error { return nil }, func(event *Event) bool {
+		return event.GetRequestId() == promptID || event.GetRequestId() == syncID
+	})
 }
 
 // Watch shows a session's events after a record, up to the `turn_end`, which it returns.

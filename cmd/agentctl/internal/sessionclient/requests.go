@@ -49,6 +49,11 @@ func Answer(toolCallID, text string) *Request {
 	return &Request{Request: &orchestratorv1.SessionRequest_Answer{Answer: &orchestratorv1.Answer{ToolCallId: toolCallID, Text: text}}}
 }
 
+// Sync is answered once the orchestrator has taken the requests before it, so that the client may leave.
+func Sync() *Request {
+	return &Request{Request: &orchestratorv1.SessionRequest_Sync{Sync: &orchestratorv1.Sync{}}}
+}
+
 func startsWork(request *Request) bool {
 	return request.GetPrompt() != nil || request.GetResume() != nil
 }

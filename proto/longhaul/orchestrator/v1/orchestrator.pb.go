@@ -25,12 +25,80 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type TaskState int32
+
+const (
+	TaskState_TASK_STATE_UNSPECIFIED TaskState = 0
+	// These four are as in Outcome, whether or not a client has the session open.
+	TaskState_TASK_STATE_DONE        TaskState = 1
+	TaskState_TASK_STATE_FAILED      TaskState = 2
+	TaskState_TASK_STATE_INCOMPLETE  TaskState = 3
+	TaskState_TASK_STATE_INTERRUPTED TaskState = 4
+	// A killed turn also passes for running while another orchestrator has its session open. That one knows better.
+	TaskState_TASK_STATE_RUNNING TaskState = 5
+	// The turn's writer ended before the turn did. It can be resumed.
+	TaskState_TASK_STATE_KILLED TaskState = 6
+	// No turn has run in this session: it is new, imported or forked.
+	TaskState_TASK_STATE_OPEN TaskState = 7
+)
+
+// Enum value maps for TaskState.
+var (
+	TaskState_name = map[int32]string{
+		0: "TASK_STATE_UNSPECIFIED",
+		1: "TASK_STATE_DONE",
+		2: "TASK_STATE_FAILED",
+		3: "TASK_STATE_INCOMPLETE",
+		4: "TASK_STATE_INTERRUPTED",
+		5: "TASK_STATE_RUNNING",
+		6: "TASK_STATE_KILLED",
+		7: "TASK_STATE_OPEN",
+	}
+	TaskState_value = map[string]int32{
+		"TASK_STATE_UNSPECIFIED": 0,
+		"TASK_STATE_DONE":        1,
+		"TASK_STATE_FAILED":      2,
+		"TASK_STATE_INCOMPLETE":  3,
+		"TASK_STATE_INTERRUPTED": 4,
+		"TASK_STATE_RUNNING":     5,
+		"TASK_STATE_KILLED":      6,
+		"TASK_STATE_OPEN":        7,
+	}
+)
+
+func (x TaskState) Enum() *TaskState {
+	p := new(TaskState)
+	*p = x
+	return p
+}
+
+func (x TaskState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (TaskState) Descriptor() protoreflect.EnumDescriptor {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_enumTypes[0].Descriptor()
+}
+
+func (TaskState) Type() protoreflect.EnumType {
+	return &file_longhaul_orchestrator_v1_orchestrator_proto_enumTypes[0]
+}
+
+func (x TaskState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use TaskState.Descriptor instead.
+func (TaskState) EnumDescriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{0}
+}
+
 type SessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Optional, and chosen by the client: at most 64 bytes, and unlike any other client's, so make it random.
 	// The event that answers the request has it as `request_id`. That is `rejected`, or else `opened` for
-	// `open`, `prompt` for a prompt or a pin, `configured`, and `compaction` or `compaction_skipped` for
-	// `compact`. The other requests are answered only when they are rejected.
+	// `open`, `prompt` for a prompt or a pin, `configured`, `synced`, and `compaction` or `compaction_skipped`
+	// for `compact`. The other requests are answered only when they are rejected.
 	Id string `protobuf:"bytes,9,opt,name=id,proto3" json:"id,omitempty"`
 	// Types that are valid to be assigned to Request:
 	//
@@ -42,6 +110,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Configure
 	//	*SessionRequest_Pin
 	//	*SessionRequest_Answer
+	//	*SessionRequest_Sync
 	Request       isSessionRequest_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -163,6 +232,15 @@ func (x *SessionRequest) GetAnswer() *Answer {
 	return nil
 }
 
+func (x *SessionRequest) GetSync() *Sync {
+	if x != nil {
+		if x, ok := x.Request.(*SessionRequest_Sync); ok {
+			return x.Sync
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Request interface {
 	isSessionRequest_Request()
 }
@@ -172,7 +250,7 @@ type SessionRequest_Open struct {
 }
 
 type SessionRequest_Prompt struct {
-	// Starts a turn, or steers the running one at its next step.
+	// Starts a turn, or steers the running one at its next step. If that takes no more steps, it starts the next.
 	Prompt *Prompt `protobuf:"bytes,2,opt,name=prompt,proto3,oneof"`
 }
 
@@ -206,6 +284,12 @@ type SessionRequest_Answer struct {
 	Answer *Answer `protobuf:"bytes,8,opt,name=answer,proto3,oneof"`
 }
 
+type SessionRequest_Sync struct {
+	// Answered at once by `synced`, even during a step. Each earlier request has then been rejected,
+	// or will be carried out whether or not the client stays. It is not stored until it is carried out.
+	Sync *Sync `protobuf:"bytes,10,opt,name=sync,proto3,oneof"`
+}
+
 func (*SessionRequest_Open) isSessionRequest_Request() {}
 
 func (*SessionRequest_Prompt) isSessionRequest_Request() {}
@@ -221,6 +305,8 @@ func (*SessionRequest_Configure) isSessionRequest_Request() {}
 func (*SessionRequest_Pin) isSessionRequest_Request() {}
 
 func (*SessionRequest_Answer) isSessionRequest_Request() {}
+
+func (*SessionRequest_Sync) isSessionRequest_Request() {}
 
 type Open struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1061,6 +1147,42 @@ func (*Resume) Descriptor() ([]byte, []int) {
 	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{11}
 }
 
+type Sync struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sync) Reset() {
+	*x = Sync{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sync) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sync) ProtoMessage() {}
+
+func (x *Sync) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sync.ProtoReflect.Descriptor instead.
+func (*Sync) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{12}
+}
+
 type Pin struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Text          string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
@@ -1070,7 +1192,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1204,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1217,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Pin) GetText() string {
@@ -1115,7 +1237,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1249,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1262,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Answer) GetToolCallId() string {
@@ -1189,6 +1311,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Rejected
 	//	*SessionResponse_Question
 	//	*SessionResponse_Child
+	//	*SessionResponse_Synced
 	Event         isSessionResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1196,7 +1319,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1331,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1344,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SessionResponse) GetRecord() int32 {
@@ -1443,6 +1566,15 @@ func (x *SessionResponse) GetChild() *ChildProgress {
 	return nil
 }
 
+func (x *SessionResponse) GetSynced() *Sync {
+	if x != nil {
+		if x, ok := x.Event.(*SessionResponse_Synced); ok {
+			return x.Synced
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Event interface {
 	isSessionResponse_Event()
 }
@@ -1548,6 +1680,11 @@ type SessionResponse_Child struct {
 	Child *ChildProgress `protobuf:"bytes,24,opt,name=child,proto3,oneof"`
 }
 
+type SessionResponse_Synced struct {
+	// Only the sender of the `sync` is told.
+	Synced *Sync `protobuf:"bytes,25,opt,name=synced,proto3,oneof"`
+}
+
 func (*SessionResponse_Opened) isSessionResponse_Event() {}
 
 func (*SessionResponse_Prompt) isSessionResponse_Event() {}
@@ -1592,6 +1729,8 @@ func (*SessionResponse_Question) isSessionResponse_Event() {}
 
 func (*SessionResponse_Child) isSessionResponse_Event() {}
 
+func (*SessionResponse_Synced) isSessionResponse_Event() {}
+
 // ChildProgress is a sub-agent or a reviewer as it stands.
 type ChildProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1605,7 +1744,7 @@ type ChildProgress struct {
 
 func (x *ChildProgress) Reset() {
 	*x = ChildProgress{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1756,7 @@ func (x *ChildProgress) String() string {
 func (*ChildProgress) ProtoMessage() {}
 
 func (x *ChildProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1769,7 @@ func (x *ChildProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildProgress.ProtoReflect.Descriptor instead.
 func (*ChildProgress) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ChildProgress) GetSession() *v1.Session {
@@ -1659,7 +1798,7 @@ type Question struct {
 
 func (x *Question) Reset() {
 	*x = Question{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1671,7 +1810,7 @@ func (x *Question) String() string {
 func (*Question) ProtoMessage() {}
 
 func (x *Question) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1684,7 +1823,7 @@ func (x *Question) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Question.ProtoReflect.Descriptor instead.
 func (*Question) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Question) GetToolCallId() string {
@@ -1724,7 +1863,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1736,7 +1875,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1749,7 +1888,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Opened) GetSession() *v1.Session {
@@ -1805,7 +1944,7 @@ type ToolOutput struct {
 
 func (x *ToolOutput) Reset() {
 	*x = ToolOutput{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1956,7 @@ func (x *ToolOutput) String() string {
 func (*ToolOutput) ProtoMessage() {}
 
 func (x *ToolOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1969,7 @@ func (x *ToolOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutput.ProtoReflect.Descriptor instead.
 func (*ToolOutput) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ToolOutput) GetToolCallId() string {
@@ -1857,7 +1996,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +2008,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +2021,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CompactionStarted) GetTrigger() v1.Trigger {
@@ -1913,7 +2052,7 @@ type UsageReport struct {
 
 func (x *UsageReport) Reset() {
 	*x = UsageReport{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1925,7 +2064,7 @@ func (x *UsageReport) String() string {
 func (*UsageReport) ProtoMessage() {}
 
 func (x *UsageReport) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1938,7 +2077,7 @@ func (x *UsageReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageReport.ProtoReflect.Descriptor instead.
 func (*UsageReport) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UsageReport) GetCharge() *v1.Charge {
@@ -1999,7 +2138,7 @@ type TurnEnd struct {
 
 func (x *TurnEnd) Reset() {
 	*x = TurnEnd{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +2150,7 @@ func (x *TurnEnd) String() string {
 func (*TurnEnd) ProtoMessage() {}
 
 func (x *TurnEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +2163,7 @@ func (x *TurnEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnd.ProtoReflect.Descriptor instead.
 func (*TurnEnd) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TurnEnd) GetOutcome() v1.Outcome {
@@ -2107,7 +2246,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2119,7 +2258,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2132,7 +2271,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Retry) GetReason() string {
@@ -2158,7 +2297,7 @@ type TodoList struct {
 
 func (x *TodoList) Reset() {
 	*x = TodoList{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2309,7 @@ func (x *TodoList) String() string {
 func (*TodoList) ProtoMessage() {}
 
 func (x *TodoList) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2322,7 @@ func (x *TodoList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TodoList.ProtoReflect.Descriptor instead.
 func (*TodoList) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TodoList) GetItems() []*v1.Todo {
@@ -2209,7 +2348,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2360,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2373,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListSessionsRequest) GetWorkspace() string {
@@ -2274,7 +2413,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2286,7 +2425,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2299,7 +2438,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*v1.Session {
@@ -2318,7 +2457,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2330,7 +2469,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2343,7 +2482,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -2363,7 +2502,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2514,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2527,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetSessionResponse) GetSession() *v1.Session {
@@ -2405,6 +2544,317 @@ func (x *GetSessionResponse) GetTurns() []*v1.TurnTotals {
 	return nil
 }
 
+type ListTasksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The most tasks to list besides those that are running; 0 for all.
+	Limit         int32 `protobuf:"varint,1,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTasksRequest) Reset() {
+	*x = ListTasksRequest{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTasksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTasksRequest) ProtoMessage() {}
+
+func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
+func (*ListTasksRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ListTasksRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type ListTasksResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tasks []*Task                `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	// How many the limit left out.
+	Omitted       int32 `protobuf:"varint,2,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTasksResponse) Reset() {
+	*x = ListTasksResponse{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTasksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTasksResponse) ProtoMessage() {}
+
+func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
+func (*ListTasksResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ListTasksResponse) GetTasks() []*Task {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
+func (x *ListTasksResponse) GetOmitted() int32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
+type GetTaskRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Spend up to two seconds on `files_changed` of a running turn. On a branch, only the orchestrator that runs it can.
+	CountFiles    bool `protobuf:"varint,2,opt,name=count_files,json=countFiles,proto3" json:"count_files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTaskRequest) Reset() {
+	*x = GetTaskRequest{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTaskRequest) ProtoMessage() {}
+
+func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTaskRequest.ProtoReflect.Descriptor instead.
+func (*GetTaskRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *GetTaskRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *GetTaskRequest) GetCountFiles() bool {
+	if x != nil {
+		return x.CountFiles
+	}
+	return false
+}
+
+type GetTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTaskResponse) Reset() {
+	*x = GetTaskResponse{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTaskResponse) ProtoMessage() {}
+
+func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTaskResponse.ProtoReflect.Descriptor instead.
+func (*GetTaskResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *GetTaskResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+// Task is a session as its latest turn stands.
+type Task struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its `last_turn` has the check, the review and the changes to protected files.
+	Session *v1.Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	State   TaskState   `protobuf:"varint,2,opt,name=state,proto3,enum=longhaul.orchestrator.v1.TaskState" json:"state,omitempty"`
+	// Why it stopped, unless it is running or done.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The branch that the work comes back as; empty for a session that works in its folder.
+	Branch string `protobuf:"bytes,4,opt,name=branch,proto3" json:"branch,omitempty"`
+	// How long the turn has run, over all resumes. Absent if the log does not say.
+	Worked *durationpb.Duration `protobuf:"bytes,5,opt,name=worked,proto3" json:"worked,omitempty"`
+	// The turn's bill, with that of its children.
+	Totals *v1.Totals `protobuf:"bytes,6,opt,name=totals,proto3" json:"totals,omitempty"`
+	// How many files the turn has changed. Absent when that is not known.
+	FilesChanged *int32 `protobuf:"varint,7,opt,name=files_changed,json=filesChanged,proto3,oneof" json:"files_changed,omitempty"`
+	// The children that are running.
+	Children      []*v1.Session `protobuf:"bytes,8,rep,name=children,proto3" json:"children,omitempty"`
+	Model         *v1.Model     `protobuf:"bytes,9,opt,name=model,proto3" json:"model,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Task) Reset() {
+	*x = Task{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Task) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Task) ProtoMessage() {}
+
+func (x *Task) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Task.ProtoReflect.Descriptor instead.
+func (*Task) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Task) GetSession() *v1.Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *Task) GetState() TaskState {
+	if x != nil {
+		return x.State
+	}
+	return TaskState_TASK_STATE_UNSPECIFIED
+}
+
+func (x *Task) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Task) GetBranch() string {
+	if x != nil {
+		return x.Branch
+	}
+	return ""
+}
+
+func (x *Task) GetWorked() *durationpb.Duration {
+	if x != nil {
+		return x.Worked
+	}
+	return nil
+}
+
+func (x *Task) GetTotals() *v1.Totals {
+	if x != nil {
+		return x.Totals
+	}
+	return nil
+}
+
+func (x *Task) GetFilesChanged() int32 {
+	if x != nil && x.FilesChanged != nil {
+		return *x.FilesChanged
+	}
+	return 0
+}
+
+func (x *Task) GetChildren() []*v1.Session {
+	if x != nil {
+		return x.Children
+	}
+	return nil
+}
+
+func (x *Task) GetModel() *v1.Model {
+	if x != nil {
+		return x.Model
+	}
+	return nil
+}
+
 type ReadLogRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -2415,7 +2865,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2427,7 +2877,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2440,7 +2890,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReadLogRequest) GetSessionId() string {
@@ -2466,7 +2916,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2478,7 +2928,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2491,7 +2941,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReadLogResponse) GetRecord() *v1.Record {
@@ -2510,7 +2960,7 @@ type GetContextRequest struct {
 
 func (x *GetContextRequest) Reset() {
 	*x = GetContextRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2522,7 +2972,7 @@ func (x *GetContextRequest) String() string {
 func (*GetContextRequest) ProtoMessage() {}
 
 func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2535,7 +2985,7 @@ func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextRequest.ProtoReflect.Descriptor instead.
 func (*GetContextRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetContextRequest) GetSessionId() string {
@@ -2560,7 +3010,7 @@ type GetContextResponse struct {
 
 func (x *GetContextResponse) Reset() {
 	*x = GetContextResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +3022,7 @@ func (x *GetContextResponse) String() string {
 func (*GetContextResponse) ProtoMessage() {}
 
 func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +3035,7 @@ func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextResponse.ProtoReflect.Descriptor instead.
 func (*GetContextResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetContextResponse) GetContext() *v1.Context {
@@ -2629,7 +3079,7 @@ type SearchSessionsRequest struct {
 
 func (x *SearchSessionsRequest) Reset() {
 	*x = SearchSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2641,7 +3091,7 @@ func (x *SearchSessionsRequest) String() string {
 func (*SearchSessionsRequest) ProtoMessage() {}
 
 func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2654,7 +3104,7 @@ func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsRequest.ProtoReflect.Descriptor instead.
 func (*SearchSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SearchSessionsRequest) GetSessionId() string {
@@ -2687,7 +3137,7 @@ type SearchSessionsResponse struct {
 
 func (x *SearchSessionsResponse) Reset() {
 	*x = SearchSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2699,7 +3149,7 @@ func (x *SearchSessionsResponse) String() string {
 func (*SearchSessionsResponse) ProtoMessage() {}
 
 func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2712,7 +3162,7 @@ func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsResponse.ProtoReflect.Descriptor instead.
 func (*SearchSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SearchSessionsResponse) GetHits() []*v1.SearchHit {
@@ -2734,7 +3184,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2746,7 +3196,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2759,7 +3209,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ImportSessionRequest) GetWorkspace() string {
@@ -2787,7 +3237,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2799,7 +3249,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +3262,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ImportSessionResponse) GetSession() *v1.Session {
@@ -2838,7 +3288,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2850,7 +3300,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2863,7 +3313,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -2883,7 +3333,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2895,7 +3345,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2908,7 +3358,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ExportSessionResponse) GetLine() string {
@@ -2929,7 +3379,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2941,7 +3391,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3404,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -2980,7 +3430,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2992,7 +3442,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3005,7 +3455,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ForkSessionResponse) GetSession() *v1.Session {
@@ -3026,7 +3476,7 @@ type GetDiffRequest struct {
 
 func (x *GetDiffRequest) Reset() {
 	*x = GetDiffRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3038,7 +3488,7 @@ func (x *GetDiffRequest) String() string {
 func (*GetDiffRequest) ProtoMessage() {}
 
 func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3051,7 +3501,7 @@ func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
 func (*GetDiffRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *GetDiffRequest) GetSessionId() string {
@@ -3080,7 +3530,7 @@ type GetDiffResponse struct {
 
 func (x *GetDiffResponse) Reset() {
 	*x = GetDiffResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3092,7 +3542,7 @@ func (x *GetDiffResponse) String() string {
 func (*GetDiffResponse) ProtoMessage() {}
 
 func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3105,7 +3555,7 @@ func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
 func (*GetDiffResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *GetDiffResponse) GetDiff() []byte {
@@ -3137,7 +3587,7 @@ type UndoRequest struct {
 
 func (x *UndoRequest) Reset() {
 	*x = UndoRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3149,7 +3599,7 @@ func (x *UndoRequest) String() string {
 func (*UndoRequest) ProtoMessage() {}
 
 func (x *UndoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3162,7 +3612,7 @@ func (x *UndoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
 func (*UndoRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{42}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *UndoRequest) GetSessionId() string {
@@ -3202,7 +3652,7 @@ type UndoResponse struct {
 
 func (x *UndoResponse) Reset() {
 	*x = UndoResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3214,7 +3664,7 @@ func (x *UndoResponse) String() string {
 func (*UndoResponse) ProtoMessage() {}
 
 func (x *UndoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3227,7 +3677,7 @@ func (x *UndoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
 func (*UndoResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *UndoResponse) GetRestored() *v11.Restored {
@@ -3247,7 +3697,7 @@ type UploadWorkspaceRequest struct {
 
 func (x *UploadWorkspaceRequest) Reset() {
 	*x = UploadWorkspaceRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3259,7 +3709,7 @@ func (x *UploadWorkspaceRequest) String() string {
 func (*UploadWorkspaceRequest) ProtoMessage() {}
 
 func (x *UploadWorkspaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3272,7 +3722,7 @@ func (x *UploadWorkspaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadWorkspaceRequest.ProtoReflect.Descriptor instead.
 func (*UploadWorkspaceRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *UploadWorkspaceRequest) GetChunk() []byte {
@@ -3293,7 +3743,7 @@ type UploadWorkspaceResponse struct {
 
 func (x *UploadWorkspaceResponse) Reset() {
 	*x = UploadWorkspaceResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3305,7 +3755,7 @@ func (x *UploadWorkspaceResponse) String() string {
 func (*UploadWorkspaceResponse) ProtoMessage() {}
 
 func (x *UploadWorkspaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3318,7 +3768,7 @@ func (x *UploadWorkspaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadWorkspaceResponse.ProtoReflect.Descriptor instead.
 func (*UploadWorkspaceResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *UploadWorkspaceResponse) GetUpload() string {
@@ -3344,7 +3794,7 @@ type DownloadWorkspaceRequest struct {
 
 func (x *DownloadWorkspaceRequest) Reset() {
 	*x = DownloadWorkspaceRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3356,7 +3806,7 @@ func (x *DownloadWorkspaceRequest) String() string {
 func (*DownloadWorkspaceRequest) ProtoMessage() {}
 
 func (x *DownloadWorkspaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3369,7 +3819,7 @@ func (x *DownloadWorkspaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadWorkspaceRequest.ProtoReflect.Descriptor instead.
 func (*DownloadWorkspaceRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *DownloadWorkspaceRequest) GetSessionId() string {
@@ -3391,7 +3841,7 @@ type DownloadWorkspaceResponse struct {
 
 func (x *DownloadWorkspaceResponse) Reset() {
 	*x = DownloadWorkspaceResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3403,7 +3853,7 @@ func (x *DownloadWorkspaceResponse) String() string {
 func (*DownloadWorkspaceResponse) ProtoMessage() {}
 
 func (x *DownloadWorkspaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3416,7 +3866,7 @@ func (x *DownloadWorkspaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadWorkspaceResponse.ProtoReflect.Descriptor instead.
 func (*DownloadWorkspaceResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *DownloadWorkspaceResponse) GetUpload() string {
@@ -3444,7 +3894,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3456,7 +3906,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3469,7 +3919,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -3495,7 +3945,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3507,7 +3957,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3520,7 +3970,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *DeleteSessionResponse) GetSessionId() string {
@@ -3541,7 +3991,7 @@ type PruneSessionsRequest struct {
 
 func (x *PruneSessionsRequest) Reset() {
 	*x = PruneSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3553,7 +4003,7 @@ func (x *PruneSessionsRequest) String() string {
 func (*PruneSessionsRequest) ProtoMessage() {}
 
 func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3566,7 +4016,7 @@ func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsRequest.ProtoReflect.Descriptor instead.
 func (*PruneSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *PruneSessionsRequest) GetOlderThan() *durationpb.Duration {
@@ -3594,7 +4044,7 @@ type PruneSessionsResponse struct {
 
 func (x *PruneSessionsResponse) Reset() {
 	*x = PruneSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3606,7 +4056,7 @@ func (x *PruneSessionsResponse) String() string {
 func (*PruneSessionsResponse) ProtoMessage() {}
 
 func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3619,7 +4069,7 @@ func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsResponse.ProtoReflect.Descriptor instead.
 func (*PruneSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *PruneSessionsResponse) GetDeletedIds() []string {
@@ -3645,7 +4095,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3657,7 +4107,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3670,7 +4120,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *DiagnoseRequest) GetOptions() *Options {
@@ -3689,7 +4139,7 @@ type DiagnoseResponse struct {
 
 func (x *DiagnoseResponse) Reset() {
 	*x = DiagnoseResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3701,7 +4151,7 @@ func (x *DiagnoseResponse) String() string {
 func (*DiagnoseResponse) ProtoMessage() {}
 
 func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3714,7 +4164,7 @@ func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseResponse.ProtoReflect.Descriptor instead.
 func (*DiagnoseResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *DiagnoseResponse) GetFindings() []*Finding {
@@ -3737,7 +4187,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3749,7 +4199,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3762,7 +4212,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{54}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *Finding) GetSubject() string {
@@ -3796,7 +4246,7 @@ type ListModelsRequest struct {
 
 func (x *ListModelsRequest) Reset() {
 	*x = ListModelsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3808,7 +4258,7 @@ func (x *ListModelsRequest) String() string {
 func (*ListModelsRequest) ProtoMessage() {}
 
 func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3821,7 +4271,7 @@ func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsRequest.ProtoReflect.Descriptor instead.
 func (*ListModelsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{55}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ListModelsRequest) GetModel() *v1.Model {
@@ -3840,7 +4290,7 @@ type ListModelsResponse struct {
 
 func (x *ListModelsResponse) Reset() {
 	*x = ListModelsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3852,7 +4302,7 @@ func (x *ListModelsResponse) String() string {
 func (*ListModelsResponse) ProtoMessage() {}
 
 func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3865,7 +4315,7 @@ func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsResponse.ProtoReflect.Descriptor instead.
 func (*ListModelsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{56}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ListModelsResponse) GetModels() []*v1.Model {
@@ -3883,7 +4333,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3895,7 +4345,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3908,7 +4358,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{57}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{63}
 }
 
 type BackupResponse struct {
@@ -3921,7 +4371,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3933,7 +4383,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3946,7 +4396,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{58}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *BackupResponse) GetChunk() []byte {
@@ -3960,7 +4410,7 @@ var File_longhaul_orchestrator_v1_orchestrator_proto protoreflect.FileDescriptor
 
 const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
-	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a#longhaul/analysis/v1/analysis.proto\x1a longhaul/sandbox/v1/branch.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\x8f\x04\n" +
+	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a#longhaul/analysis/v1/analysis.proto\x1a longhaul/sandbox/v1/branch.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xc5\x04\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\t \x01(\tR\x02id\x124\n" +
 	"\x04open\x18\x01 \x01(\v2\x1e.longhaul.orchestrator.v1.OpenH\x00R\x04open\x12:\n" +
@@ -3970,7 +4420,9 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06resume\x18\x05 \x01(\v2 .longhaul.orchestrator.v1.ResumeH\x00R\x06resume\x12A\n" +
 	"\tconfigure\x18\x06 \x01(\v2!.longhaul.orchestrator.v1.OptionsH\x00R\tconfigure\x121\n" +
 	"\x03pin\x18\a \x01(\v2\x1d.longhaul.orchestrator.v1.PinH\x00R\x03pin\x12:\n" +
-	"\x06answer\x18\b \x01(\v2 .longhaul.orchestrator.v1.AnswerH\x00R\x06answerB\t\n" +
+	"\x06answer\x18\b \x01(\v2 .longhaul.orchestrator.v1.AnswerH\x00R\x06answer\x124\n" +
+	"\x04sync\x18\n" +
+	" \x01(\v2\x1e.longhaul.orchestrator.v1.SyncH\x00R\x04syncB\t\n" +
 	"\arequest\"\xed\x01\n" +
 	"\x04Open\x12\x1f\n" +
 	"\n" +
@@ -4042,13 +4494,14 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\tInterrupt\"\x1f\n" +
 	"\aCompact\x12\x14\n" +
 	"\x05focus\x18\x01 \x01(\tR\x05focus\"\b\n" +
-	"\x06Resume\"\x19\n" +
+	"\x06Resume\"\x06\n" +
+	"\x04Sync\"\x19\n" +
 	"\x03Pin\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\">\n" +
 	"\x06Answer\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\xaf\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\xe9\n" +
 	"\n" +
 	"\x0fSessionResponse\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\x05R\x06record\x12\x1d\n" +
@@ -4082,7 +4535,8 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"configured\x12\x1c\n" +
 	"\brejected\x18\x15 \x01(\tH\x00R\brejected\x12@\n" +
 	"\bquestion\x18\x16 \x01(\v2\".longhaul.orchestrator.v1.QuestionH\x00R\bquestion\x12?\n" +
-	"\x05child\x18\x18 \x01(\v2'.longhaul.orchestrator.v1.ChildProgressH\x00R\x05childB\a\n" +
+	"\x05child\x18\x18 \x01(\v2'.longhaul.orchestrator.v1.ChildProgressH\x00R\x05child\x128\n" +
+	"\x06synced\x18\x19 \x01(\v2\x1e.longhaul.orchestrator.v1.SyncH\x00R\x06syncedB\a\n" +
 	"\x05event\"\x89\x01\n" +
 	"\rChildProgress\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x12=\n" +
@@ -4143,7 +4597,30 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x89\x01\n" +
 	"\x12GetSessionResponse\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x128\n" +
-	"\x05turns\x18\x02 \x03(\v2\".longhaul.transcript.v1.TurnTotalsR\x05turns\"U\n" +
+	"\x05turns\x18\x02 \x03(\v2\".longhaul.transcript.v1.TurnTotalsR\x05turns\"(\n" +
+	"\x10ListTasksRequest\x12\x14\n" +
+	"\x05limit\x18\x01 \x01(\x05R\x05limit\"c\n" +
+	"\x11ListTasksResponse\x124\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x1e.longhaul.orchestrator.v1.TaskR\x05tasks\x12\x18\n" +
+	"\aomitted\x18\x02 \x01(\x05R\aomitted\"P\n" +
+	"\x0eGetTaskRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
+	"\vcount_files\x18\x02 \x01(\bR\n" +
+	"countFiles\"E\n" +
+	"\x0fGetTaskResponse\x122\n" +
+	"\x04task\x18\x01 \x01(\v2\x1e.longhaul.orchestrator.v1.TaskR\x04task\"\xc5\x03\n" +
+	"\x04Task\x129\n" +
+	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x129\n" +
+	"\x05state\x18\x02 \x01(\x0e2#.longhaul.orchestrator.v1.TaskStateR\x05state\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06branch\x18\x04 \x01(\tR\x06branch\x121\n" +
+	"\x06worked\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x06worked\x126\n" +
+	"\x06totals\x18\x06 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x06totals\x12(\n" +
+	"\rfiles_changed\x18\a \x01(\x05H\x00R\ffilesChanged\x88\x01\x01\x12;\n" +
+	"\bchildren\x18\b \x03(\v2\x1f.longhaul.transcript.v1.SessionR\bchildren\x123\n" +
+	"\x05model\x18\t \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05modelB\x10\n" +
+	"\x0e_files_changed\"U\n" +
 	"\x0eReadLogRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12$\n" +
@@ -4237,12 +4714,23 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06models\x18\x01 \x03(\v2\x1d.longhaul.transcript.v1.ModelR\x06models\"\x0f\n" +
 	"\rBackupRequest\"&\n" +
 	"\x0eBackupResponse\x12\x14\n" +
-	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\xa7\x0f\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk*\xce\x01\n" +
+	"\tTaskState\x12\x1a\n" +
+	"\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fTASK_STATE_DONE\x10\x01\x12\x15\n" +
+	"\x11TASK_STATE_FAILED\x10\x02\x12\x19\n" +
+	"\x15TASK_STATE_INCOMPLETE\x10\x03\x12\x1a\n" +
+	"\x16TASK_STATE_INTERRUPTED\x10\x04\x12\x16\n" +
+	"\x12TASK_STATE_RUNNING\x10\x05\x12\x15\n" +
+	"\x11TASK_STATE_KILLED\x10\x06\x12\x13\n" +
+	"\x0fTASK_STATE_OPEN\x10\a2\xed\x10\n" +
 	"\x13OrchestratorService\x12b\n" +
 	"\aSession\x12(.longhaul.orchestrator.v1.SessionRequest\x1a).longhaul.orchestrator.v1.SessionResponse(\x010\x01\x12m\n" +
 	"\fListSessions\x12-.longhaul.orchestrator.v1.ListSessionsRequest\x1a..longhaul.orchestrator.v1.ListSessionsResponse\x12g\n" +
 	"\n" +
-	"GetSession\x12+.longhaul.orchestrator.v1.GetSessionRequest\x1a,.longhaul.orchestrator.v1.GetSessionResponse\x12`\n" +
+	"GetSession\x12+.longhaul.orchestrator.v1.GetSessionRequest\x1a,.longhaul.orchestrator.v1.GetSessionResponse\x12d\n" +
+	"\tListTasks\x12*.longhaul.orchestrator.v1.ListTasksRequest\x1a+.longhaul.orchestrator.v1.ListTasksResponse\x12^\n" +
+	"\aGetTask\x12(.longhaul.orchestrator.v1.GetTaskRequest\x1a).longhaul.orchestrator.v1.GetTaskResponse\x12`\n" +
 	"\aReadLog\x12(.longhaul.orchestrator.v1.ReadLogRequest\x1a).longhaul.orchestrator.v1.ReadLogResponse0\x01\x12g\n" +
 	"\n" +
 	"GetContext\x12+.longhaul.orchestrator.v1.GetContextRequest\x1a,.longhaul.orchestrator.v1.GetContextResponse\x12s\n" +
@@ -4273,210 +4761,232 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP() []byte {
 	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescData
 }
 
-var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_longhaul_orchestrator_v1_orchestrator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
 var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
-	(*SessionRequest)(nil),            // 0: longhaul.orchestrator.v1.SessionRequest
-	(*Open)(nil),                      // 1: longhaul.orchestrator.v1.Open
-	(*Attach)(nil),                    // 2: longhaul.orchestrator.v1.Attach
-	(*Options)(nil),                   // 3: longhaul.orchestrator.v1.Options
-	(*Instructions)(nil),              // 4: longhaul.orchestrator.v1.Instructions
-	(*Skill)(nil),                     // 5: longhaul.orchestrator.v1.Skill
-	(*SkillFile)(nil),                 // 6: longhaul.orchestrator.v1.SkillFile
-	(*McpServer)(nil),                 // 7: longhaul.orchestrator.v1.McpServer
-	(*Prompt)(nil),                    // 8: longhaul.orchestrator.v1.Prompt
-	(*Interrupt)(nil),                 // 9: longhaul.orchestrator.v1.Interrupt
-	(*Compact)(nil),                   // 10: longhaul.orchestrator.v1.Compact
-	(*Resume)(nil),                    // 11: longhaul.orchestrator.v1.Resume
-	(*Pin)(nil),                       // 12: longhaul.orchestrator.v1.Pin
-	(*Answer)(nil),                    // 13: longhaul.orchestrator.v1.Answer
-	(*SessionResponse)(nil),           // 14: longhaul.orchestrator.v1.SessionResponse
-	(*ChildProgress)(nil),             // 15: longhaul.orchestrator.v1.ChildProgress
-	(*Question)(nil),                  // 16: longhaul.orchestrator.v1.Question
-	(*Opened)(nil),                    // 17: longhaul.orchestrator.v1.Opened
-	(*ToolOutput)(nil),                // 18: longhaul.orchestrator.v1.ToolOutput
-	(*CompactionStarted)(nil),         // 19: longhaul.orchestrator.v1.CompactionStarted
-	(*UsageReport)(nil),               // 20: longhaul.orchestrator.v1.UsageReport
-	(*TurnEnd)(nil),                   // 21: longhaul.orchestrator.v1.TurnEnd
-	(*Retry)(nil),                     // 22: longhaul.orchestrator.v1.Retry
-	(*TodoList)(nil),                  // 23: longhaul.orchestrator.v1.TodoList
-	(*ListSessionsRequest)(nil),       // 24: longhaul.orchestrator.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),      // 25: longhaul.orchestrator.v1.ListSessionsResponse
-	(*GetSessionRequest)(nil),         // 26: longhaul.orchestrator.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),        // 27: longhaul.orchestrator.v1.GetSessionResponse
-	(*ReadLogRequest)(nil),            // 28: longhaul.orchestrator.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),           // 29: longhaul.orchestrator.v1.ReadLogResponse
-	(*GetContextRequest)(nil),         // 30: longhaul.orchestrator.v1.GetContextRequest
-	(*GetContextResponse)(nil),        // 31: longhaul.orchestrator.v1.GetContextResponse
-	(*SearchSessionsRequest)(nil),     // 32: longhaul.orchestrator.v1.SearchSessionsRequest
-	(*SearchSessionsResponse)(nil),    // 33: longhaul.orchestrator.v1.SearchSessionsResponse
-	(*ImportSessionRequest)(nil),      // 34: longhaul.orchestrator.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),     // 35: longhaul.orchestrator.v1.ImportSessionResponse
-	(*ExportSessionRequest)(nil),      // 36: longhaul.orchestrator.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),     // 37: longhaul.orchestrator.v1.ExportSessionResponse
-	(*ForkSessionRequest)(nil),        // 38: longhaul.orchestrator.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),       // 39: longhaul.orchestrator.v1.ForkSessionResponse
-	(*GetDiffRequest)(nil),            // 40: longhaul.orchestrator.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),           // 41: longhaul.orchestrator.v1.GetDiffResponse
-	(*UndoRequest)(nil),               // 42: longhaul.orchestrator.v1.UndoRequest
-	(*UndoResponse)(nil),              // 43: longhaul.orchestrator.v1.UndoResponse
-	(*UploadWorkspaceRequest)(nil),    // 44: longhaul.orchestrator.v1.UploadWorkspaceRequest
-	(*UploadWorkspaceResponse)(nil),   // 45: longhaul.orchestrator.v1.UploadWorkspaceResponse
-	(*DownloadWorkspaceRequest)(nil),  // 46: longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	(*DownloadWorkspaceResponse)(nil), // 47: longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	(*DeleteSessionRequest)(nil),      // 48: longhaul.orchestrator.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),     // 49: longhaul.orchestrator.v1.DeleteSessionResponse
-	(*PruneSessionsRequest)(nil),      // 50: longhaul.orchestrator.v1.PruneSessionsRequest
-	(*PruneSessionsResponse)(nil),     // 51: longhaul.orchestrator.v1.PruneSessionsResponse
-	(*DiagnoseRequest)(nil),           // 52: longhaul.orchestrator.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),          // 53: longhaul.orchestrator.v1.DiagnoseResponse
-	(*Finding)(nil),                   // 54: longhaul.orchestrator.v1.Finding
-	(*ListModelsRequest)(nil),         // 55: longhaul.orchestrator.v1.ListModelsRequest
-	(*ListModelsResponse)(nil),        // 56: longhaul.orchestrator.v1.ListModelsResponse
-	(*BackupRequest)(nil),             // 57: longhaul.orchestrator.v1.BackupRequest
-	(*BackupResponse)(nil),            // 58: longhaul.orchestrator.v1.BackupResponse
-	nil,                               // 59: longhaul.orchestrator.v1.Options.PricesEntry
-	(*v1.Model)(nil),                  // 60: longhaul.transcript.v1.Model
-	(*v1.Policy)(nil),                 // 61: longhaul.transcript.v1.Policy
-	(*v11.Spec)(nil),                  // 62: longhaul.sandbox.v1.Spec
-	(*v12.Settings)(nil),              // 63: longhaul.analysis.v1.Settings
-	(*durationpb.Duration)(nil),       // 64: google.protobuf.Duration
-	(*v11.Checkout)(nil),              // 65: longhaul.sandbox.v1.Checkout
-	(*v1.Image)(nil),                  // 66: longhaul.transcript.v1.Image
-	(*v1.Message)(nil),                // 67: longhaul.transcript.v1.Message
-	(*v1.ToolCall)(nil),               // 68: longhaul.transcript.v1.ToolCall
-	(*v1.Compaction)(nil),             // 69: longhaul.transcript.v1.Compaction
-	(*v11.Progress)(nil),              // 70: longhaul.sandbox.v1.Progress
-	(*v1.Session)(nil),                // 71: longhaul.transcript.v1.Session
-	(*v1.Budget)(nil),                 // 72: longhaul.transcript.v1.Budget
-	(*v1.Todo)(nil),                   // 73: longhaul.transcript.v1.Todo
-	(v1.Trigger)(0),                   // 74: longhaul.transcript.v1.Trigger
-	(*v1.Charge)(nil),                 // 75: longhaul.transcript.v1.Charge
-	(*v1.Totals)(nil),                 // 76: longhaul.transcript.v1.Totals
-	(v1.Outcome)(0),                   // 77: longhaul.transcript.v1.Outcome
-	(*v1.Check)(nil),                  // 78: longhaul.transcript.v1.Check
-	(*v1.Review)(nil),                 // 79: longhaul.transcript.v1.Review
-	(*v1.FileList)(nil),               // 80: longhaul.transcript.v1.FileList
-	(*v1.TurnTotals)(nil),             // 81: longhaul.transcript.v1.TurnTotals
-	(*v1.Record)(nil),                 // 82: longhaul.transcript.v1.Record
-	(*v1.Context)(nil),                // 83: longhaul.transcript.v1.Context
-	(*v1.SearchHit)(nil),              // 84: longhaul.transcript.v1.SearchHit
-	(*v11.Restored)(nil),              // 85: longhaul.sandbox.v1.Restored
-	(*v1.Prices)(nil),                 // 86: longhaul.transcript.v1.Prices
+	(TaskState)(0),                    // 0: longhaul.orchestrator.v1.TaskState
+	(*SessionRequest)(nil),            // 1: longhaul.orchestrator.v1.SessionRequest
+	(*Open)(nil),                      // 2: longhaul.orchestrator.v1.Open
+	(*Attach)(nil),                    // 3: longhaul.orchestrator.v1.Attach
+	(*Options)(nil),                   // 4: longhaul.orchestrator.v1.Options
+	(*Instructions)(nil),              // 5: longhaul.orchestrator.v1.Instructions
+	(*Skill)(nil),                     // 6: longhaul.orchestrator.v1.Skill
+	(*SkillFile)(nil),                 // 7: longhaul.orchestrator.v1.SkillFile
+	(*McpServer)(nil),                 // 8: longhaul.orchestrator.v1.McpServer
+	(*Prompt)(nil),                    // 9: longhaul.orchestrator.v1.Prompt
+	(*Interrupt)(nil),                 // 10: longhaul.orchestrator.v1.Interrupt
+	(*Compact)(nil),                   // 11: longhaul.orchestrator.v1.Compact
+	(*Resume)(nil),                    // 12: longhaul.orchestrator.v1.Resume
+	(*Sync)(nil),                      // 13: longhaul.orchestrator.v1.Sync
+	(*Pin)(nil),                       // 14: longhaul.orchestrator.v1.Pin
+	(*Answer)(nil),                    // 15: longhaul.orchestrator.v1.Answer
+	(*SessionResponse)(nil),           // 16: longhaul.orchestrator.v1.SessionResponse
+	(*ChildProgress)(nil),             // 17: longhaul.orchestrator.v1.ChildProgress
+	(*Question)(nil),                  // 18: longhaul.orchestrator.v1.Question
+	(*Opened)(nil),                    // 19: longhaul.orchestrator.v1.Opened
+	(*ToolOutput)(nil),                // 20: longhaul.orchestrator.v1.ToolOutput
+	(*CompactionStarted)(nil),         // 21: longhaul.orchestrator.v1.CompactionStarted
+	(*UsageReport)(nil),               // 22: longhaul.orchestrator.v1.UsageReport
+	(*TurnEnd)(nil),                   // 23: longhaul.orchestrator.v1.TurnEnd
+	(*Retry)(nil),                     // 24: longhaul.orchestrator.v1.Retry
+	(*TodoList)(nil),                  // 25: longhaul.orchestrator.v1.TodoList
+	(*ListSessionsRequest)(nil),       // 26: longhaul.orchestrator.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),      // 27: longhaul.orchestrator.v1.ListSessionsResponse
+	(*GetSessionRequest)(nil),         // 28: longhaul.orchestrator.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),        // 29: longhaul.orchestrator.v1.GetSessionResponse
+	(*ListTasksRequest)(nil),          // 30: longhaul.orchestrator.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),         // 31: longhaul.orchestrator.v1.ListTasksResponse
+	(*GetTaskRequest)(nil),            // 32: longhaul.orchestrator.v1.GetTaskRequest
+	(*GetTaskResponse)(nil),           // 33: longhaul.orchestrator.v1.GetTaskResponse
+	(*Task)(nil),                      // 34: longhaul.orchestrator.v1.Task
+	(*ReadLogRequest)(nil),            // 35: longhaul.orchestrator.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),           // 36: longhaul.orchestrator.v1.ReadLogResponse
+	(*GetContextRequest)(nil),         // 37: longhaul.orchestrator.v1.GetContextRequest
+	(*GetContextResponse)(nil),        // 38: longhaul.orchestrator.v1.GetContextResponse
+	(*SearchSessionsRequest)(nil),     // 39: longhaul.orchestrator.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil),    // 40: longhaul.orchestrator.v1.SearchSessionsResponse
+	(*ImportSessionRequest)(nil),      // 41: longhaul.orchestrator.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),     // 42: longhaul.orchestrator.v1.ImportSessionResponse
+	(*ExportSessionRequest)(nil),      // 43: longhaul.orchestrator.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),     // 44: longhaul.orchestrator.v1.ExportSessionResponse
+	(*ForkSessionRequest)(nil),        // 45: longhaul.orchestrator.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),       // 46: longhaul.orchestrator.v1.ForkSessionResponse
+	(*GetDiffRequest)(nil),            // 47: longhaul.orchestrator.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),           // 48: longhaul.orchestrator.v1.GetDiffResponse
+	(*UndoRequest)(nil),               // 49: longhaul.orchestrator.v1.UndoRequest
+	(*UndoResponse)(nil),              // 50: longhaul.orchestrator.v1.UndoResponse
+	(*UploadWorkspaceRequest)(nil),    // 51: longhaul.orchestrator.v1.UploadWorkspaceRequest
+	(*UploadWorkspaceResponse)(nil),   // 52: longhaul.orchestrator.v1.UploadWorkspaceResponse
+	(*DownloadWorkspaceRequest)(nil),  // 53: longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	(*DownloadWorkspaceResponse)(nil), // 54: longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	(*DeleteSessionRequest)(nil),      // 55: longhaul.orchestrator.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),     // 56: longhaul.orchestrator.v1.DeleteSessionResponse
+	(*PruneSessionsRequest)(nil),      // 57: longhaul.orchestrator.v1.PruneSessionsRequest
+	(*PruneSessionsResponse)(nil),     // 58: longhaul.orchestrator.v1.PruneSessionsResponse
+	(*DiagnoseRequest)(nil),           // 59: longhaul.orchestrator.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),          // 60: longhaul.orchestrator.v1.DiagnoseResponse
+	(*Finding)(nil),                   // 61: longhaul.orchestrator.v1.Finding
+	(*ListModelsRequest)(nil),         // 62: longhaul.orchestrator.v1.ListModelsRequest
+	(*ListModelsResponse)(nil),        // 63: longhaul.orchestrator.v1.ListModelsResponse
+	(*BackupRequest)(nil),             // 64: longhaul.orchestrator.v1.BackupRequest
+	(*BackupResponse)(nil),            // 65: longhaul.orchestrator.v1.BackupResponse
+	nil,                               // 66: longhaul.orchestrator.v1.Options.PricesEntry
+	(*v1.Model)(nil),                  // 67: longhaul.transcript.v1.Model
+	(*v1.Policy)(nil),                 // 68: longhaul.transcript.v1.Policy
+	(*v11.Spec)(nil),                  // 69: longhaul.sandbox.v1.Spec
+	(*v12.Settings)(nil),              // 70: longhaul.analysis.v1.Settings
+	(*durationpb.Duration)(nil),       // 71: google.protobuf.Duration
+	(*v11.Checkout)(nil),              // 72: longhaul.sandbox.v1.Checkout
+	(*v1.Image)(nil),                  // 73: longhaul.transcript.v1.Image
+	(*v1.Message)(nil),                // 74: longhaul.transcript.v1.Message
+	(*v1.ToolCall)(nil),               // 75: longhaul.transcript.v1.ToolCall
+	(*v1.Compaction)(nil),             // 76: longhaul.transcript.v1.Compaction
+	(*v11.Progress)(nil),              // 77: longhaul.sandbox.v1.Progress
+	(*v1.Session)(nil),                // 78: longhaul.transcript.v1.Session
+	(*v1.Budget)(nil),                 // 79: longhaul.transcript.v1.Budget
+	(*v1.Todo)(nil),                   // 80: longhaul.transcript.v1.Todo
+	(v1.Trigger)(0),                   // 81: longhaul.transcript.v1.Trigger
+	(*v1.Charge)(nil),                 // 82: longhaul.transcript.v1.Charge
+	(*v1.Totals)(nil),                 // 83: longhaul.transcript.v1.Totals
+	(v1.Outcome)(0),                   // 84: longhaul.transcript.v1.Outcome
+	(*v1.Check)(nil),                  // 85: longhaul.transcript.v1.Check
+	(*v1.Review)(nil),                 // 86: longhaul.transcript.v1.Review
+	(*v1.FileList)(nil),               // 87: longhaul.transcript.v1.FileList
+	(*v1.TurnTotals)(nil),             // 88: longhaul.transcript.v1.TurnTotals
+	(*v1.Record)(nil),                 // 89: longhaul.transcript.v1.Record
+	(*v1.Context)(nil),                // 90: longhaul.transcript.v1.Context
+	(*v1.SearchHit)(nil),              // 91: longhaul.transcript.v1.SearchHit
+	(*v11.Restored)(nil),              // 92: longhaul.sandbox.v1.Restored
+	(*v1.Prices)(nil),                 // 93: longhaul.transcript.v1.Prices
 }
 var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
-	1,  // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
-	8,  // 1: longhaul.orchestrator.v1.SessionRequest.prompt:type_name -> longhaul.orchestrator.v1.Prompt
-	9,  // 2: longhaul.orchestrator.v1.SessionRequest.interrupt:type_name -> longhaul.orchestrator.v1.Interrupt
-	10, // 3: longhaul.orchestrator.v1.SessionRequest.compact:type_name -> longhaul.orchestrator.v1.Compact
-	11, // 4: longhaul.orchestrator.v1.SessionRequest.resume:type_name -> longhaul.orchestrator.v1.Resume
-	3,  // 5: longhaul.orchestrator.v1.SessionRequest.configure:type_name -> longhaul.orchestrator.v1.Options
-	12, // 6: longhaul.orchestrator.v1.SessionRequest.pin:type_name -> longhaul.orchestrator.v1.Pin
-	13, // 7: longhaul.orchestrator.v1.SessionRequest.answer:type_name -> longhaul.orchestrator.v1.Answer
-	2,  // 8: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
-	3,  // 9: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
-	60, // 10: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
-	61, // 11: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
-	62, // 12: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
-	4,  // 13: longhaul.orchestrator.v1.Options.instructions:type_name -> longhaul.orchestrator.v1.Instructions
-	5,  // 14: longhaul.orchestrator.v1.Options.skills:type_name -> longhaul.orchestrator.v1.Skill
-	7,  // 15: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
-	63, // 16: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
-	59, // 17: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
-	64, // 18: longhaul.orchestrator.v1.Options.max_time:type_name -> google.protobuf.Duration
-	65, // 19: longhaul.orchestrator.v1.Options.checkout:type_name -> longhaul.sandbox.v1.Checkout
-	6,  // 20: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
-	66, // 21: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
-	17, // 22: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
-	67, // 23: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
-	67, // 24: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
-	68, // 25: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	18, // 26: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
-	67, // 27: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
-	19, // 28: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
-	69, // 29: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	20, // 30: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
-	21, // 31: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
-	22, // 32: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
-	70, // 33: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	23, // 34: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
-	17, // 35: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
-	16, // 36: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
-	15, // 37: longhaul.orchestrator.v1.SessionResponse.child:type_name -> longhaul.orchestrator.v1.ChildProgress
-	71, // 38: longhaul.orchestrator.v1.ChildProgress.session:type_name -> longhaul.transcript.v1.Session
-	68, // 39: longhaul.orchestrator.v1.ChildProgress.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	71, // 40: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
-	60, // 41: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
-	72, // 42: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
-	73, // 43: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
-	74, // 44: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
-	75, // 45: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
-	76, // 46: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
-	76, // 47: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
-	72, // 48: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
-	77, // 49: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
-	76, // 50: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
-	78, // 51: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
-	79, // 52: longhaul.orchestrator.v1.TurnEnd.review:type_name -> longhaul.transcript.v1.Review
-	80, // 53: longhaul.orchestrator.v1.TurnEnd.protected_changes:type_name -> longhaul.transcript.v1.FileList
-	64, // 54: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
-	73, // 55: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
-	71, // 56: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	71, // 57: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	81, // 58: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	82, // 59: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	83, // 60: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
-	72, // 61: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	84, // 62: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	71, // 63: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	71, // 64: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	85, // 65: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	64, // 66: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
-	3,  // 67: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
-	54, // 68: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
-	60, // 69: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
-	60, // 70: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
-	86, // 71: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
-	0,  // 72: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
-	24, // 73: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
-	26, // 74: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
-	28, // 75: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
-	30, // 76: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
-	32, // 77: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
-	34, // 78: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
-	36, // 79: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
-	38, // 80: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
-	40, // 81: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
-	42, // 82: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
-	44, // 83: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
-	46, // 84: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	48, // 85: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
-	50, // 86: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
-	52, // 87: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
-	55, // 88: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
-	57, // 89: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
-	14, // 90: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
-	25, // 91: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
-	27, // 92: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
-	29, // 93: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
-	31, // 94: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
-	33, // 95: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
-	35, // 96: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
-	37, // 97: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
-	39, // 98: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
-	41, // 99: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
-	43, // 100: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
-	45, // 101: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
-	47, // 102: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	49, // 103: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
-	51, // 104: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
-	53, // 105: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
-	56, // 106: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
-	58, // 107: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
-	90, // [90:108] is the sub-list for method output_type
-	72, // [72:90] is the sub-list for method input_type
-	72, // [72:72] is the sub-list for extension type_name
-	72, // [72:72] is the sub-list for extension extendee
-	0,  // [0:72] is the sub-list for field type_name
+	2,   // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
+	9,   // 1: longhaul.orchestrator.v1.SessionRequest.prompt:type_name -> longhaul.orchestrator.v1.Prompt
+	10,  // 2: longhaul.orchestrator.v1.SessionRequest.interrupt:type_name -> longhaul.orchestrator.v1.Interrupt
+	11,  // 3: longhaul.orchestrator.v1.SessionRequest.compact:type_name -> longhaul.orchestrator.v1.Compact
+	12,  // 4: longhaul.orchestrator.v1.SessionRequest.resume:type_name -> longhaul.orchestrator.v1.Resume
+	4,   // 5: longhaul.orchestrator.v1.SessionRequest.configure:type_name -> longhaul.orchestrator.v1.Options
+	14,  // 6: longhaul.orchestrator.v1.SessionRequest.pin:type_name -> longhaul.orchestrator.v1.Pin
+	15,  // 7: longhaul.orchestrator.v1.SessionRequest.answer:type_name -> longhaul.orchestrator.v1.Answer
+	13,  // 8: longhaul.orchestrator.v1.SessionRequest.sync:type_name -> longhaul.orchestrator.v1.Sync
+	3,   // 9: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
+	4,   // 10: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
+	67,  // 11: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
+	68,  // 12: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
+	69,  // 13: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	5,   // 14: longhaul.orchestrator.v1.Options.instructions:type_name -> longhaul.orchestrator.v1.Instructions
+	6,   // 15: longhaul.orchestrator.v1.Options.skills:type_name -> longhaul.orchestrator.v1.Skill
+	8,   // 16: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
+	70,  // 17: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
+	66,  // 18: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
+	71,  // 19: longhaul.orchestrator.v1.Options.max_time:type_name -> google.protobuf.Duration
+	72,  // 20: longhaul.orchestrator.v1.Options.checkout:type_name -> longhaul.sandbox.v1.Checkout
+	7,   // 21: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
+	73,  // 22: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
+	19,  // 23: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
+	74,  // 24: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
+	74,  // 25: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
+	75,  // 26: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	20,  // 27: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
+	74,  // 28: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
+	21,  // 29: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
+	76,  // 30: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	22,  // 31: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
+	23,  // 32: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
+	24,  // 33: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
+	77,  // 34: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	25,  // 35: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
+	19,  // 36: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
+	18,  // 37: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
+	17,  // 38: longhaul.orchestrator.v1.SessionResponse.child:type_name -> longhaul.orchestrator.v1.ChildProgress
+	13,  // 39: longhaul.orchestrator.v1.SessionResponse.synced:type_name -> longhaul.orchestrator.v1.Sync
+	78,  // 40: longhaul.orchestrator.v1.ChildProgress.session:type_name -> longhaul.transcript.v1.Session
+	75,  // 41: longhaul.orchestrator.v1.ChildProgress.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	78,  // 42: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
+	67,  // 43: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
+	79,  // 44: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
+	80,  // 45: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
+	81,  // 46: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
+	82,  // 47: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
+	83,  // 48: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
+	83,  // 49: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
+	79,  // 50: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
+	84,  // 51: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
+	83,  // 52: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
+	85,  // 53: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
+	86,  // 54: longhaul.orchestrator.v1.TurnEnd.review:type_name -> longhaul.transcript.v1.Review
+	87,  // 55: longhaul.orchestrator.v1.TurnEnd.protected_changes:type_name -> longhaul.transcript.v1.FileList
+	71,  // 56: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
+	80,  // 57: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
+	78,  // 58: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	78,  // 59: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	88,  // 60: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	34,  // 61: longhaul.orchestrator.v1.ListTasksResponse.tasks:type_name -> longhaul.orchestrator.v1.Task
+	34,  // 62: longhaul.orchestrator.v1.GetTaskResponse.task:type_name -> longhaul.orchestrator.v1.Task
+	78,  // 63: longhaul.orchestrator.v1.Task.session:type_name -> longhaul.transcript.v1.Session
+	0,   // 64: longhaul.orchestrator.v1.Task.state:type_name -> longhaul.orchestrator.v1.TaskState
+	71,  // 65: longhaul.orchestrator.v1.Task.worked:type_name -> google.protobuf.Duration
+	83,  // 66: longhaul.orchestrator.v1.Task.totals:type_name -> longhaul.transcript.v1.Totals
+	78,  // 67: longhaul.orchestrator.v1.Task.children:type_name -> longhaul.transcript.v1.Session
+	67,  // 68: longhaul.orchestrator.v1.Task.model:type_name -> longhaul.transcript.v1.Model
+	89,  // 69: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	90,  // 70: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
+	79,  // 71: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	91,  // 72: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	78,  // 73: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	78,  // 74: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	92,  // 75: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	71,  // 76: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
+	4,   // 77: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
+	61,  // 78: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
+	67,  // 79: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
+	67,  // 80: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
+	93,  // 81: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
+	1,   // 82: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
+	26,  // 83: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
+	28,  // 84: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
+	30,  // 85: longhaul.orchestrator.v1.OrchestratorService.ListTasks:input_type -> longhaul.orchestrator.v1.ListTasksRequest
+	32,  // 86: longhaul.orchestrator.v1.OrchestratorService.GetTask:input_type -> longhaul.orchestrator.v1.GetTaskRequest
+	35,  // 87: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
+	37,  // 88: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
+	39,  // 89: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
+	41,  // 90: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
+	43,  // 91: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
+	45,  // 92: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
+	47,  // 93: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
+	49,  // 94: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
+	51,  // 95: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
+	53,  // 96: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	55,  // 97: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
+	57,  // 98: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
+	59,  // 99: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
+	62,  // 100: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
+	64,  // 101: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
+	16,  // 102: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
+	27,  // 103: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
+	29,  // 104: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
+	31,  // 105: longhaul.orchestrator.v1.OrchestratorService.ListTasks:output_type -> longhaul.orchestrator.v1.ListTasksResponse
+	33,  // 106: longhaul.orchestrator.v1.OrchestratorService.GetTask:output_type -> longhaul.orchestrator.v1.GetTaskResponse
+	36,  // 107: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
+	38,  // 108: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
+	40,  // 109: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
+	42,  // 110: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
+	44,  // 111: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
+	46,  // 112: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
+	48,  // 113: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
+	50,  // 114: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
+	52,  // 115: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
+	54,  // 116: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	56,  // 117: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
+	58,  // 118: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
+	60,  // 119: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
+	63,  // 120: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
+	65,  // 121: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
+	102, // [102:122] is the sub-list for method output_type
+	82,  // [82:102] is the sub-list for method input_type
+	82,  // [82:82] is the sub-list for extension type_name
+	82,  // [82:82] is the sub-list for extension extendee
+	0,   // [0:82] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_orchestrator_proto_init() }
@@ -4493,6 +5003,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*SessionRequest_Configure)(nil),
 		(*SessionRequest_Pin)(nil),
 		(*SessionRequest_Answer)(nil),
+		(*SessionRequest_Sync)(nil),
 	}
 	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[1].OneofWrappers = []any{
 		(*Open_SessionId)(nil),
@@ -4500,7 +5011,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*Open_Attach)(nil),
 	}
 	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[3].OneofWrappers = []any{}
-	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14].OneofWrappers = []any{
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15].OneofWrappers = []any{
 		(*SessionResponse_Opened)(nil),
 		(*SessionResponse_Prompt)(nil),
 		(*SessionResponse_Text)(nil),
@@ -4523,20 +5034,23 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*SessionResponse_Rejected)(nil),
 		(*SessionResponse_Question)(nil),
 		(*SessionResponse_Child)(nil),
+		(*SessionResponse_Synced)(nil),
 	}
-	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21].OneofWrappers = []any{}
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22].OneofWrappers = []any{}
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc), len(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   60,
+			NumEnums:      1,
+			NumMessages:   66,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_longhaul_orchestrator_v1_orchestrator_proto_goTypes,
 		DependencyIndexes: file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs,
+		EnumInfos:         file_longhaul_orchestrator_v1_orchestrator_proto_enumTypes,
 		MessageInfos:      file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes,
 	}.Build()
 	File_longhaul_orchestrator_v1_orchestrator_proto = out.File

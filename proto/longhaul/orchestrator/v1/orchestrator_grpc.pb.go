@@ -22,6 +22,8 @@ const (
 	OrchestratorService_Session_FullMethodName           = "/longhaul.orchestrator.v1.OrchestratorService/Session"
 	OrchestratorService_ListSessions_FullMethodName      = "/longhaul.orchestrator.v1.OrchestratorService/ListSessions"
 	OrchestratorService_GetSession_FullMethodName        = "/longhaul.orchestrator.v1.OrchestratorService/GetSession"
+	OrchestratorService_ListTasks_FullMethodName         = "/longhaul.orchestrator.v1.OrchestratorService/ListTasks"
+	OrchestratorService_GetTask_FullMethodName           = "/longhaul.orchestrator.v1.OrchestratorService/GetTask"
 	OrchestratorService_ReadLog_FullMethodName           = "/longhaul.orchestrator.v1.OrchestratorService/ReadLog"
 	OrchestratorService_GetContext_FullMethodName        = "/longhaul.orchestrator.v1.OrchestratorService/GetContext"
 	OrchestratorService_SearchSessions_FullMethodName    = "/longhaul.orchestrator.v1.OrchestratorService/SearchSessions"
@@ -63,11 +65,17 @@ type OrchestratorServiceClient interface {
 	// A turn belongs to the orchestrator: only `interrupt` stops it, and it goes
 	// on if the stream breaks. Once the client has closed its sending side, the
 	// stream ends when the work asked for is done and, unless another client is
-	// attached, the sandbox is gone and the session is free.
+	// attached, the sandbox is gone and the session is free. A client that attaches
+	// only to watch also waits for the work that others ask for in the meantime.
 	Session(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SessionRequest, SessionResponse], error)
 	// ListSessions lists the most recently updated first.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
+	// ListTasks tells how the sessions of every workspace stand, each by its latest turn: first all that
+	// are running, then the most recently updated. It leaves out children and empty sessions, and needs no engine.
+	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (*ListTasksResponse, error)
+	// GetTask tells the same of one session.
+	GetTask(ctx context.Context, in *GetTaskRequest, opts ...grpc.CallOption) (*GetTaskResponse, error)
 	// ReadLog sends every record of a session in order.
 	ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadLogResponse], error)
 	// GetContext gives what the model would be sent now.
@@ -142,6 +150,26 @@ func (c *orchestratorServiceClient) GetSession(ctx context.Context, in *GetSessi
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetSessionResponse)
 	err := c.cc.Invoke(ctx, OrchestratorService_GetSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *orchestratorServiceClient) ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (*ListTasksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTasksResponse)
+	err := c.cc.Invoke(ctx, OrchestratorService_ListTasks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *orchestratorServiceClient) GetTask(ctx context.Context, in *GetTaskRequest, opts ...grpc.CallOption) (*GetTaskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetTaskResponse)
+	err := c.cc.Invoke(ctx, OrchestratorService_GetTask_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -373,11 +401,17 @@ type OrchestratorServiceServer interface {
 	// A turn belongs to the orchestrator: only `interrupt` stops it, and it goes
 	// on if the stream breaks. Once the client has closed its sending side, the
 	// stream ends when the work asked for is done and, unless another client is
-	// attached, the sandbox is gone and the session is free.
+	// attached, the sandbox is gone and the session is free. A client that attaches
+	// only to watch also waits for the work that others ask for in the meantime.
 	Session(grpc.BidiStreamingServer[SessionRequest, SessionResponse]) error
 	// ListSessions lists the most recently updated first.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
+	// ListTasks tells how the sessions of every workspace stand, each by its latest turn: first all that
+	// are running, then the most recently updated. It leaves out children and empty sessions, and needs no engine.
+	ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error)
+	// GetTask tells the same of one session.
+	GetTask(context.Context, *GetTaskRequest) (*GetTaskResponse, error)
 	// ReadLog sends every record of a session in order.
 	ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[ReadLogResponse]) error
 	// GetContext gives what the model would be sent now.
@@ -433,6 +467,12 @@ func (UnimplementedOrchestratorServiceServer) ListSessions(context.Context, *Lis
 }
 func (UnimplementedOrchestratorServiceServer) GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSession not implemented")
+}
+func (UnimplementedOrchestratorServiceServer) ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTasks not implemented")
+}
+func (UnimplementedOrchestratorServiceServer) GetTask(context.Context, *GetTaskRequest) (*GetTaskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetTask not implemented")
 }
 func (UnimplementedOrchestratorServiceServer) ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[ReadLogResponse]) error {
 	return status.Error(codes.Unimplemented, "method ReadLog not implemented")
@@ -539,6 +579,42 @@ func _OrchestratorService_GetSession_Handler(srv interface{}, ctx context.Contex
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(OrchestratorServiceServer).GetSession(ctx, req.(*GetSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OrchestratorService_ListTasks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTasksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OrchestratorServiceServer).ListTasks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OrchestratorService_ListTasks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OrchestratorServiceServer).ListTasks(ctx, req.(*ListTasksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OrchestratorService_GetTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OrchestratorServiceServer).GetTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OrchestratorService_GetTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OrchestratorServiceServer).GetTask(ctx, req.(*GetTaskRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -770,6 +846,14 @@ var OrchestratorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetSession",
 			Handler:    _OrchestratorService_GetSession_Handler,
+		},
+		{
+			MethodName: "ListTasks",
+			Handler:    _OrchestratorService_ListTasks_Handler,
+		},
+		{
+			MethodName: "GetTask",
+			Handler:    _OrchestratorService_GetTask_Handler,
 		},
 		{
 			MethodName: "GetContext",

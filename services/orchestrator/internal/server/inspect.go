@@ -12,7 +12,9 @@ import (
 
 // ListSessions lists the most recently updated first.
 func (s *Server) ListSessions(ctx context.Context, request *orchestratorv1.ListSessionsRequest) (*orchestratorv1.ListSessionsResponse, error) {
-	listed, err := s.services.Store.ListSessions(ctx, &storev1.ListSessionsRequest{Workspace: request.GetWorkspace(), Limit: request.GetLimit()})
+	listed, err := s.services.Store.ListSessions(ctx, &storev1.ListSessionsRequest{
+		Workspace: request.GetWorkspace(), Limit: request.GetLimit(), WithChildren: request.GetWithChildren(), ParentId: request.GetParentId(),
+	})
 	return &orchestratorv1.ListSessionsResponse{Sessions: listed.GetSessions()}, err
 }
 

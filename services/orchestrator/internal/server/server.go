@@ -31,12 +31,19 @@ type Server struct {
 	running     sync.WaitGroup
 
 	mu   sync.Mutex
-	open map[string]*session.Session
+	open map[string]*liveSession
+}
+
+// liveSession is a session that is open on this orchestrator.
+type liveSession struct {
+	*session.Session
+	// prompts counts the prompts and resumes that it has been given.
+	prompts atomic.Int64
 }
 
 // New makes a server whose turns are interrupted when serving ends.
 func New(serving context.Context, services agent.Services, maxSessions int) *Server {
-	return &Server{services: services, serving: serving, maxSessions: int64(maxSessions), open: map[string]*session.Session{}}
+	return &Server{services: services, serving: serving, maxSessions: int64(maxSessions), open: map[string]*liveSession{}}
 }
 
 // Wait returns when every session has closed.
@@ -57,7 +64,7 @@ func (s *Server) releaseSlot() {
 }
 
 // run gives a session its own goroutine, so that it outlives the stream that opened it.
-func (s *Server) run(opened *session.Session) {
+func (s *Server) run(opened *liveSession) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.open[opened.ID()] = opened
@@ -72,7 +79,7 @@ func (s *Server) run(opened *session.Session) {
 }
 
 // live is the session if it is open here, and else nil.
-func (s *Server) live(id string) *session.Session {
+func (s *Server) live(id string) *liveSession {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.open[id]

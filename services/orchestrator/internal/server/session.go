@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -43,19 +44,30 @@ func (s *Server) Session(stream sessionStream) error {
 		s.releaseSlot()
 		return err
 	}
-	s.run(opened)
-	return s.relay(stream, opened, client)
+	live := &liveSession{Session: opened}
+	s.run(live)
+	return s.relay(stream, live, client, false)
 }
 
-func (s *Server) relay(stream sessionStream, live *session.Session, client *events.Subscription) error {
+// relay serves one client. One that is `watching` has attached without answering questions, and stops being so by making a request.
+func (s *Server) relay(stream sessionStream, live *liveSession, client *events.Subscription, watching bool) error {
 	leave := sync.OnceFunc(func() { live.Leave(client) })
 	defer context.AfterFunc(s.serving, leave)()
 	go func() {
 		defer leave()
 		for request, err := range rpc.Each(stream) {
-			if err == nil {
-				live.Submit(client, request)
+			switch watching = false; {
+			case err != nil:
+			case request.GetSync() != nil:
+				client.Send(&events.Event{RequestId: request.GetId(), Event: &orchestratorv1.SessionResponse_Synced{Synced: &orchestratorv1.Sync{}}})
+			default:
+				if live.Submit(client, request); request.GetPrompt() != nil || request.GetResume() != nil {
+					live.prompts.Add(1)
+				}
 			}
+		}
+		if watching {
+			live.awaitIdle(stream.Context())
 		}
 	}()
 	err := client.Forward(stream.Context(), stream.Send, func(first, last int32) error { return s.replay(stream, live.ID(), first, last) })
@@ -63,6 +75,20 @@ func (s *Server) relay(stream sessionStream, live *session.Session, client *even
 		return errStopping
 	}
 	return err
+}
+
+// awaitIdle returns when no prompt is left. One that comes too late to steer a turn begins the next one.
+func (l *liveSession) awaitIdle(ctx context.Context) {
+	for seen := int64(-1); seen != l.prompts.Load() && ctx.Err() == nil; {
+		seen = l.prompts.Load()
+		// The events of a client that leaves end when the requests before it have been carried out.
+		marker := l.Join(&orchestratorv1.Attach{AfterRecord: math.MaxInt32})
+		if marker == nil {
+			return
+		}
+		l.Leave(marker)
+		_ = marker.Forward(ctx, func(*events.Event) error { return nil }, func(_, _ int32) error { return nil })
+	}
 }
 
 func (s *Server) attach(stream sessionStream, attach *orchestratorv1.Attach, requestID string) error {
@@ -82,7 +108,7 @@ func (s *Server) attach(stream sessionStream, attach *orchestratorv1.Attach, req
 	}
 	if live := s.live(found.GetId()); live != nil {
 		if client := live.Join(attach); client != nil {
-			return s.relay(stream, live, client)
+			return s.relay(stream, live, client, !attach.GetAnswers())
 		}
 	}
 	return s.follow(stream, found.GetId(), max(attach.GetAfterRecord(), 0))
@@ -140,12 +166,10 @@ func (s *Server) sendEnding(stream sessionStream, id string) error {
 	turn := history.LastTurn(found.GetSession(), loaded)
 	end := &orchestratorv1.TurnEnd{
 		Outcome: turn.GetOutcome(), Reason: turn.GetReason(), Answer: turn.GetAnswer(), Steps: turn.GetSteps(), Turn: turn.GetPrompt(), Check: turn.GetCheck(),
+		Review: turn.GetReview(), ProtectedChanges: turn.GetProtectedChanges(), FilesChanged: filesChanged(turn), Totals: lastTotals(found),
 	}
 	if end.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, "no orchestrator is working on the turn"
-	}
-	if turns := found.GetTurns(); len(turns) > 0 {
-		end.Totals = turns[len(turns)-1].GetTotals()
 	}
 	return stream.Send(&events.Event{Event: &orchestratorv1.SessionResponse_TurnEnd{TurnEnd: end}})
 }

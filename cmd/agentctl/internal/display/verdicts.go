@@ -1,0 +1,54 @@
+package display
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+)
+
+// ProtectedChanges comes before the Files of a turn's protected changes.
+const ProtectedChanges = "protected files are still changed, and the check ran without that: "
+
+// Check gives the result of a check, and its command. Like Review and Files, it is empty for nil.
+func Check(check *transcriptv1.Check) string {
+	switch {
+	case check == nil:
+		return ""
+	case check.GetPassed():
+		return "passed: " + plain.Line(check.GetCommand())
+	default:
+		return "failed: " + plain.Line(check.GetCommand())
+	}
+}
+
+// Review gives a reviewer's verdict and then its findings, which keep their lines.
+func Review(review *transcriptv1.Review) string {
+	verdict := "rejected"
+	switch {
+	case review == nil:
+		return ""
+	case review.GetApproved():
+		verdict = "approved"
+	case review.GetRejections() > 1:
+		verdict += " " + Count(review.GetRejections(), "time")
+	}
+	return strings.TrimSuffix(verdict+": "+strings.TrimSpace(plain.Text(review.GetFindings())), ": ")
+}
+
+// Files names changed and deleted files.
+func Files(list *transcriptv1.FileList) string {
+	var names []string
+	for _, file := range list.GetFiles() {
+		name := plain.Line(plain.Visible(file.GetPath()))
+		if file.GetAccess() == transcriptv1.FileAccess_FILE_ACCESS_DELETED {
+			name += " (deleted)"
+		}
+		names = append(names, name)
+	}
+	if list.GetOmitted() > 0 {
+		names = append(names, fmt.Sprintf("and %s more", Number(list.GetOmitted())))
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,201 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/longhaul/longhaul/internal/llm/llmtest"
+)
+
+// waitForGo is a command that makes the file "began", and then runs until there is a file "go".
+const waitForGo = "touch began; until [ -e go ]; do sleep 0.05; done; echo released"
+
+// newSteeredUser has a model that runs waitForGo for a prompt that begins with "Build", and repeats any other.
+func newSteeredUser(t *testing.T) (*user, *llmtest.Server) {
+	t.Parallel()
+	u := newUser(t)
+	model := u.serveModel(llmtest.Options{}, chatScript(map[string]llmtest.Reply{
+		"Build": chatCall("Building.", "bash", map[string]any{"command": waitForGo}),
+		"Hang":  chatCall("", "bash", map[string]any{"command": "touch hanging; sleep 600"}),
+		"Ask":   chatCall("", "ask_user", map[string]any{"question": "Which colour?"}),
+		"title": {Text: "A chore"},
+	}))
+	u.stopServersAtTheEnd()
+	return u, model
+}
+
+// stopServersAtTheEnd keeps a test that fails from leaving a detached run behind.
+func (u *user) stopServersAtTheEnd() {
+	program := u.binary("agentctl")
+	u.t.Cleanup(func() {
+		links, _ := filepath.Glob(filepath.Join(u.dataDir, "run", "*"))
+		for _, link := range links {
+			_ = execute("env", append(append([]string{"-i"}, u.env...), program, "stop", filepath.Base(link))...)
+		}
+	})
+}
+
+func (u *user) awaitFile(name string) {
+	u.t.Helper()
+	eventually(u.t, name+" exists", func() bool {
+		_, err := os.Stat(filepath.Join(u.workspace, name))
+		return err == nil
+	})
+}
+
+func (u *user) detach(args ...string) (id string) {
+	u.t.Helper()
+	return strings.TrimSpace(u.ok(append([]string{"run", "--detach"}, args...)...))
+}
+
+func (u *user) awaitNoServer() {
+	u.t.Helper()
+	eventually(u.t, "no background server is left", func() bool {
+		left, _ := filepath.Glob(filepath.Join(u.dataDir, "run", "*"))
+		return len(left) == 0
+	})
+}
+
+// eachWay runs a test with background servers, and with the services apart.
+func eachWay(t *testing.T, test func(*testing.T, *user, *llmtest.Server)) {
+	t.Parallel()
+	for _, way := range []string{"embedded", "apart"} {
+		t.Run(way, func(t *testing.T) {
+			u, model := newSteeredUser(t)
+			if way == "apart" {
+				u.startServices()
+			}
+			test(t, u, model)
+		})
+	}
+}
+
+func TestSendSteersARun(t *testing.T) {
+	eachWay(t, func(t *testing.T, u *user, model *llmtest.Server) {
+		id := u.detach("--until", "true", "--max-cost", "5", "Build")
+		u.awaitFile("began")
+		requireText(t, u.ok("send", id[:4], "Use tabs"), "Sent.")
+		u.sh("touch go")
+		u.requireOutput("Heard: Use tabs", "attach", id)
+		if turns := query[int](u, "SELECT prompt FROM turns"); len(turns) != 1 {
+			t.Errorf("the text did not steer the turn: there are the turns %v", turns)
+		}
+
+		u.awaitNoServer()
+		steps, late := len(model.Requests("step")), u.run("send", id, "It's late")
+		requireText(t, late.stderr, "not sent", "--max-cost 5", "--until true")
+		if late.status != 1 || len(model.Requests("step")) != steps {
+			t.Errorf("sending to a finished session gave %+v, or started work", late)
+		}
+		offered := regexp.MustCompile(`with it: agentctl (.*)`).FindStringSubmatch(late.stderr)[1]
+		u.expectSh(u.binary("agentctl")+" "+offered, "Heard: It's late")
+	})
+}
+
+func TestATextSentDuringTheLastCheckIsWorkedOn(t *testing.T) {
+	u, _ := newSteeredUser(t)
+	id := u.detach("--until", waitForGo, "Hello")
+	u.awaitFile("began")
+	u.ok("send", id, "One more thing")
+	u.sh("touch go")
+	u.awaitNoServer()
+	u.requireOutput("Heard: One more thing", "attach", id)
+}
+
+func TestSendSaysThatAForegroundRunIsOutOfReach(t *testing.T) {
+	u, _ := newSteeredUser(t)
+	run := u.watchRun("Build")
+	u.awaitFile("began")
+	if result := u.run("send", u.latestID(), "Use tabs"); result.status != 1 || !strings.Contains(result.stderr, "not sent: another process") {
+		t.Errorf("got %+v", result)
+	}
+	u.sh("touch go")
+	run.wait()
+}
+
+func TestChatDetachesAndComesBack(t *testing.T) {
+	eachWay(t, func(t *testing.T, u *user, model *llmtest.Server) {
+		p := openChat(u, "Build")
+		u.awaitFile("began")
+		p.enter("Ask")
+		p.await("↳ Ask")
+		p.enter("/detach")
+		text := p.await("The turn goes on", "^exit status 0")
+
+		p = openChat(u, strings.Fields(regexp.MustCompile(`to come back: agentctl (.*)`).FindStringSubmatch(text)[1])...)
+		p.await("^› Build", "^Building", "^joined the running turn", "bash touch began", "Type to steer")
+		u.sh("touch go")
+		p.await("│ released", `^\? Which colour`)
+		p.enter("Teal")
+		p.await("^Heard: Teal", "^done in")
+
+		// The chat now has the session itself.
+		p.enter("Next")
+		if text := p.await("^Heard: Next", "^done in"); strings.Count(text, "› Build") != 1 {
+			t.Errorf("the session was shown twice:\n%s", text)
+		}
+		p.leave()
+		u.awaitNoServer()
+		u.requireNoContainer()
+		u.checkLog()
+	})
+}
+
+func TestChatJoinsADetachedRun(t *testing.T) {
+	u, _ := newSteeredUser(t)
+	u.detach("--until", "touch checked", "Build")
+	u.awaitFile("began")
+
+	// Leaving does not stop a turn that the chat has only joined.
+	p := openChat(u, "--continue")
+	p.await("^joined the running turn")
+	p.enter("Hang")
+	p.enter("/quit")
+	p.await("The turn goes on", "^exit status 0")
+	u.sh("touch go")
+	u.awaitFile("hanging")
+
+	p = openChat(u)
+	p.await("^session ")
+	p.enter("/resume " + query[string](u, "SELECT id FROM sessions WHERE messages > 0")[0])
+	p.await("^› Hang", "^joined the running turn")
+	p.press("Escape")
+	p.await("^! interrupted")
+	p.enter("Something else")
+	p.await("^Heard: Something else", "^done in")
+	p.leave()
+	u.expectSh("ls", "began\ngo\nhanging")
+	u.awaitNoServer()
+}
+
+func TestAPipedChatDetaches(t *testing.T) {
+	u, _ := newSteeredUser(t)
+	command := u.command()
+	command.Stdin = strings.NewReader("Build\n/detach\n")
+	if result := finish(t, command); result.status != 0 || !strings.Contains(result.stderr, "to come back") {
+		t.Fatalf("got %+v", result)
+	}
+	u.awaitFile("began")
+	u.sh("touch go")
+	requireText(t, u.ok("attach"), "Heard: released")
+	u.awaitNoServer()
+}
+
+func TestAKilledChatTakesItsTurnAlong(t *testing.T) {
+	u, _ := newSteeredUser(t)
+	chat := u.command()
+	chat.Stdin = strings.NewReader("Hang\n")
+	if err := chat.Start(); err != nil {
+		t.Fatal(err)
+	}
+	u.awaitFile("hanging")
+	_, _ = chat.Process.Kill(), chat.Wait()
+	if result := u.run("attach"); result.status == 0 {
+		t.Errorf("got %+v", result)
+	}
+	u.requireNoContainer()
+	eventually(t, "the turn is interrupted", func() bool { return strings.Contains(u.ok("status"), " interrupted") })
+}
