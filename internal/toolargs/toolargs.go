@@ -27,6 +27,11 @@ var aliases = map[string][]string{
 	"items":      {"todos", "plan"},
 	"text":       {"content", "step"},
 	"status":     {"state"},
+	"background": {"runinbackground", "isbackground"},
+	"id":         {"jobid", "job", "bashid", "shellid", "taskid", "sessionid"},
+	"input":      {"chars", "stdin", "text"},
+	"until":      {"pattern", "waitfor"},
+	"timeout_ms": {"yieldtimems"},
 }
 
 // commentary explains a call to the user, and asks nothing of the tool.

@@ -13,6 +13,7 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 	staleRun = 4
 	// This many fresh steps clear the record.
 	forgiveAfter = 50
-	// maxPolling is how long a model may wait for a job that shows no change.
+	// maxPolling is how long a model may poll a job that shows no change.
 	maxPolling = time.Hour
 )
 
@@ -70,6 +71,13 @@ func (d *RepeatDetector) isStuck(calls []*transcriptv1.ToolCall, results []*tran
 	polls := slices.ContainsFunc(calls, func(call *transcriptv1.ToolCall) bool {
 		return call.GetName() == transcript.ToolBash && sleeping().MatchString(call.GetArguments())
 	})
+	for _, result := range results {
+		runs, waited := tools.JobStillRuns(result)
+		if polls = polls || runs; waited >= time.Minute {
+			// A model that waits this long at a time knows that the job is slow, and spends little.
+			d.lastFresh = time.Now()
+		}
+	}
 	if d.stale++; d.seen[step] < staleAt || polls && time.Since(d.lastFresh) < maxPolling {
 		d.stale = 0
 	}

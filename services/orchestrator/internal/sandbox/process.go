@@ -13,18 +13,15 @@ import (
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
-// Process is a program in the sandbox: reads come from its standard output, and writes go to its input.
-type Process struct {
-	*io.PipeReader
+// Program runs in the sandbox, with its standard streams connected to the caller.
+type Program struct {
 	stream sandboxv1.SandboxService_AttachClient
-	kill   context.CancelFunc
-
-	mu     sync.Mutex
-	ending error
+	// Kill ends the program, with its process group and its session.
+	Kill context.CancelFunc
 }
 
-// Attach starts a program, which runs until it exits or is closed. ctx bounds only the wait for the container.
-func (b *Box) Attach(ctx context.Context, argv, env []string) (process *Process, err error) {
+// Spawn starts a program, which runs until it exits or is killed. ctx bounds only the wait for the container.
+func (b *Box) Spawn(ctx context.Context, argv, env []string) (program *Program, err error) {
 	err = b.Use(ctx, func(id string) error {
 		running, kill := context.WithCancel(context.WithoutCancel(ctx))
 		stream, err := b.Client.Attach(running)
@@ -34,47 +31,81 @@ func (b *Box) Attach(ctx context.Context, argv, env []string) (process *Process,
 		}
 		// If this fails, the receiver hears why.
 		_ = stream.Send(&sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Start{Start: &sandboxv1.Program{SandboxId: id, Argv: argv, Env: env}}})
-		reader, writer := io.Pipe()
-		process = &Process{PipeReader: reader, stream: stream, kill: kill}
-		go func() {
-			ending := process.receive(writer)
-			process.mu.Lock()
-			defer process.mu.Unlock()
-			process.ending = ending
-			_ = writer.Close()
-		}()
+		program = &Program{stream: stream, Kill: kill}
 		return nil
 	})
-	return process, err
+	return program, err
 }
 
-func (p *Process) receive(stdout io.Writer) error {
-	const keptBytes = 400
-	var complaints string
+// Wait passes on the program's output until it exits, and gives its exit code. It is called once.
+func (p *Program) Wait(stdout io.Writer, stderr func([]byte)) (int32, error) {
+	defer p.Kill()
 	for {
 		response, err := p.stream.Recv()
-		if err != nil {
-			return errors.New(rpc.Message(err))
-		}
-		if exit := response.GetExit(); exit != nil {
-			return errors.New(strings.TrimSuffix(fmt.Sprintf("it exited with status %d: %s", exit.GetCode(), transcript.Line(transcript.Clean(complaints), keptBytes)), ": "))
-		}
-		complaints = transcript.Tail(complaints+string(response.GetStderr()), keptBytes)
-		if output := response.GetStdout(); len(output) > 0 {
-			if _, err := stdout.Write(output); err != nil {
-				return err
+		switch {
+		case err != nil:
+			return 0, err
+		case response.GetExit() != nil:
+			return response.GetExit().GetCode(), nil
+		case len(response.GetStderr()) > 0:
+			stderr(response.GetStderr())
+		case len(response.GetStdout()) > 0:
+			if _, err := stdout.Write(response.GetStdout()); err != nil {
+				return 0, err
 			}
 		}
 	}
 }
 
-// Write is not safe for concurrent use. What is written to a program that has ended is dropped: Read tells of that.
-func (p *Process) Write(input []byte) (int, error) {
+// Write is not safe for concurrent use. What is written to a program that has ended is dropped: Wait tells of that.
+func (p *Program) Write(input []byte) (int, error) {
 	err := p.stream.Send(&sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Stdin{Stdin: input}})
 	if err != nil && !errors.Is(err, io.EOF) {
 		return 0, err
 	}
 	return len(input), nil
+}
+
+// CloseInput must not be called during a Write.
+func (p *Program) CloseInput() {
+	_ = p.stream.CloseSend()
+}
+
+// Process is a program whose standard output is read from it.
+type Process struct {
+	*io.PipeReader
+	*Program
+
+	mu     sync.Mutex
+	ending error
+}
+
+// Attach is Spawn for a program that answers on its standard output.
+func (b *Box) Attach(ctx context.Context, argv, env []string) (*Process, error) {
+	program, err := b.Spawn(ctx, argv, env)
+	if err != nil {
+		return nil, err
+	}
+	reader, writer := io.Pipe()
+	process := &Process{PipeReader: reader, Program: program}
+	go func() {
+		ending := process.receive(writer)
+		process.mu.Lock()
+		defer process.mu.Unlock()
+		process.ending = ending
+		_ = writer.Close()
+	}()
+	return process, nil
+}
+
+func (p *Process) receive(stdout io.Writer) error {
+	const keptBytes = 400
+	var complaints string
+	code, err := p.Wait(stdout, func(more []byte) { complaints = transcript.Tail(complaints+string(more), keptBytes) })
+	if err != nil {
+		return errors.New(rpc.Message(err))
+	}
+	return errors.New(strings.TrimSuffix(fmt.Sprintf("it exited with status %d: %s", code, transcript.Line(transcript.Clean(complaints), keptBytes)), ": "))
 }
 
 // Ending says how the program ended, with the end of its standard error. It is nil while the program runs.
@@ -86,6 +117,6 @@ func (p *Process) Ending() error {
 
 // Close kills the program.
 func (p *Process) Close() error {
-	p.kill()
+	p.Kill()
 	return p.PipeReader.Close()
 }

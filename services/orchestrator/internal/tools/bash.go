@@ -21,29 +21,43 @@ import (
 
 const defaultTimeout, maxTimeout = 300 * time.Second, 24 * time.Hour
 
+// notKept stands for the middle of a long output.
+const notKept = "\n[… %d bytes were not kept …]\n"
+
+// timeLimit is the arguments that give a call a timeout.
+type timeLimit struct {
+	TimeoutSeconds float64 `json:"timeout_seconds"`
+	TimeoutMS      float64 `json:"timeout_ms"`
+}
+
+// duration is 0 if there is none.
+func (l timeLimit) duration() time.Duration {
+	seconds := cmp.Or(l.TimeoutSeconds, l.TimeoutMS/1000)
+	return time.Duration(min(max(seconds, 0), maxTimeout.Seconds()) * float64(time.Second))
+}
+
 func bash() Tool {
 	type arguments struct {
-		Command        string  `json:"command"`
-		Cwd            string  `json:"cwd"`
-		TimeoutSeconds float64 `json:"timeout_seconds"`
-		TimeoutMS      float64 `json:"timeout_ms"`
+		Command string `json:"command"`
+		Cwd     string `json:"cwd"`
+		timeLimit
+		Background bool `json:"background"`
 	}
 	return defineWithExtras(transcript.ToolBash,
-		"Run a shell command in /workspace. Each call is a new shell with no input. Start a server with & and it outlives the call. Long output is cut in the middle.",
-		`{"type":"object","properties":{"command":{"type":"string"},"timeout_seconds":{"type":"integer","description":"300 by default"}},"required":["command"]}`,
+		"Run a shell command in /workspace. Each call is a new shell with no input. Long output is cut in the middle.",
+		`{"type":"object","properties":{"command":{"type":"string"},"timeout_seconds":{"type":"integer","description":"300 by default"},"background":{"type":"boolean","description":"start it as a job: for servers, long or interactive commands"}},"required":["command"]}`,
 		`"cwd":{"type":"string"},"timeout_ms":{"type":"number"},`,
 		func(ctx context.Context, call Call, args arguments) (Result, error) {
-			timeout := defaultTimeout
-			if seconds := cmp.Or(args.TimeoutSeconds, args.TimeoutMS/1000); seconds > 0 {
-				timeout = time.Duration(min(seconds, maxTimeout.Seconds()) * float64(time.Second))
-			}
-			command := args.Command
+			command, timeout := args.Command, args.duration()
 			if args.Cwd != "" {
 				// On the same line, so that the shell's messages keep their line numbers.
 				command = "cd " + shellPath(args.Cwd) + " || exit; " + command
 			}
+			if args.Background {
+				return call.startJob(ctx, command, timeout > 0)
+			}
 			changed := call.watch(ctx, args.Command)
-			result, err := Shell(ctx, call, command, timeout)
+			result, err := Shell(ctx, call, command, cmp.Or(timeout, defaultTimeout))
 			if err == nil {
 				result.Seen = changed()
 			}
@@ -51,10 +65,15 @@ func bash() Tool {
 		})
 }
 
-// runQuietly runs a command of the tools' own. If it fails, its output is the error.
-func (c Call) runQuietly(ctx context.Context, command string) error {
+// quietShell runs a command of the tools' own.
+func (c Call) quietShell(ctx context.Context, command string) (Result, error) {
 	c.Publish = func(*events.Event) {}
-	result, err := Shell(ctx, c, command, time.Minute)
+	return Shell(ctx, c, command, time.Minute)
+}
+
+// runQuietly is quietShell for a command that must succeed. If it fails, its output is the error.
+func (c Call) runQuietly(ctx context.Context, command string) error {
+	result, err := c.quietShell(ctx, command)
 	if err == nil && result.Failed {
 		return refusal(errors.New(result.Text))
 	}
@@ -79,7 +98,7 @@ func Shell(ctx context.Context, call Call, command string, timeout time.Duration
 			}
 			_, _ = text.Write(response.GetOutput())
 			if skipped := response.GetSkippedBytes(); skipped > 0 {
-				_, _ = fmt.Fprintf(text, "\n[… %d bytes were not kept …]\n", skipped)
+				_, _ = fmt.Fprintf(text, notKept, skipped)
 			}
 			exit = response.GetExit()
 		}
@@ -89,7 +108,7 @@ func Shell(ctx context.Context, call Call, command string, timeout time.Duration
 	switch {
 	case err != nil:
 	case exit.GetTimedOut():
-		result.Text = WithLine(result.Text, fmt.Sprintf("[killed after %v; raise timeout_seconds, or run it in the background]", timeout))
+		result.Text = WithLine(result.Text, fmt.Sprintf("[killed after %v; raise timeout_seconds, or set background]", timeout))
 	case exit.GetCode() != 0:
 		result.Text = WithLine(result.Text, fmt.Sprintf("[exit code %d]", exit.GetCode()))
 	case result.Text == "":
@@ -104,12 +123,16 @@ type liveOutput struct {
 }
 
 func (o *liveOutput) Write(chunk []byte) (int, error) {
-	if len(chunk) > 0 {
-		o.call.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_ToolOutput{
-			ToolOutput: &orchestratorv1.ToolOutput{ToolCallId: o.call.GetId(), Text: string(chunk)},
+	o.call.publishOutput(string(chunk))
+	return o.all.Write(chunk)
+}
+
+func (c Call) publishOutput(text string) {
+	if text != "" {
+		c.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_ToolOutput{
+			ToolOutput: &orchestratorv1.ToolOutput{ToolCallId: c.GetId(), Text: text},
 		}})
 	}
-	return o.all.Write(chunk)
 }
 
 // WithLine adds a last line to text.

@@ -44,7 +44,7 @@ func newBench(t *testing.T, image string) *bench {
 		_ = conn.Close()
 	})
 	return &bench{T: t, folder: folder, base: Call{
-		Box: box, Files: &Files{complete: true}, Publish: func(*events.Event) {},
+		Box: box, Files: &Files{complete: true}, Jobs: NewJobs(nil), Publish: func(*events.Event) {},
 		Limit: 2000, Count: func(text string) int32 { return int32(len(text) / 4) },
 	}}
 }

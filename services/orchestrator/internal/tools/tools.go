@@ -72,7 +72,7 @@ var knowsPatches = regexp.MustCompile(`(?i)\b(gpt-?(\d|oss)|codex|o[34]\b)`)
 
 // Standard is the tools that every session with a model has.
 func Standard(model *transcriptv1.Model) Set {
-	set := Set{bash(), readFile(), writeFile(), editFile()}
+	set := Set{bash(), jobTool(), readFile(), writeFile(), editFile()}
 	if knowsPatches.MatchString(model.GetName()) {
 		set = append(set, applyPatch())
 	}
