@@ -36,6 +36,7 @@ type Config struct {
 	Roots, Networks []string
 	// These are as in the orchestrator's Config.
 	RetryPatience, SummaryPatience time.Duration
+	Webhooks                       orchestrator.Webhooks
 }
 
 // Stack is the running services.
@@ -66,7 +67,7 @@ func Start(config Config) (*Stack, error) {
 	orchestrate := func(ctx context.Context, listener net.Listener) error {
 		return orchestrator.Serve(ctx, listener, orchestrator.Config{
 			Store: storeConn, Compactor: compactorConn, Sandboxes: []orchestrator.Sandbox{{Address: config.SandboxAddr, Conn: sandboxConn}},
-			Credentials: config.Credentials, RetryPatience: config.RetryPatience, SummaryPatience: config.SummaryPatience,
+			Credentials: config.Credentials, Webhooks: config.Webhooks, RetryPatience: config.RetryPatience, SummaryPatience: config.SummaryPatience,
 		})
 	}
 	err := cmp.Or(storeErr, compactorErr, sandboxErr)

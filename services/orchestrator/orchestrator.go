@@ -5,7 +5,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"os"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -17,6 +20,7 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/notify"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/server"
@@ -29,12 +33,32 @@ type Config struct {
 	Sandboxes []Sandbox
 	// Credentials are the providers' keys, and where they may be sent.
 	Credentials llm.Credentials
+	// Webhooks are where Options.notify_url may lead. The zero value allows nothing.
+	Webhooks Webhooks
 	// MaxSessions is how many sessions may be open at once. It is 1,000 when zero.
 	MaxSessions int
 	// RetryPatience is how long a provider or the compactor may keep failing. It is 30 minutes when zero.
 	RetryPatience time.Duration
 	// SummaryPatience is how long a silent summary may at first hold up a step. It is 4 minutes when zero.
 	SummaryPatience time.Duration
+}
+
+// Webhooks is a set of URLs that the orchestrator may post to.
+type Webhooks = notify.Allowed
+
+// AllowWebhooks allows the URLs of an --allow-notify flag, or without any those in LONGHAUL_ALLOW_NOTIFY,
+// which has commas or spaces between them. One whose path ends with a slash allows what lies under it.
+func AllowWebhooks(urls []string) (Webhooks, error) {
+	source := "--allow-notify"
+	if len(urls) == 0 {
+		source = "LONGHAUL_ALLOW_NOTIFY"
+		urls = strings.Fields(strings.ReplaceAll(os.Getenv(source), ",", " "))
+	}
+	allowed, err := notify.Allow(urls)
+	if err != nil {
+		return allowed, fmt.Errorf("%s: %w", source, err)
+	}
+	return allowed, nil
 }
 
 // Sandbox is a sandbox service. Sessions record its address, which is empty for one in this process.
@@ -53,6 +77,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 		Store:           storev1.NewStoreServiceClient(config.Store),
 		Compactor:       compactorv1.NewCompactorServiceClient(config.Compactor),
 		Credentials:     config.Credentials,
+		Webhooks:        config.Webhooks,
 		RetryPatience:   cmp.Or(config.RetryPatience, 30*time.Minute),
 		SummaryPatience: cmp.Or(config.SummaryPatience, 4*time.Minute),
 	}

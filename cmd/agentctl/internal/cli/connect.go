@@ -56,6 +56,7 @@ func (a *app) dial(use func(grpc.ClientConnInterface) error) error {
 		return err
 	}
 	if a.settings.Addr == "" {
+		services.Webhooks.All = true
 		return embed(services, use)
 	}
 	for _, name := range []string{"sandbox-addr", "compactor-addr", "store-addr"} {

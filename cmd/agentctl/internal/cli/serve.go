@@ -15,15 +15,21 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/stack"
 	"github.com/longhaul/longhaul/internal/telemetry"
+	orchestratorservice "github.com/longhaul/longhaul/services/orchestrator"
 )
 
 // listening begins the line that says that `serve` is ready.
 const listening = "listening on "
 
+// serveFlags are those that only `serve` has.
+type serveFlags struct {
+	address                   string
+	oneSession                bool
+	roots, networks, webhooks []string
+}
+
 func (a *app) serveCommand() *cobra.Command {
-	var address string
-	var oneSession bool
-	var roots, networks []string
+	var given serveFlags
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the services for other agentctl commands and programs",
@@ -35,12 +41,13 @@ TCP needs a token, and TLS or --private-network. There, a workspace outside ever
 		Example: `  agentctl serve
   agentctl serve --listen 127.0.0.1:7401 --token-file token --private-network`,
 		Args: arguments(0, 0),
-		RunE: a.action(func(ctx context.Context, _ []string) error { return a.serve(ctx, address, roots, networks, oneSession) }),
+		RunE: a.action(func(ctx context.Context, _ []string) error { return a.serve(ctx, given) }),
 	}
-	command.Flags().StringVar(&address, "listen", "", "the `ADDRESS` to serve on, HOST:PORT or unix:PATH (default: agent.sock in the data folder)")
-	command.Flags().StringArrayVar(&roots, "root", nil, "on TCP, let clients mount what is under this `FOLDER` (repeatable)")
-	command.Flags().StringArrayVar(&networks, "allow-network", nil, "on TCP, let sandboxes join this `NETWORK`; the first is the default (repeatable)")
-	command.Flags().BoolVar(&oneSession, "one-session", false, "exit when the session that standard input names is free")
+	command.Flags().StringVar(&given.address, "listen", "", "the `ADDRESS` to serve on, HOST:PORT or unix:PATH (default: agent.sock in the data folder)")
+	command.Flags().StringArrayVar(&given.roots, "root", nil, "on TCP, let clients mount what is under this `FOLDER` (repeatable)")
+	command.Flags().StringArrayVar(&given.networks, "allow-network", nil, "on TCP, let sandboxes join this `NETWORK`; the first is the default (repeatable)")
+	command.Flags().StringArrayVar(&given.webhooks, "allow-notify", nil, "let clients give --notify this `URL`, or with a final slash any under it (repeatable; default: $LONGHAUL_ALLOW_NOTIFY)")
+	command.Flags().BoolVar(&given.oneSession, "one-session", false, "exit when the session that standard input names is free")
 	// It is how `run --detach` starts its server.
 	command.Flags().Lookup("one-session").Hidden = true
 	config.AddFlags(command.Flags(), config.Server, config.Provider)
@@ -49,7 +56,7 @@ TCP needs a token, and TLS or --private-network. There, a workspace outside ever
 	return command
 }
 
-func (a *app) serve(ctx context.Context, address string, roots, networks []string, oneSession bool) error {
+func (a *app) serve(ctx context.Context, given serveFlags) error {
 	if a.flags.Changed("addr") {
 		return usagef("--addr is for clients; give serve --listen")
 	}
@@ -57,7 +64,14 @@ func (a *app) serve(ctx context.Context, address string, roots, networks []strin
 	if err != nil {
 		return err
 	}
-	config.Roots, config.Networks = roots, networks
+	config.Roots, config.Networks = given.roots, given.networks
+	if given.oneSession {
+		// It serves only the user who detached the run.
+		config.Webhooks.All = true
+	} else if config.Webhooks, err = orchestratorservice.AllowWebhooks(given.webhooks); err != nil {
+		return asUsage(err)
+	}
+	address := given.address
 	if address == "" {
 		address = "unix:" + filepath.Join(a.settings.DataDir, "agent.sock")
 		if err := os.MkdirAll(a.settings.DataDir, 0o700); err != nil {
@@ -70,10 +84,10 @@ func (a *app) serve(ctx context.Context, address string, roots, networks []strin
 	defer config.Listener.Close()
 	if config.Listener.Addr().Network() == "tcp" {
 		address = config.Listener.Addr().String()
-	} else if len(roots)+len(networks) > 0 {
+	} else if len(given.roots)+len(given.networks) > 0 {
 		return usagef("--root and --allow-network are for TCP; the clients of a Unix socket may name any")
 	}
-	if !oneSession {
+	if !given.oneSession {
 		telemetry.StartLogs(a.stderr.file, "agentctl", slog.LevelInfo)
 	}
 	services, err := stack.Start(config)
@@ -81,7 +95,7 @@ func (a *app) serve(ctx context.Context, address string, roots, networks []strin
 		return asUsage(err)
 	}
 	a.stderr.say(listening + address)
-	if oneSession {
+	if given.oneSession {
 		err = a.outlastSession(ctx, address)
 	} else {
 		<-ctx.Done()

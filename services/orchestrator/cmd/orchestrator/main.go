@@ -20,12 +20,21 @@ func main() {
 	sandboxes := flag.String("sandbox-addr", "127.0.0.1:7402", "the sandbox services, with commas between them")
 	baseURL := flag.String("base-url", "", "the model server that the keys in the environment are for")
 	maxSessions := flag.Int("max-sessions", 1000, "how many sessions may be open at once")
+	var webhooks []string
+	// It is checked later, since the flag package would quote a refused URL.
+	flag.Func("allow-notify", "a `URL` that clients may have turns' ends posted to, or with a final slash all under it; repeat for more (default: $LONGHAUL_ALLOW_NOTIFY)", func(url string) error {
+		webhooks = append(webhooks, url)
+		return nil
+	})
 	rpc.Main("orchestrator", "127.0.0.1:7401", func(ctx context.Context, listener net.Listener) (err error) {
 		if *maxSessions < 1 {
 			return errors.New("--max-sessions must be at least 1")
 		}
 		access := rpc.AccessOf(listener)
 		config := orchestrator.Config{Credentials: llm.CredentialsFromEnv(*baseURL), MaxSessions: *maxSessions}
+		if config.Webhooks, err = orchestrator.AllowWebhooks(webhooks); err != nil {
+			return err
+		}
 		if config.Store, err = access.DialService("the store", *store); err != nil {
 			return fmt.Errorf("--store-addr: %w", err)
 		}
