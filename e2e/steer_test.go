@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -59,6 +61,23 @@ func (u *user) awaitNoServer() {
 	})
 }
 
+// backgroundServer finds the user's only one, by the socket among its arguments.
+func (u *user) backgroundServer() (pid int, arguments string) {
+	u.t.Helper()
+	if runtime.GOOS != "linux" {
+		u.t.Skip("this test finds a process in /proc")
+	}
+	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, file := range files {
+		if text, _ := os.ReadFile(file); strings.Contains(string(text), "--listen=unix:"+u.dataDir+"/run/") {
+			pid, _ = strconv.Atoi(filepath.Base(filepath.Dir(file)))
+			return pid, string(text)
+		}
+	}
+	u.t.Fatal("there is no background server")
+	return 0, ""
+}
+
 // eachWay runs a test with background servers, and with the services apart.
 func eachWay(t *testing.T, test func(*testing.T, *user, *llmtest.Server)) {
 	t.Parallel()
@@ -105,12 +124,15 @@ func TestATextSentDuringTheLastCheckIsWorkedOn(t *testing.T) {
 	u.requireOutput("Heard: One more thing", "attach", id)
 }
 
-func TestSendSaysThatAForegroundRunIsOutOfReach(t *testing.T) {
+func TestAForegroundRunIsOutOfReach(t *testing.T) {
 	u, _ := newSteeredUser(t)
 	run := u.watchRun("Build")
 	u.awaitFile("began")
 	if result := u.run("send", u.latestID(), "Use tabs"); result.status != 1 || !strings.Contains(result.stderr, "not sent: another process") {
 		t.Errorf("got %+v", result)
+	}
+	if result := u.run("--continue"); result.status != 1 {
+		t.Errorf("a chat on the same session gave %+v", result)
 	}
 	u.sh("touch go")
 	run.wait()
@@ -171,17 +193,41 @@ func TestChatJoinsADetachedRun(t *testing.T) {
 	u.awaitNoServer()
 }
 
-func TestAPipedChatDetaches(t *testing.T) {
+func TestAJoinedTurnCanGoOnAfterItsServerIsKilled(t *testing.T) {
 	u, _ := newSteeredUser(t)
-	command := u.command()
-	command.Stdin = strings.NewReader("Build\n/detach\n")
+	u.detach("Hang")
+	u.awaitFile("hanging")
+	pid, _ := u.backgroundServer()
+	p := openChat(u, "--continue")
+	p.await("^joined the running turn")
+	p.enter("Use tabs")
+	p.await("↳ Use tabs")
+	u.sh("kill -KILL " + strconv.Itoa(pid))
+	p.await("without taking what you typed", "lost the process")
+	p.enter("/continue")
+	p.await("^Heard: ", "^done in")
+	p.leave()
+}
+
+func TestAPipedChatDetachesAndItsBranchComesBack(t *testing.T) {
+	u := newGitUser(t)
+	u.stopServersAtTheEnd()
+	command := u.command("--branch", "work")
+	command.Stdin = strings.NewReader("run: sleep 2; echo two >page\n/detach\n")
 	if result := finish(t, command); result.status != 0 || !strings.Contains(result.stderr, "to come back") {
 		t.Fatalf("got %+v", result)
 	}
-	u.awaitFile("began")
-	u.sh("touch go")
-	requireText(t, u.ok("attach"), "Heard: released")
 	u.awaitNoServer()
+	u.expectSh("git show work:page", "two")
+}
+
+func TestAChatWithoutAServerSaysWhyItCannotDetach(t *testing.T) {
+	u, _ := newSteeredUser(t)
+	command := u.command("--data-dir", filepath.Join(u.dataDir, strings.Repeat("long", 30)))
+	command.Stdin = strings.NewReader("Hang\n/detach\n")
+	if result := finish(t, command); result.status != 130 || !strings.Contains(result.stdout, "give a shorter --data-dir") {
+		t.Errorf("got %+v", result)
+	}
 }
 
 func TestAKilledChatTakesItsTurnAlong(t *testing.T) {

@@ -140,7 +140,8 @@ func (a *app) chatTarget(ctx context.Context, client orchestrator, to target) (c
 		if session := found.GetSession(); session.GetInUse() && session.GetParent() == nil {
 			runner, disconnect := a.runnerOf(client, session)
 			context.AfterFunc(ctx, disconnect)
-			if found, _ := runner.GetTask(ctx, &orchestratorv1.GetTaskRequest{SessionId: id}); isRunning(found.GetTask()) {
+			inReach := a.settings.Addr != "" || runner.OrchestratorServiceClient != client.OrchestratorServiceClient
+			if found, _ := runner.GetTask(ctx, &orchestratorv1.GetTaskRequest{SessionId: id}); inReach && isRunning(found.GetTask()) {
 				task := found.GetTask()
 				return chat.Target{Client: runner, Open: sessionclient.Attach(session.GetId(), task.GetSession().GetLastRecord()), Running: task}, nil
 			}

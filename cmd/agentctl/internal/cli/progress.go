@@ -90,8 +90,11 @@ func (p *progress) show(next *event) {
 
 func (p *progress) call(id string) {
 	if i := slices.IndexFunc(p.unseen, func(call *transcriptv1.ToolCall) bool { return call.GetId() == id }); i >= 0 {
-		p.line("→ " + display.Call(p.unseen[i], p.out.width()-4))
-		p.unseen = slices.Delete(p.unseen, i, i+1)
+		// Calls that run at once may tell of their start in any order.
+		for _, call := range p.unseen[:i+1] {
+			p.line("→ " + display.Call(call, p.out.width()-4))
+		}
+		p.unseen = p.unseen[i+1:]
 	}
 }
 

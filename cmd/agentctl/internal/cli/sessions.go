@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -201,7 +202,7 @@ func verdicts(turn *transcriptv1.Turn) string {
 	if turn.GetReview() != nil {
 		parts = append(parts, "review "+display.Review(turn.GetReview()))
 	}
-	return strings.Join(parts, "; ")
+	return cmp.Or(strings.Join(parts, "; "), "the answer is to be reviewed")
 }
 
 func (a *app) searchCommand() *cobra.Command {

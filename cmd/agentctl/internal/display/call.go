@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -34,7 +33,10 @@ func Call(call *transcriptv1.ToolCall, width int) string {
 	case name == transcript.ToolDelegate && arguments.Write:
 		subject = "(may write) " + subject
 	case name == ToolJob && arguments.ID != "":
-		subject = strings.Join([]string{arguments.ID.String(), arguments.Action, arguments.Input}, " ")
+		subject = arguments.ID.String() + " " + arguments.Action
+		if arguments.Input != "" {
+			subject += fmt.Sprintf(" input %q", transcript.Head(arguments.Input, width))
+		}
 		if arguments.Until != "" {
 			subject += " until " + arguments.Until
 		}

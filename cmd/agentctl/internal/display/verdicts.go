@@ -9,7 +9,7 @@ import (
 )
 
 // ProtectedChanges comes before the Files of a turn's protected changes.
-const ProtectedChanges = "protected files are still changed, and the check ran without that: "
+const ProtectedChanges = "changes to protected files remain, and do not count for the check: "
 
 // Check gives the result of a check, and its command. Like Review and Files, it is empty for nil.
 func Check(check *transcriptv1.Check) string {

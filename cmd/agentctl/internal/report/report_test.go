@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/net/html"
 
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -18,6 +19,13 @@ func session(steps, compactEvery int, text string) Input {
 		Session: &transcriptv1.Session{Id: "id", Title: text, Workspace: text, Model: text, OutcomeReason: text},
 		Budget:  &transcriptv1.Budget{Window: 32000, Threshold: 25600},
 	}
+	files := &transcriptv1.FileList{Files: []*transcriptv1.FileUse{{Path: text}}}
+	input.Session.LastTurn = &transcriptv1.Turn{
+		Answer: text, Check: &transcriptv1.Check{Command: text, Output: text}, Review: &transcriptv1.Review{Findings: text}, ProtectedChanges: files,
+	}
+	input.Task = &orchestratorv1.Task{Reason: text, Branch: text}
+	input.Children = []*transcriptv1.Session{{Id: text, Title: text, OutcomeReason: text, Parent: &transcriptv1.Parent{Reply: 2}}}
+	input.Diff = Diff{Text: "diff --git a/f b/f\n--- a/f\n+++ b/f\n@@ -0,0 +1 @@\n+" + strings.ReplaceAll(text, "\n", " ") + "\n", Notices: []string{text}}
 	var covered []int32
 	add := func(record *transcriptv1.Record) {
 		record.Number = int32(len(input.Log) + 1)
@@ -129,6 +137,14 @@ func TestSessionsWithLittleToShow(t *testing.T) {
 		if source, _ := render(t, input); !strings.Contains(source, want) || strings.Contains(source, "NaN") {
 			t.Errorf("the page lacks %q, or has NaN", want)
 		}
+	}
+}
+
+func TestADiffThatIsCutSaysSo(t *testing.T) {
+	input := session(1, 9, "words")
+	input.Diff.OmittedBytes = 3 << 20
+	if source, _ := render(t, input); !strings.Contains(source, "3.0 MiB more") || strings.Contains(source, "1 file changed") {
+		t.Error("the start of a diff passes for the whole")
 	}
 }
 
