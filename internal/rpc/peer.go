@@ -23,6 +23,19 @@ func (a Access) DialService(name, address string) (*grpc.ClientConn, error) {
 		}),
 		grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
 			stream, err := open(ctx, desc, conn, method, options...)
-			return stream, explain(conn, err)
+			if err != nil {
+				return nil, explain(conn, err)
+			}
+			return explainedStream{ClientStream: stream, explain: func(err error) error { return explain(conn, err) }}, nil
 		}))
+}
+
+// explainedStream also names a service that goes down in the middle of a stream.
+type explainedStream struct {
+	grpc.ClientStream
+	explain func(error) error
+}
+
+func (s explainedStream) RecvMsg(message any) error {
+	return s.explain(s.ClientStream.RecvMsg(message))
 }

@@ -52,13 +52,13 @@ type serve func(context.Context, net.Listener) error
 // Start does not wait for the services: a call does that, and is told if one could not start.
 func Start(config Config) (*Stack, error) {
 	s := &Stack{}
-	storeConn, storeErr := s.reach(config.Access, "--store-addr", config.StoreAddr, func(ctx context.Context, listener net.Listener) error {
+	storeConn, storeErr := s.reach(config.Access, "the store", "--store-addr", config.StoreAddr, func(ctx context.Context, listener net.Listener) error {
 		return store.Serve(ctx, listener, store.Config{DataDir: config.DataDir})
 	})
-	compactorConn, compactorErr := s.reach(config.Access, "--compactor-addr", config.CompactorAddr, func(ctx context.Context, listener net.Listener) error {
+	compactorConn, compactorErr := s.reach(config.Access, "the compactor", "--compactor-addr", config.CompactorAddr, func(ctx context.Context, listener net.Listener) error {
 		return compactor.Serve(ctx, listener, compactor.Config{Credentials: config.Credentials})
 	})
-	sandboxConn, sandboxErr := s.reach(config.Access, "--sandbox-addr", config.SandboxAddr, func(ctx context.Context, listener net.Listener) error {
+	sandboxConn, sandboxErr := s.reach(config.Access, "the sandbox service", "--sandbox-addr", config.SandboxAddr, func(ctx context.Context, listener net.Listener) error {
 		if config.Listener != nil && config.Listener.Addr().Network() == "tcp" {
 			return sandboxd.Serve(ctx, listener, sandboxd.Config{DataDir: config.DataDir, Roots: config.Roots, Networks: config.Networks, IdleTimeout: 30 * time.Minute})
 		}
@@ -82,11 +82,11 @@ func Start(config Config) (*Stack, error) {
 	return s, nil
 }
 
-func (s *Stack) reach(access rpc.Access, flag, address string, service serve) (*grpc.ClientConn, error) {
+func (s *Stack) reach(access rpc.Access, name, flag, address string, service serve) (*grpc.ClientConn, error) {
 	if address == "" {
 		return s.embed(service)
 	}
-	conn, err := access.DialService("the service of "+flag, address)
+	conn, err := access.DialService(name+" of "+flag, address)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}

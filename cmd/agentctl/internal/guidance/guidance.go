@@ -9,9 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,6 +19,11 @@ import (
 )
 
 const maxTextBytes = 256 << 10
+
+var (
+	errTooMuch    = errors.New("the instruction files would pass 256 KiB together; move some text into skills")
+	errNotRegular = errors.New("it is not a regular file")
+)
 
 // Places are the absolute paths of the folders to look in.
 type Places struct {
@@ -43,16 +46,19 @@ type Found struct {
 // Read never fails: a file that cannot be used costs a warning.
 func Read(places Places) *Found {
 	found := &Found{}
-	found.addInstructions(os.DirFS(places.Config), places.Config, "the user's ")
+	above := foldersAbove(places.Workspace)
+	imports := importer{found: found, places: places, repository: append(above, places.Workspace)[0], seen: map[string]bool{}}
+	usersOwn := imports
+	usersOwn.repository = ""
+	found.addInstructions(os.DirFS(places.Config), places.Config, "the user's ", usersOwn)
 	for _, folder := range []string{filepath.Join(places.Home, ".agents", "skills"), filepath.Join(places.Config, "skills")} {
 		found.addSkills(os.DirFS(folder), folder, ".", "")
 	}
-	above := foldersAbove(places.Workspace)
 	for i, folder := range above {
-		found.within(folder, func(files fs.FS) { found.addInstructions(files, folder, strings.Repeat("../", len(above)-i)) })
+		found.within(folder, func(files fs.FS) { found.addInstructions(files, folder, strings.Repeat("../", len(above)-i), imports) })
 	}
 	found.within(places.Workspace, func(files fs.FS) {
-		found.addInstructions(files, places.Workspace, "")
+		found.addInstructions(files, places.Workspace, "", imports)
 		for _, folder := range workspace.SkillFolders {
 			found.addSkills(files, places.Workspace, folder, "/workspace")
 		}
@@ -84,42 +90,21 @@ func (f *Found) within(folder string, read func(fs.FS)) {
 	read(root.FS())
 }
 
-func (f *Found) addInstructions(files fs.FS, folder, label string) {
+func (f *Found) addInstructions(files fs.FS, folder, label string, imports importer) {
 	for _, name := range workspace.InstructionFiles {
-		switch text, err := f.withImports(files, folder, name, map[string]bool{}); {
+		switch text, err := readText(files, name); {
 		case err != nil:
 			f.leaveOut(filepath.Join(folder, name), err)
 		case f.instructed+len(text) > maxTextBytes:
-			f.leaveOut(filepath.Join(folder, name), errors.New("the instruction files would pass 256 KiB together; move some text into skills"))
+			f.leaveOut(filepath.Join(folder, name), errTooMuch)
 			return
 		case text != "":
 			f.instructed += len(text)
+			text = imports.expand(filepath.Join(folder, name), text)
 			f.Instructions = append(f.Instructions, &orchestratorv1.Instructions{Name: label + name, Text: text})
 			return
 		}
 	}
-}
-
-// importLine is how CLAUDE.md files take in another file. A name without a dot or a slash is more likely a person's.
-var importLine = regexp.MustCompile(`(?m)^@\S*[./]\S*[ \t]*$`)
-
-// withImports reads an instruction file, with each file that it imports in the place of its line. None is read twice.
-func (f *Found) withImports(files fs.FS, folder, name string, seen map[string]bool) (string, error) {
-	seen[name] = true
-	text, err := readText(files, name)
-	return importLine.ReplaceAllStringFunc(text, func(line string) string {
-		target := strings.TrimSpace(line[1:])
-		imported := path.Join(path.Dir(name), target)
-		if seen[imported] {
-			return line
-		}
-		text, err := f.withImports(files, folder, imported, seen)
-		if err != nil || path.IsAbs(target) {
-			f.Warnings = append(f.Warnings, fmt.Sprintf("%s imports %q, which was left out: it must be a text file of at most 256 KiB within that folder", filepath.Join(folder, name), target))
-			return line
-		}
-		return text
-	}), err
 }
 
 // leaveOut says nothing of a file that is not there.
@@ -127,10 +112,14 @@ func (f *Found) leaveOut(name string, why error) {
 	if errors.Is(why, fs.ErrNotExist) {
 		return
 	}
-	if failed, ok := errors.AsType[*fs.PathError](why); ok {
-		why = failed.Err
+	f.Warnings = append(f.Warnings, fmt.Sprintf("%s was left out: %v", name, withoutPath(why)))
+}
+
+func withoutPath(err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return failed.Err
 	}
-	f.Warnings = append(f.Warnings, fmt.Sprintf("%s was left out: %v", name, why))
+	return err
 }
 
 func readText(files fs.FS, name string) (string, error) {
@@ -138,7 +127,7 @@ func readText(files fs.FS, name string) (string, error) {
 	if info, err := fs.Stat(files, name); err != nil {
 		return "", err
 	} else if !info.Mode().IsRegular() {
-		return "", errors.New("it is not a regular file")
+		return "", errNotRegular
 	}
 	file, err := files.Open(name)
 	if err != nil {

@@ -52,6 +52,38 @@ func TestInstructions(t *testing.T) {
 			files: map[string]string{"repo/app/AGENTS.md": "@../secret.md", "repo/secret.md": "secret"},
 			want:  "AGENTS.md=@../secret.md;", warning: `imports "../secret.md"`,
 		},
+		"imports within a line, but not in code": {
+			files: map[string]string{
+				"repo/app/CLAUDE.md": "See @a.md, (@b.md) and @types/node.\n```py\n@app.route\n@c.md\n```\nme@c.md `x @c.md`\n\u00a0 @d.md\t",
+				"repo/app/a.md":      "A", "repo/app/b.md": "B", "repo/app/c.md": "C", "repo/app/d.md": "D",
+			},
+			want: "CLAUDE.md=See @a.md, (@b.md) and @types/node.\nA\nB\n```py\n@app.route\n@c.md\n```\nme@c.md `x @c.md`\nD;",
+		},
+		"a missing import": {files: map[string]string{"repo/app/AGENTS.md": "@a.md"}, want: "AGENTS.md=@a.md;", warning: "no such file"},
+		"the user's imports from anywhere": {
+			files: map[string]string{"config/AGENTS.md": "-> ../dotfiles/rules", "dotfiles/rules": "@~/a.txt\n@../b.md\n@c.md", "home/a.txt": "a", "b.md": "b", "dotfiles/c.md": "c"},
+			want:  "the user's AGENTS.md=a\nb\nc;",
+		},
+		"a workspace's file that the user imports": {
+			files: map[string]string{"config/AGENTS.md": "@../repo/app/a.md", "repo/app/a.md": "@~/key.md", "home/key.md": "key"},
+			want:  "the user's AGENTS.md=@~/key.md;", warning: "outside the repository",
+		},
+		"a workspace's import from home": {
+			files: map[string]string{"repo/.git/HEAD": "", "repo/app/AGENTS.md": "Read @~/a.md", "home/a.md": "a"},
+			want:  "AGENTS.md=Read @~/a.md;", warning: "outside the repository",
+		},
+		"imports from the rest of the repository": {
+			files: map[string]string{"repo/.git/HEAD": "", "repo/app/AGENTS.md": "@../docs/a.md\n@../.env", "repo/docs/a.md": "a", "repo/.env": "key"},
+			want:  "AGENTS.md=a\n@../.env;", warning: "only Markdown",
+		},
+		"an import of a link out of the workspace": {
+			files: map[string]string{"repo/.git/HEAD": "", "repo/AGENTS.md": "@app/a.md", "repo/app/a.md": "-> ../.env", "repo/.env": "key"},
+			want:  "../AGENTS.md=@app/a.md;", warning: "escapes",
+		},
+		"too large an import": {
+			files: map[string]string{"repo/app/AGENTS.md": "a\n@b.md", "repo/app/b.md": strings.Repeat("b", maxTextBytes)},
+			want:  "AGENTS.md=a\n@b.md;", warning: "256 KiB together",
+		},
 		"from the user down to the workspace": {
 			files: map[string]string{"config/AGENTS.md": "a", "AGENTS.md": "above the repository", "repo/.git/HEAD": "", "repo/AGENTS.md": "b", "repo/app/AGENTS.md": "c"},
 			want:  "the user's AGENTS.md=a;../AGENTS.md=b;AGENTS.md=c;",
