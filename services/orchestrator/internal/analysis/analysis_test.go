@@ -61,11 +61,16 @@ func TestAnalysis(t *testing.T) {
 		// told is in the last request.
 		answer, reason, told string
 	}{
-		"a sub-call":          {replies: replies{cell("query what?"), {Text: "forty-two"}, cell("answer 42")}, outcome: done, answer: "42", told: "forty-two"},
-		"a child":             {settings: &analysisv1.Settings{Depth: 2}, replies: replies{cell("recurse what?"), cell("answer inner"), cell("answer outer")}, outcome: done, answer: "outer", told: "inner"},
-		"prose, twice":        {replies: replies{{Text: "I will look."}, {Text: "It is 42."}}, outcome: done, answer: "It is 42.", told: "calling the python tool"},
-		"prose that is cut":   {replies: replies{{Text: "Well."}, {Text: "It is ", Length: true}, {Text: "42."}}, outcome: done, answer: "It is 42."},
-		"a broken patch":      {replies: replies{cell("diff " + header + "-b+B"), cell("diff " + header + "-b\n+B\n")}, outcome: done, answer: "mended", told: "no patch"},
+		"a sub-call":                {replies: replies{cell("query what?"), {Text: "forty-two"}, cell("answer 42")}, outcome: done, answer: "42", told: "forty-two"},
+		"a child":                   {settings: &analysisv1.Settings{Depth: 2}, replies: replies{cell("recurse what?"), cell("answer inner"), cell("answer outer")}, outcome: done, answer: "outer", told: "inner"},
+		"prose, twice":              {replies: replies{{Text: "I will look."}, {Text: "It is 42."}}, outcome: done, answer: "It is 42.", told: "calling the python tool"},
+		"prose that is cut":         {replies: replies{{Text: "Well."}, {Text: "It is ", Length: true}, {Text: "42."}}, outcome: done, answer: "It is 42."},
+		"a broken patch":            {replies: replies{cell("diff " + header + "-b+B"), cell("diff " + header + "-b\n+B\n")}, outcome: done, answer: "mended", told: "no patch"},
+		"a patch in another format": {replies: replies{cell("diff *** Begin Patch"), cell("answer none")}, outcome: done, answer: "none", told: "no unified diff"},
+		"code as text, twice": {
+			replies: replies{{Text: "```repl\nprint(1)\n```"}, {Text: "So:\n```python\nprint(len(context))\n```"}, cell("answer 42")},
+			outcome: done, answer: "42", told: "was not run",
+		},
 		"too many iterations": {settings: &analysisv1.Settings{Iterations: 1}, replies: replies{cell("oops"), cell("answer a guess")}, outcome: incomplete, answer: "a guess", reason: "Settings.iterations", told: "last reply"},
 		"too many sub-calls": {
 			settings: &analysisv1.Settings{MaxSubcalls: 1}, replies: replies{cell("query a"), {Text: "A"}, cell("query b"), cell("answer half")},

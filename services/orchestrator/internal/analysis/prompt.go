@@ -26,9 +26,10 @@ const (
 	plainRole = "is the same as llm_query here, with context added to the prompt."
 	diffRole  = ` If you are asked for a change, also set answer["diff"] to a unified diff with a/ and b/ paths; build it with difflib.`
 
-	noCall   = `Go on by calling the python tool. To finish, set answer["content"] and answer["ready"] = True, or give your whole final answer as text again.`
-	badDiff  = `answer["diff"] is no patch that applies: %v. Each of its lines must end with a newline; where a file's last line has none, add the line "\ No newline at end of file". Mend it, and set answer["ready"] again.`
-	lastCall = `The analysis has to stop: %v. This is your last reply, and sub-calls are off. Give your best answer from what you have, and say what is missing: set answer["content"] in one quick cell, or write it as text.`
+	noCall     = `Go on by calling the python tool. To finish, set answer["content"] and answer["ready"] = True, or give your whole final answer as text again.`
+	codeAsText = `That code was not run. Give it to the python tool, as the argument code. If it was part of your final answer, put that in answer["content"].`
+	badDiff    = `answer["diff"] is no patch that applies: %v. Each of its lines must end with a newline; where a file's last line has none, add the line "\ No newline at end of file". Mend it, and set answer["ready"] again.`
+	lastCall   = `The analysis has to stop: %v. This is your last reply, and sub-calls are off. Give your best answer from what you have, and say what is missing: set answer["content"] in one quick cell, or write it as text.`
 )
 
 func (s *solver) role() string {

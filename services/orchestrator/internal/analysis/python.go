@@ -81,7 +81,7 @@ func (p *python) run(ctx context.Context, code string) (tools.Result, error) {
 	if answer := done.Answer; answer != nil && answer.Content+answer.Diff != "" {
 		s.answer = repl.Answer{Content: transcript.Clean(answer.Content), Diff: transcript.Clean(answer.Diff), Ready: answer.Ready}
 	}
-	if _, _, err := gitdiff.Parse(strings.NewReader(s.answer.Diff + "\n")); err != nil && s.answer.Ready {
+	if err := checkDiff(s.answer.Diff); err != nil && s.answer.Ready {
 		s.answer.Ready, result.Failed, result.Text = false, true, tools.WithLine(result.Text, fmt.Sprintf(badDiff, err))
 	}
 	if !s.isRoot() {
@@ -94,6 +94,15 @@ func (p *python) run(ctx context.Context, code string) (tools.Result, error) {
 	}
 	a.publish(&Event{Repl: s.name, Event: &analysisv1.AnalyzeResponse_CellResult{CellResult: &analysisv1.CellResult{Text: result.Text, Failed: result.Failed}}})
 	return result, nil
+}
+
+// checkDiff lets an empty diff pass. The parser skips all that it does not know, such as a patch in another format.
+func checkDiff(diff string) error {
+	files, _, err := gitdiff.Parse(strings.NewReader(diff + "\n"))
+	if err == nil && len(files) == 0 && strings.TrimSpace(diff) != "" {
+		return errors.New("it is no unified diff, with ---, +++ and @@ lines")
+	}
+	return err
 }
 
 func isLong(output string) bool {

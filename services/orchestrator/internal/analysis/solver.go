@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -191,8 +192,15 @@ func (s *solver) AfterCalls(ctx context.Context, _ []*transcriptv1.ToolCall, res
 	return s.answer.Ready, cmp.Or(ctx.Err(), s.analysis.limits.err())
 }
 
+// unrunCell matches code for the REPL that a model wrote as text.
+var unrunCell = regexp.MustCompile("(?s)```(?:repl\n|python\n[^`]*(?:\\bin context\\b|\\blen\\(context\\)|\\b[lr]lm_query|\\banswer\\[))")
+
 // Answer implements agent.Task. Prose is the answer only if the model, once reminded to use code, gives prose again.
 func (s *solver) Answer(ctx context.Context, reply *transcriptv1.Message) (bool, error) {
+	if unrunCell.MatchString(agent.Answer(reply)) && s.concluding == nil {
+		s.failures++
+		return false, s.history.Add(ctx, reply, transcript.Notice(codeAsText))
+	}
 	if s.prose = strings.TrimSpace(agent.Answer(reply)); s.reminded || s.concluding != nil {
 		s.answer.Content = s.prose
 		return true, nil

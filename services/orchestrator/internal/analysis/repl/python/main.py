@@ -49,15 +49,15 @@ class Repl:
         def attempt(prompt: str) -> str:
             try:
                 return self.llm_query(prompt)
-            except (QueryError, ValueError) as error:
+            except (QueryError, TypeError, ValueError) as error:
                 # The other replies have been paid for.
                 return f"Error: {error}"
 
         if isinstance(prompts, str):
             raise TypeError("llm_query_batched takes a list of prompts; for one, use llm_query")
         checked = list(prompts)
-        if not all(isinstance(prompt, str) and prompt.strip() for prompt in checked):
-            raise TypeError("each prompt must be a str with text in it")
+        if not all(isinstance(prompt, str) for prompt in checked):
+            raise TypeError("each prompt must be a str")
         pool = ThreadPoolExecutor(self.link.setup.concurrency)
         try:
             return list(pool.map(attempt, checked))
