@@ -172,6 +172,28 @@ func (s Histories) end(ctx context.Context, session string, h *history, folder *
 	return workspace.HazardNotices(changes.Hazards()), errors.Join(s.save(session, *h), os.RemoveAll(s.runningPath(session)))
 }
 
+// CountChanged tells how many files a turn had changed when it last ended, over all its resumes. It is nil if that is not known.
+func (s Histories) CountChanged(ctx context.Context, session string, number int32) (*int32, error) {
+	h, err := s.load(session)
+	if err != nil || len(h.Turns) == 0 {
+		return nil, err
+	}
+	last := h.Turns[len(h.Turns)-1]
+	if last.Number != number || last.Incomplete {
+		return nil, nil
+	}
+	folder, err := s.Open(h.Location)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	count, err := folder.CountChanged(ctx, last.Spans)
+	if err != nil {
+		return nil, err
+	}
+	return new(int32(count)), nil
+}
+
 // ErrNoSnapshot means that a session has never had one here.
 var ErrNoSnapshot = status.Error(codes.FailedPrecondition, "the session has no snapshot; one is taken before each turn, unless the workspace is read-only")
 

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"archive/tar"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -96,7 +97,7 @@ func Unpack(ctx context.Context, in io.Reader, folder string) error {
 		case m.Kind == kindLink:
 			return folder.Symlink(m.header.Linkname, name)
 		}
-		return cmp.Or(createFile(folder, name, m.content, m.Perm), folder.Chtimes(name, m.header.ModTime, m.header.ModTime))
+		return cmp.Or(createFile(folder, name, bytes.NewReader(m.content), m.Perm), folder.Chtimes(name, m.header.ModTime, m.header.ModTime))
 	})
 }
 

@@ -24,6 +24,29 @@ type FileChange struct {
 	Added, Deleted bool
 }
 
+// CountChanged counts the files that differ between the start of the first span and the end of the last. It reads no file of the workspace.
+func (w *Workspace) CountChanged(ctx context.Context, spans []Span) (int, error) {
+	if err := w.useStore(ctx); err != nil {
+		return 0, err
+	}
+	first, last := tree{Entries: map[string]entry{}}, tree{Entries: map[string]entry{}}
+	for _, span := range spans {
+		before, err := w.load(span.Before)
+		after, failed := w.load(span.After)
+		if err = cmp.Or(err, failed); err != nil {
+			return 0, err
+		}
+		held, _ := split(differing(before, after))
+		for _, c := range held {
+			if _, seen := first.Entries[c.path]; !seen {
+				first.Entries[c.path] = c.from
+			}
+			last.Entries[c.path] = c.to
+		}
+	}
+	return len(fileChanges(compare(first, last))), nil
+}
+
 // Span is the part of two snapshots in which they differ, and so a change that can be taken back.
 type Span struct {
 	Before ID `json:"before"`

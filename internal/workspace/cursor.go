@@ -72,6 +72,10 @@ func (c *cursor) lstat(name string) (fs.FileInfo, error) {
 func (c *cursor) folder() *os.Root { return c.open[len(c.names)] }
 
 func (c *cursor) list(dir string) ([]fs.FileInfo, error) {
+	if dir == "." {
+		c.backTo(0)
+		return list(c.folder())
+	}
 	folder, _, err := c.parent(dir+"/", false)
 	if err != nil {
 		return nil, err

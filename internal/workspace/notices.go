@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/longhaul/longhaul/internal/transcript"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 // maxNamed is how many paths a notice names.
@@ -29,13 +32,39 @@ func Notices(what string, skipped []Skipped) (notices []string) {
 		paths[s.Reason] = append(paths[s.Reason], strconv.Quote(s.Path))
 	}
 	for _, reason := range slices.Sorted(maps.Keys(paths)) {
-		named := paths[reason]
-		if more := len(named) - maxNamed; more > 0 {
-			named = append(named[:maxNamed], fmt.Sprintf("and %d more", more))
-		}
-		notices = append(notices, fmt.Sprintf("%s: %s (%s)", what, strings.Join(named, ", "), reason))
+		notices = append(notices, fmt.Sprintf("%s: %s (%s)", what, joinFirst(paths[reason], 0), reason))
 	}
 	return notices
+}
+
+func joinFirst(names []string, omitted int) string {
+	first := names[:min(len(names), maxNamed)]
+	if more := len(names) - len(first) + omitted; more > 0 {
+		first = append(first, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(first, ", ")
+}
+
+// ChangedFile takes a path that need not be UTF-8.
+func ChangedFile(path string, deleted bool) *transcriptv1.FileUse {
+	file := &transcriptv1.FileUse{Path: transcript.Clean(path), Access: transcriptv1.FileAccess_FILE_ACCESS_CHANGED}
+	if deleted {
+		file.Access = transcriptv1.FileAccess_FILE_ACCESS_DELETED
+	}
+	return file
+}
+
+// NameFiles quotes the first paths of a list, on one line.
+func NameFiles(list *transcriptv1.FileList) string {
+	var names []string
+	for _, file := range list.GetFiles() {
+		name := fmt.Sprintf("%.200q", file.GetPath())
+		if file.GetAccess() == transcriptv1.FileAccess_FILE_ACCESS_DELETED {
+			name += " (deleted)"
+		}
+		names = append(names, name)
+	}
+	return joinFirst(names, int(list.GetOmitted()))
 }
 
 func sortSkipped(skipped []Skipped) []Skipped {

@@ -76,10 +76,15 @@ func (s Store) put(content []byte) (hash string, err error) {
 	if info, err := os.Stat(s.objectPath(hash)); err == nil && info.Size() == int64(len(content)) {
 		return hash, nil
 	}
-	if free, total := diskSpace(s.dir); free-int64(len(content)) < min(reservedBytes, total/4) && total > 0 {
+	if !hasRoom(s.dir, int64(len(content))) {
 		return "", ErrNoRoom
 	}
 	return hash, overwrite(s.objectPath(hash), content)
+}
+
+func hasRoom(dir string, size int64) bool {
+	free, total := diskSpace(dir)
+	return total == 0 || free-size >= min(reservedBytes, total/4)
 }
 
 // putSafely also mends a damaged object. It is for content that is about to have no other copy.

@@ -1,9 +1,11 @@
 package workspace
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -121,7 +123,7 @@ func (s Store) replace(folder *os.Root, name string, e entry, existing fs.FileIn
 	if e.Kind == kindLink {
 		err = folder.Symlink(string(content), draft)
 	} else {
-		err = createFile(folder, draft, content, e.Perm)
+		err = createFile(folder, draft, bytes.NewReader(content), e.Perm)
 	}
 	if err == nil {
 		err = giveOwner(folder, draft, existing)
@@ -135,12 +137,12 @@ func (s Store) replace(folder *os.Root, name string, e entry, existing fs.FileIn
 	return err
 }
 
-func createFile(folder *os.Root, name string, content []byte, perm fs.FileMode) error {
+func createFile(folder *os.Root, name string, content io.Reader, perm fs.FileMode) error {
 	file, err := folder.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(content)
+	_, err = io.Copy(file, content)
 	return errors.Join(err, file.Chmod(perm), file.Close())
 }
 

@@ -48,7 +48,7 @@ func inEachPlace(t *testing.T, script string, test func(*testing.T, place)) {
 	}
 }
 
-func (p place) start(t *testing.T, request *sandboxv1.StartRequest) *sandboxtest.Sandbox {
+func (p place) start(t testing.TB, request *sandboxv1.StartRequest) *sandboxtest.Sandbox {
 	t.Helper()
 	request.SessionId = "one"
 	s, err := p.TryRequest(t, request)

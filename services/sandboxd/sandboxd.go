@@ -25,7 +25,7 @@ import (
 // Config holds the service's settings. Its zero value mounts no folder. The engine is
 // the one that Docker's own variables and contexts select.
 type Config struct {
-	// DataDir holds snapshots, clones, and each uploaded workspace at uploads/ID. The
+	// DataDir holds snapshots, clones, protected files, and each uploaded workspace at uploads/ID. The
 	// engine must see it at the same path.
 	DataDir string
 	// Roots are the folders under which callers may name a workspace, a mount or a Dockerfile.
@@ -56,8 +56,9 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 		return err
 	}
 	workspaces := folders.New(config.DataDir, options.Policy.Workspace)
-	options.Heartbeat = workspaces.Heartbeat
+	options.Folders = workspaces
 	service := server.New(ctx.Done(), options)
+	workspaces.HasProcesses = service.HasProcesses
 	defer service.Close()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
 		sandboxv1.RegisterSandboxServiceServer(registrar, service)

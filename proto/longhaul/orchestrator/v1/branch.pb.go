@@ -219,7 +219,9 @@ type MergeBranchRequest struct {
 	// The session does not remember its `env`.
 	Sandbox *v11.Spec `protobuf:"bytes,5,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// As Options.checkout: where the task's branch is in the client's repository, if it has moved. It is taken in first.
-	Branch        *v11.Checkout `protobuf:"bytes,6,opt,name=branch,proto3" json:"branch,omitempty"`
+	Branch *v11.Checkout `protobuf:"bytes,6,opt,name=branch,proto3" json:"branch,omitempty"`
+	// Patterns to add to the session's Options.protect, for good. With any of either, the check runs protected.
+	Protect       []string `protobuf:"bytes,7,rep,name=protect,proto3" json:"protect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,6 +294,13 @@ func (x *MergeBranchRequest) GetSandbox() *v11.Spec {
 func (x *MergeBranchRequest) GetBranch() *v11.Checkout {
 	if x != nil {
 		return x.Branch
+	}
+	return nil
+}
+
+func (x *MergeBranchRequest) GetProtect() []string {
+	if x != nil {
+		return x.Protect
 	}
 	return nil
 }
@@ -691,7 +700,7 @@ const file_longhaul_orchestrator_v1_branch_proto_rawDesc = "" +
 	"\x11SaveBranchRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x14\n" +
-	"\x12SaveBranchResponse\"\x84\x02\n" +
+	"\x12SaveBranchResponse\"\x9e\x02\n" +
 	"\x12MergeBranchRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x129\n" +
@@ -699,7 +708,8 @@ const file_longhaul_orchestrator_v1_branch_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
 	"\x05check\x18\x04 \x01(\tR\x05check\x123\n" +
 	"\asandbox\x18\x05 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\asandbox\x125\n" +
-	"\x06branch\x18\x06 \x01(\v2\x1d.longhaul.sandbox.v1.CheckoutR\x06branch\"\x96\x01\n" +
+	"\x06branch\x18\x06 \x01(\v2\x1d.longhaul.sandbox.v1.CheckoutR\x06branch\x12\x18\n" +
+	"\aprotect\x18\a \x03(\tR\aprotect\"\x96\x01\n" +
 	"\x13MergeBranchResponse\x12\x10\n" +
 	"\x03tip\x18\x01 \x01(\tR\x03tip\x12\x1e\n" +
 	"\n" +

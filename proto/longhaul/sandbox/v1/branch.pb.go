@@ -113,7 +113,13 @@ type CloneWork struct {
 	// What the model is to be told when the next turn begins.
 	News string `protobuf:"bytes,12,opt,name=news,proto3" json:"news,omitempty"`
 	// A commit of the client's branch that is being merged. It becomes `agreed` once `tip` contains it.
-	Merging       string `protobuf:"bytes,13,opt,name=merging,proto3" json:"merging,omitempty"`
+	Merging string `protobuf:"bytes,13,opt,name=merging,proto3" json:"merging,omitempty"`
+	// The session's latest Options.protect.
+	Protect []string `protobuf:"bytes,14,rep,name=protect,proto3" json:"protect,omitempty"`
+	// The changes to protected files that the branch may have, oldest first.
+	Allowed []*AllowedChange `protobuf:"bytes,15,rep,name=allowed,proto3" json:"allowed,omitempty"`
+	// A turn of the session has had Options.review.
+	Review        bool `protobuf:"varint,16,opt,name=review,proto3" json:"review,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +245,90 @@ func (x *CloneWork) GetMerging() string {
 	return ""
 }
 
+func (x *CloneWork) GetProtect() []string {
+	if x != nil {
+		return x.Protect
+	}
+	return nil
+}
+
+func (x *CloneWork) GetAllowed() []*AllowedChange {
+	if x != nil {
+		return x.Allowed
+	}
+	return nil
+}
+
+func (x *CloneWork) GetReview() bool {
+	if x != nil {
+		return x.Review
+	}
+	return false
+}
+
+// AllowedChange is what the user changed from one commit to another, or what the branch had when a protection began.
+type AllowedChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for where `to` parted from the user's branch.
+	From string `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
+	To   string `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
+	// Files that match these patterns were protected before, and are no part of it.
+	Except        []string `protobuf:"bytes,3,rep,name=except,proto3" json:"except,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllowedChange) Reset() {
+	*x = AllowedChange{}
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllowedChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllowedChange) ProtoMessage() {}
+
+func (x *AllowedChange) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllowedChange.ProtoReflect.Descriptor instead.
+func (*AllowedChange) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *AllowedChange) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *AllowedChange) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *AllowedChange) GetExcept() []string {
+	if x != nil {
+		return x.Except
+	}
+	return nil
+}
+
 type CloneTurn struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in CheckpointRequest.
@@ -256,7 +346,7 @@ type CloneTurn struct {
 
 func (x *CloneTurn) Reset() {
 	*x = CloneTurn{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[2]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -268,7 +358,7 @@ func (x *CloneTurn) String() string {
 func (*CloneTurn) ProtoMessage() {}
 
 func (x *CloneTurn) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[2]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -281,7 +371,7 @@ func (x *CloneTurn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneTurn.ProtoReflect.Descriptor instead.
 func (*CloneTurn) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{2}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CloneTurn) GetTurn() int32 {
@@ -334,7 +424,7 @@ type Checkout struct {
 
 func (x *Checkout) Reset() {
 	*x = Checkout{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -346,7 +436,7 @@ func (x *Checkout) String() string {
 func (*Checkout) ProtoMessage() {}
 
 func (x *Checkout) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -359,7 +449,7 @@ func (x *Checkout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkout.ProtoReflect.Descriptor instead.
 func (*Checkout) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{3}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Checkout) GetRepositories() []*Repository {
@@ -400,7 +490,7 @@ type Repository struct {
 
 func (x *Repository) Reset() {
 	*x = Repository{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -412,7 +502,7 @@ func (x *Repository) String() string {
 func (*Repository) ProtoMessage() {}
 
 func (x *Repository) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -425,7 +515,7 @@ func (x *Repository) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repository.ProtoReflect.Descriptor instead.
 func (*Repository) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Repository) GetPath() string {
@@ -477,7 +567,7 @@ type CreateCloneRequest struct {
 
 func (x *CreateCloneRequest) Reset() {
 	*x = CreateCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +579,7 @@ func (x *CreateCloneRequest) String() string {
 func (*CreateCloneRequest) ProtoMessage() {}
 
 func (x *CreateCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +592,7 @@ func (x *CreateCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCloneRequest.ProtoReflect.Descriptor instead.
 func (*CreateCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreateCloneRequest) GetId() string {
@@ -534,7 +624,7 @@ type CreateCloneResponse struct {
 
 func (x *CreateCloneResponse) Reset() {
 	*x = CreateCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +636,7 @@ func (x *CreateCloneResponse) String() string {
 func (*CreateCloneResponse) ProtoMessage() {}
 
 func (x *CreateCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +649,7 @@ func (x *CreateCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCloneResponse.ProtoReflect.Descriptor instead.
 func (*CreateCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{7}
 }
 
 type GetCloneRequest struct {
@@ -571,7 +661,7 @@ type GetCloneRequest struct {
 
 func (x *GetCloneRequest) Reset() {
 	*x = GetCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +673,7 @@ func (x *GetCloneRequest) String() string {
 func (*GetCloneRequest) ProtoMessage() {}
 
 func (x *GetCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +686,7 @@ func (x *GetCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCloneRequest.ProtoReflect.Descriptor instead.
 func (*GetCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetCloneRequest) GetId() string {
@@ -615,7 +705,7 @@ type GetCloneResponse struct {
 
 func (x *GetCloneResponse) Reset() {
 	*x = GetCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +717,7 @@ func (x *GetCloneResponse) String() string {
 func (*GetCloneResponse) ProtoMessage() {}
 
 func (x *GetCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +730,7 @@ func (x *GetCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCloneResponse.ProtoReflect.Descriptor instead.
 func (*GetCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetCloneResponse) GetClone() *Clone {
@@ -660,7 +750,7 @@ type UpdateCloneRequest struct {
 
 func (x *UpdateCloneRequest) Reset() {
 	*x = UpdateCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +762,7 @@ func (x *UpdateCloneRequest) String() string {
 func (*UpdateCloneRequest) ProtoMessage() {}
 
 func (x *UpdateCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +775,7 @@ func (x *UpdateCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCloneRequest.ProtoReflect.Descriptor instead.
 func (*UpdateCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *UpdateCloneRequest) GetId() string {
@@ -710,7 +800,7 @@ type UpdateCloneResponse struct {
 
 func (x *UpdateCloneResponse) Reset() {
 	*x = UpdateCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -722,7 +812,7 @@ func (x *UpdateCloneResponse) String() string {
 func (*UpdateCloneResponse) ProtoMessage() {}
 
 func (x *UpdateCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -735,7 +825,7 @@ func (x *UpdateCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCloneResponse.ProtoReflect.Descriptor instead.
 func (*UpdateCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{11}
 }
 
 type DeleteCloneRequest struct {
@@ -747,7 +837,7 @@ type DeleteCloneRequest struct {
 
 func (x *DeleteCloneRequest) Reset() {
 	*x = DeleteCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +849,7 @@ func (x *DeleteCloneRequest) String() string {
 func (*DeleteCloneRequest) ProtoMessage() {}
 
 func (x *DeleteCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +862,7 @@ func (x *DeleteCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCloneRequest.ProtoReflect.Descriptor instead.
 func (*DeleteCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteCloneRequest) GetId() string {
@@ -790,7 +880,7 @@ type DeleteCloneResponse struct {
 
 func (x *DeleteCloneResponse) Reset() {
 	*x = DeleteCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +892,7 @@ func (x *DeleteCloneResponse) String() string {
 func (*DeleteCloneResponse) ProtoMessage() {}
 
 func (x *DeleteCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +905,7 @@ func (x *DeleteCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCloneResponse.ProtoReflect.Descriptor instead.
 func (*DeleteCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{13}
 }
 
 type StorePackRequest struct {
@@ -828,7 +918,7 @@ type StorePackRequest struct {
 
 func (x *StorePackRequest) Reset() {
 	*x = StorePackRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -840,7 +930,7 @@ func (x *StorePackRequest) String() string {
 func (*StorePackRequest) ProtoMessage() {}
 
 func (x *StorePackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -853,7 +943,7 @@ func (x *StorePackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StorePackRequest.ProtoReflect.Descriptor instead.
 func (*StorePackRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StorePackRequest) GetChunk() []byte {
@@ -872,7 +962,7 @@ type StorePackResponse struct {
 
 func (x *StorePackResponse) Reset() {
 	*x = StorePackResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +974,7 @@ func (x *StorePackResponse) String() string {
 func (*StorePackResponse) ProtoMessage() {}
 
 func (x *StorePackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +987,7 @@ func (x *StorePackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StorePackResponse.ProtoReflect.Descriptor instead.
 func (*StorePackResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StorePackResponse) GetPack() string {
@@ -916,7 +1006,7 @@ type TakePackRequest struct {
 
 func (x *TakePackRequest) Reset() {
 	*x = TakePackRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1018,7 @@ func (x *TakePackRequest) String() string {
 func (*TakePackRequest) ProtoMessage() {}
 
 func (x *TakePackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1031,7 @@ func (x *TakePackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakePackRequest.ProtoReflect.Descriptor instead.
 func (*TakePackRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TakePackRequest) GetPack() string {
@@ -960,7 +1050,7 @@ type TakePackResponse struct {
 
 func (x *TakePackResponse) Reset() {
 	*x = TakePackResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1062,7 @@ func (x *TakePackResponse) String() string {
 func (*TakePackResponse) ProtoMessage() {}
 
 func (x *TakePackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1075,7 @@ func (x *TakePackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakePackResponse.ProtoReflect.Descriptor instead.
 func (*TakePackResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TakePackResponse) GetChunk() []byte {
@@ -1006,7 +1096,7 @@ const file_longhaul_sandbox_v1_branch_proto_rawDesc = "" +
 	"\tdelivered\x18\x03 \x01(\tH\x01R\tdelivered\x88\x01\x01B\t\n" +
 	"\a_agreedB\f\n" +
 	"\n" +
-	"_delivered\"\x98\x03\n" +
+	"_delivered\"\x88\x04\n" +
 	"\tCloneWork\x12\x10\n" +
 	"\x03tip\x18\x01 \x01(\tR\x03tip\x12\x18\n" +
 	"\aunsaved\x18\x02 \x01(\tR\aunsaved\x124\n" +
@@ -1025,7 +1115,14 @@ const file_longhaul_sandbox_v1_branch_proto_rawDesc = "" +
 	" \x01(\tR\x05check\x12\x18\n" +
 	"\asubject\x18\v \x01(\tR\asubject\x12\x12\n" +
 	"\x04news\x18\f \x01(\tR\x04news\x12\x18\n" +
-	"\amerging\x18\r \x01(\tR\amerging\"|\n" +
+	"\amerging\x18\r \x01(\tR\amerging\x12\x18\n" +
+	"\aprotect\x18\x0e \x03(\tR\aprotect\x12<\n" +
+	"\aallowed\x18\x0f \x03(\v2\".longhaul.sandbox.v1.AllowedChangeR\aallowed\x12\x16\n" +
+	"\x06review\x18\x10 \x01(\bR\x06review\"K\n" +
+	"\rAllowedChange\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\tR\x04from\x12\x0e\n" +
+	"\x02to\x18\x02 \x01(\tR\x02to\x12\x16\n" +
+	"\x06except\x18\x03 \x03(\tR\x06except\"|\n" +
 	"\tCloneTurn\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x05R\x04turn\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\tR\x05start\x12\x10\n" +
@@ -1090,53 +1187,55 @@ func file_longhaul_sandbox_v1_branch_proto_rawDescGZIP() []byte {
 	return file_longhaul_sandbox_v1_branch_proto_rawDescData
 }
 
-var file_longhaul_sandbox_v1_branch_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_longhaul_sandbox_v1_branch_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_longhaul_sandbox_v1_branch_proto_goTypes = []any{
 	(*Clone)(nil),               // 0: longhaul.sandbox.v1.Clone
 	(*CloneWork)(nil),           // 1: longhaul.sandbox.v1.CloneWork
-	(*CloneTurn)(nil),           // 2: longhaul.sandbox.v1.CloneTurn
-	(*Checkout)(nil),            // 3: longhaul.sandbox.v1.Checkout
-	(*Repository)(nil),          // 4: longhaul.sandbox.v1.Repository
-	(*CreateCloneRequest)(nil),  // 5: longhaul.sandbox.v1.CreateCloneRequest
-	(*CreateCloneResponse)(nil), // 6: longhaul.sandbox.v1.CreateCloneResponse
-	(*GetCloneRequest)(nil),     // 7: longhaul.sandbox.v1.GetCloneRequest
-	(*GetCloneResponse)(nil),    // 8: longhaul.sandbox.v1.GetCloneResponse
-	(*UpdateCloneRequest)(nil),  // 9: longhaul.sandbox.v1.UpdateCloneRequest
-	(*UpdateCloneResponse)(nil), // 10: longhaul.sandbox.v1.UpdateCloneResponse
-	(*DeleteCloneRequest)(nil),  // 11: longhaul.sandbox.v1.DeleteCloneRequest
-	(*DeleteCloneResponse)(nil), // 12: longhaul.sandbox.v1.DeleteCloneResponse
-	(*StorePackRequest)(nil),    // 13: longhaul.sandbox.v1.StorePackRequest
-	(*StorePackResponse)(nil),   // 14: longhaul.sandbox.v1.StorePackResponse
-	(*TakePackRequest)(nil),     // 15: longhaul.sandbox.v1.TakePackRequest
-	(*TakePackResponse)(nil),    // 16: longhaul.sandbox.v1.TakePackResponse
-	nil,                         // 17: longhaul.sandbox.v1.Checkout.RefsEntry
+	(*AllowedChange)(nil),       // 2: longhaul.sandbox.v1.AllowedChange
+	(*CloneTurn)(nil),           // 3: longhaul.sandbox.v1.CloneTurn
+	(*Checkout)(nil),            // 4: longhaul.sandbox.v1.Checkout
+	(*Repository)(nil),          // 5: longhaul.sandbox.v1.Repository
+	(*CreateCloneRequest)(nil),  // 6: longhaul.sandbox.v1.CreateCloneRequest
+	(*CreateCloneResponse)(nil), // 7: longhaul.sandbox.v1.CreateCloneResponse
+	(*GetCloneRequest)(nil),     // 8: longhaul.sandbox.v1.GetCloneRequest
+	(*GetCloneResponse)(nil),    // 9: longhaul.sandbox.v1.GetCloneResponse
+	(*UpdateCloneRequest)(nil),  // 10: longhaul.sandbox.v1.UpdateCloneRequest
+	(*UpdateCloneResponse)(nil), // 11: longhaul.sandbox.v1.UpdateCloneResponse
+	(*DeleteCloneRequest)(nil),  // 12: longhaul.sandbox.v1.DeleteCloneRequest
+	(*DeleteCloneResponse)(nil), // 13: longhaul.sandbox.v1.DeleteCloneResponse
+	(*StorePackRequest)(nil),    // 14: longhaul.sandbox.v1.StorePackRequest
+	(*StorePackResponse)(nil),   // 15: longhaul.sandbox.v1.StorePackResponse
+	(*TakePackRequest)(nil),     // 16: longhaul.sandbox.v1.TakePackRequest
+	(*TakePackResponse)(nil),    // 17: longhaul.sandbox.v1.TakePackResponse
+	nil,                         // 18: longhaul.sandbox.v1.Checkout.RefsEntry
 }
 var file_longhaul_sandbox_v1_branch_proto_depIdxs = []int32{
 	1,  // 0: longhaul.sandbox.v1.Clone.work:type_name -> longhaul.sandbox.v1.CloneWork
-	2,  // 1: longhaul.sandbox.v1.CloneWork.turns:type_name -> longhaul.sandbox.v1.CloneTurn
-	2,  // 2: longhaul.sandbox.v1.CloneWork.undone:type_name -> longhaul.sandbox.v1.CloneTurn
-	4,  // 3: longhaul.sandbox.v1.Checkout.repositories:type_name -> longhaul.sandbox.v1.Repository
-	17, // 4: longhaul.sandbox.v1.Checkout.refs:type_name -> longhaul.sandbox.v1.Checkout.RefsEntry
-	0,  // 5: longhaul.sandbox.v1.CreateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
-	0,  // 6: longhaul.sandbox.v1.GetCloneResponse.clone:type_name -> longhaul.sandbox.v1.Clone
-	0,  // 7: longhaul.sandbox.v1.UpdateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
-	5,  // 8: longhaul.sandbox.v1.CloneService.CreateClone:input_type -> longhaul.sandbox.v1.CreateCloneRequest
-	7,  // 9: longhaul.sandbox.v1.CloneService.GetClone:input_type -> longhaul.sandbox.v1.GetCloneRequest
-	9,  // 10: longhaul.sandbox.v1.CloneService.UpdateClone:input_type -> longhaul.sandbox.v1.UpdateCloneRequest
-	11, // 11: longhaul.sandbox.v1.CloneService.DeleteClone:input_type -> longhaul.sandbox.v1.DeleteCloneRequest
-	13, // 12: longhaul.sandbox.v1.CloneService.StorePack:input_type -> longhaul.sandbox.v1.StorePackRequest
-	15, // 13: longhaul.sandbox.v1.CloneService.TakePack:input_type -> longhaul.sandbox.v1.TakePackRequest
-	6,  // 14: longhaul.sandbox.v1.CloneService.CreateClone:output_type -> longhaul.sandbox.v1.CreateCloneResponse
-	8,  // 15: longhaul.sandbox.v1.CloneService.GetClone:output_type -> longhaul.sandbox.v1.GetCloneResponse
-	10, // 16: longhaul.sandbox.v1.CloneService.UpdateClone:output_type -> longhaul.sandbox.v1.UpdateCloneResponse
-	12, // 17: longhaul.sandbox.v1.CloneService.DeleteClone:output_type -> longhaul.sandbox.v1.DeleteCloneResponse
-	14, // 18: longhaul.sandbox.v1.CloneService.StorePack:output_type -> longhaul.sandbox.v1.StorePackResponse
-	16, // 19: longhaul.sandbox.v1.CloneService.TakePack:output_type -> longhaul.sandbox.v1.TakePackResponse
-	14, // [14:20] is the sub-list for method output_type
-	8,  // [8:14] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	3,  // 1: longhaul.sandbox.v1.CloneWork.turns:type_name -> longhaul.sandbox.v1.CloneTurn
+	3,  // 2: longhaul.sandbox.v1.CloneWork.undone:type_name -> longhaul.sandbox.v1.CloneTurn
+	2,  // 3: longhaul.sandbox.v1.CloneWork.allowed:type_name -> longhaul.sandbox.v1.AllowedChange
+	5,  // 4: longhaul.sandbox.v1.Checkout.repositories:type_name -> longhaul.sandbox.v1.Repository
+	18, // 5: longhaul.sandbox.v1.Checkout.refs:type_name -> longhaul.sandbox.v1.Checkout.RefsEntry
+	0,  // 6: longhaul.sandbox.v1.CreateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
+	0,  // 7: longhaul.sandbox.v1.GetCloneResponse.clone:type_name -> longhaul.sandbox.v1.Clone
+	0,  // 8: longhaul.sandbox.v1.UpdateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
+	6,  // 9: longhaul.sandbox.v1.CloneService.CreateClone:input_type -> longhaul.sandbox.v1.CreateCloneRequest
+	8,  // 10: longhaul.sandbox.v1.CloneService.GetClone:input_type -> longhaul.sandbox.v1.GetCloneRequest
+	10, // 11: longhaul.sandbox.v1.CloneService.UpdateClone:input_type -> longhaul.sandbox.v1.UpdateCloneRequest
+	12, // 12: longhaul.sandbox.v1.CloneService.DeleteClone:input_type -> longhaul.sandbox.v1.DeleteCloneRequest
+	14, // 13: longhaul.sandbox.v1.CloneService.StorePack:input_type -> longhaul.sandbox.v1.StorePackRequest
+	16, // 14: longhaul.sandbox.v1.CloneService.TakePack:input_type -> longhaul.sandbox.v1.TakePackRequest
+	7,  // 15: longhaul.sandbox.v1.CloneService.CreateClone:output_type -> longhaul.sandbox.v1.CreateCloneResponse
+	9,  // 16: longhaul.sandbox.v1.CloneService.GetClone:output_type -> longhaul.sandbox.v1.GetCloneResponse
+	11, // 17: longhaul.sandbox.v1.CloneService.UpdateClone:output_type -> longhaul.sandbox.v1.UpdateCloneResponse
+	13, // 18: longhaul.sandbox.v1.CloneService.DeleteClone:output_type -> longhaul.sandbox.v1.DeleteCloneResponse
+	15, // 19: longhaul.sandbox.v1.CloneService.StorePack:output_type -> longhaul.sandbox.v1.StorePackResponse
+	17, // 20: longhaul.sandbox.v1.CloneService.TakePack:output_type -> longhaul.sandbox.v1.TakePackResponse
+	15, // [15:21] is the sub-list for method output_type
+	9,  // [9:15] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_branch_proto_init() }
@@ -1151,7 +1250,7 @@ func file_longhaul_sandbox_v1_branch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_branch_proto_rawDesc), len(file_longhaul_sandbox_v1_branch_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -831,7 +831,11 @@ type StartRequest struct {
 	// Names and labels the container. A session may have several sandboxes.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Its `image` comes from Prepare; `dockerfile` is ignored.
-	Spec          *Spec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	Spec *Spec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Mount a copy of the whole workspace, in which the session's protected files are as the user has them
+	// (see WorkspaceService.Protect). It goes with the container. FAILED_PRECONDITION if nothing is
+	// protected; RESOURCE_EXHAUSTED if the disk has no room for it.
+	ProtectedCopy bool `protobuf:"varint,3,opt,name=protected_copy,json=protectedCopy,proto3" json:"protected_copy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -880,11 +884,20 @@ func (x *StartRequest) GetSpec() *Spec {
 	return nil
 }
 
+func (x *StartRequest) GetProtectedCopy() bool {
+	if x != nil {
+		return x.ProtectedCopy
+	}
+	return false
+}
+
 type StartResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	// What the copy lacks. It is present just if `protected_copy` was honoured, which an older service does not do.
+	ProtectedChanges *ProtectedChanges `protobuf:"bytes,2,opt,name=protected_changes,json=protectedChanges,proto3" json:"protected_changes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *StartResponse) Reset() {
@@ -924,6 +937,67 @@ func (x *StartResponse) GetSandboxId() string {
 	return ""
 }
 
+func (x *StartResponse) GetProtectedChanges() *ProtectedChanges {
+	if x != nil {
+		return x.ProtectedChanges
+	}
+	return nil
+}
+
+// ProtectedChanges names the protected files that the model has changed, made or deleted.
+type ProtectedChanges struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first 100, in the order of their paths, which start where relative paths do. They need not be UTF-8.
+	Files         []*ProtectedChanges_File `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
+	Total         int32                    `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtectedChanges) Reset() {
+	*x = ProtectedChanges{}
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtectedChanges) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtectedChanges) ProtoMessage() {}
+
+func (x *ProtectedChanges) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtectedChanges.ProtoReflect.Descriptor instead.
+func (*ProtectedChanges) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ProtectedChanges) GetFiles() []*ProtectedChanges_File {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *ProtectedChanges) GetTotal() int32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
 type StopRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
@@ -933,7 +1007,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1019,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1032,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StopRequest) GetSandboxId() string {
@@ -976,7 +1050,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1062,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1075,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
 }
 
 type ExecRequest struct {
@@ -1017,7 +1091,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1103,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1116,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExecRequest) GetSandboxId() string {
@@ -1082,7 +1156,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1168,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1181,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ExecResponse) GetEvent() isExecResponse_Event {
@@ -1177,7 +1251,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1263,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1276,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Exit) GetCode() int32 {
@@ -1232,7 +1306,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1318,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1331,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AttachRequest) GetEvent() isAttachRequest_Event {
@@ -1313,7 +1387,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1399,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1412,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Program) GetSandboxId() string {
@@ -1376,7 +1450,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1462,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1475,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AttachResponse) GetEvent() isAttachResponse_Event {
@@ -1474,7 +1548,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1560,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1573,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReadFileRequest) GetSandboxId() string {
@@ -1545,7 +1619,7 @@ type ReadFileResponse struct {
 
 func (x *ReadFileResponse) Reset() {
 	*x = ReadFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1557,7 +1631,7 @@ func (x *ReadFileResponse) String() string {
 func (*ReadFileResponse) ProtoMessage() {}
 
 func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1570,7 +1644,7 @@ func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileResponse.ProtoReflect.Descriptor instead.
 func (*ReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReadFileResponse) GetContent() []byte {
@@ -1613,7 +1687,7 @@ type WriteFileRequest struct {
 
 func (x *WriteFileRequest) Reset() {
 	*x = WriteFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +1699,7 @@ func (x *WriteFileRequest) String() string {
 func (*WriteFileRequest) ProtoMessage() {}
 
 func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +1712,7 @@ func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileRequest.ProtoReflect.Descriptor instead.
 func (*WriteFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WriteFileRequest) GetSandboxId() string {
@@ -1676,7 +1750,7 @@ type WriteFileResponse struct {
 
 func (x *WriteFileResponse) Reset() {
 	*x = WriteFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1688,7 +1762,7 @@ func (x *WriteFileResponse) String() string {
 func (*WriteFileResponse) ProtoMessage() {}
 
 func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1701,7 +1775,7 @@ func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileResponse.ProtoReflect.Descriptor instead.
 func (*WriteFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WriteFileResponse) GetSplitLinks() int32 {
@@ -1735,7 +1809,7 @@ type ListDirRequest struct {
 
 func (x *ListDirRequest) Reset() {
 	*x = ListDirRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1821,7 @@ func (x *ListDirRequest) String() string {
 func (*ListDirRequest) ProtoMessage() {}
 
 func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1834,7 @@ func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirRequest.ProtoReflect.Descriptor instead.
 func (*ListDirRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListDirRequest) GetSandboxId() string {
@@ -1789,7 +1863,7 @@ type ListDirResponse struct {
 
 func (x *ListDirResponse) Reset() {
 	*x = ListDirResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +1875,7 @@ func (x *ListDirResponse) String() string {
 func (*ListDirResponse) ProtoMessage() {}
 
 func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +1888,7 @@ func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirResponse.ProtoReflect.Descriptor instead.
 func (*ListDirResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListDirResponse) GetEntries() []*Entry {
@@ -1842,7 +1916,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +1928,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +1941,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Entry) GetName() []byte {
@@ -1882,6 +1956,58 @@ func (x *Entry) GetKind() EntryKind {
 		return x.Kind
 	}
 	return EntryKind_ENTRY_KIND_UNSPECIFIED
+}
+
+type ProtectedChanges_File struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Deleted       bool                   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtectedChanges_File) Reset() {
+	*x = ProtectedChanges_File{}
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtectedChanges_File) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtectedChanges_File) ProtoMessage() {}
+
+func (x *ProtectedChanges_File) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtectedChanges_File.ProtoReflect.Descriptor instead.
+func (*ProtectedChanges_File) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11, 0}
+}
+
+func (x *ProtectedChanges_File) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *ProtectedChanges_File) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
 }
 
 var File_longhaul_sandbox_v1_sandbox_proto protoreflect.FileDescriptor
@@ -1948,14 +2074,22 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
 	"done_bytes\x18\x02 \x01(\x03R\tdoneBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
-	"totalBytes\"\\\n" +
+	"totalBytes\"\x83\x01\n" +
 	"\fStartRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12-\n" +
-	"\x04spec\x18\x02 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\".\n" +
+	"\x04spec\x18\x02 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\x12%\n" +
+	"\x0eprotected_copy\x18\x03 \x01(\bR\rprotectedCopy\"\x82\x01\n" +
 	"\rStartResponse\x12\x1d\n" +
 	"\n" +
-	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\",\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12R\n" +
+	"\x11protected_changes\x18\x02 \x01(\v2%.longhaul.sandbox.v1.ProtectedChangesR\x10protectedChanges\"\xa0\x01\n" +
+	"\x10ProtectedChanges\x12@\n" +
+	"\x05files\x18\x01 \x03(\v2*.longhaul.sandbox.v1.ProtectedChanges.FileR\x05files\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\x05R\x05total\x1a4\n" +
+	"\x04File\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\x12\x18\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\",\n" +
 	"\vStopRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\"\x0e\n" +
@@ -2055,37 +2189,39 @@ func file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_longhaul_sandbox_v1_sandbox_proto_goTypes = []any{
-	(GitAccess)(0),              // 0: longhaul.sandbox.v1.GitAccess
-	(EntryKind)(0),              // 1: longhaul.sandbox.v1.EntryKind
-	(*Spec)(nil),                // 2: longhaul.sandbox.v1.Spec
-	(*Branch)(nil),              // 3: longhaul.sandbox.v1.Branch
-	(*GitUser)(nil),             // 4: longhaul.sandbox.v1.GitUser
-	(*Mount)(nil),               // 5: longhaul.sandbox.v1.Mount
-	(*CheckRequest)(nil),        // 6: longhaul.sandbox.v1.CheckRequest
-	(*CheckResponse)(nil),       // 7: longhaul.sandbox.v1.CheckResponse
-	(*PrepareRequest)(nil),      // 8: longhaul.sandbox.v1.PrepareRequest
-	(*PrepareResponse)(nil),     // 9: longhaul.sandbox.v1.PrepareResponse
-	(*Progress)(nil),            // 10: longhaul.sandbox.v1.Progress
-	(*StartRequest)(nil),        // 11: longhaul.sandbox.v1.StartRequest
-	(*StartResponse)(nil),       // 12: longhaul.sandbox.v1.StartResponse
-	(*StopRequest)(nil),         // 13: longhaul.sandbox.v1.StopRequest
-	(*StopResponse)(nil),        // 14: longhaul.sandbox.v1.StopResponse
-	(*ExecRequest)(nil),         // 15: longhaul.sandbox.v1.ExecRequest
-	(*ExecResponse)(nil),        // 16: longhaul.sandbox.v1.ExecResponse
-	(*Exit)(nil),                // 17: longhaul.sandbox.v1.Exit
-	(*AttachRequest)(nil),       // 18: longhaul.sandbox.v1.AttachRequest
-	(*Program)(nil),             // 19: longhaul.sandbox.v1.Program
-	(*AttachResponse)(nil),      // 20: longhaul.sandbox.v1.AttachResponse
-	(*ReadFileRequest)(nil),     // 21: longhaul.sandbox.v1.ReadFileRequest
-	(*ReadFileResponse)(nil),    // 22: longhaul.sandbox.v1.ReadFileResponse
-	(*WriteFileRequest)(nil),    // 23: longhaul.sandbox.v1.WriteFileRequest
-	(*WriteFileResponse)(nil),   // 24: longhaul.sandbox.v1.WriteFileResponse
-	(*ListDirRequest)(nil),      // 25: longhaul.sandbox.v1.ListDirRequest
-	(*ListDirResponse)(nil),     // 26: longhaul.sandbox.v1.ListDirResponse
-	(*Entry)(nil),               // 27: longhaul.sandbox.v1.Entry
-	(*durationpb.Duration)(nil), // 28: google.protobuf.Duration
+	(GitAccess)(0),                // 0: longhaul.sandbox.v1.GitAccess
+	(EntryKind)(0),                // 1: longhaul.sandbox.v1.EntryKind
+	(*Spec)(nil),                  // 2: longhaul.sandbox.v1.Spec
+	(*Branch)(nil),                // 3: longhaul.sandbox.v1.Branch
+	(*GitUser)(nil),               // 4: longhaul.sandbox.v1.GitUser
+	(*Mount)(nil),                 // 5: longhaul.sandbox.v1.Mount
+	(*CheckRequest)(nil),          // 6: longhaul.sandbox.v1.CheckRequest
+	(*CheckResponse)(nil),         // 7: longhaul.sandbox.v1.CheckResponse
+	(*PrepareRequest)(nil),        // 8: longhaul.sandbox.v1.PrepareRequest
+	(*PrepareResponse)(nil),       // 9: longhaul.sandbox.v1.PrepareResponse
+	(*Progress)(nil),              // 10: longhaul.sandbox.v1.Progress
+	(*StartRequest)(nil),          // 11: longhaul.sandbox.v1.StartRequest
+	(*StartResponse)(nil),         // 12: longhaul.sandbox.v1.StartResponse
+	(*ProtectedChanges)(nil),      // 13: longhaul.sandbox.v1.ProtectedChanges
+	(*StopRequest)(nil),           // 14: longhaul.sandbox.v1.StopRequest
+	(*StopResponse)(nil),          // 15: longhaul.sandbox.v1.StopResponse
+	(*ExecRequest)(nil),           // 16: longhaul.sandbox.v1.ExecRequest
+	(*ExecResponse)(nil),          // 17: longhaul.sandbox.v1.ExecResponse
+	(*Exit)(nil),                  // 18: longhaul.sandbox.v1.Exit
+	(*AttachRequest)(nil),         // 19: longhaul.sandbox.v1.AttachRequest
+	(*Program)(nil),               // 20: longhaul.sandbox.v1.Program
+	(*AttachResponse)(nil),        // 21: longhaul.sandbox.v1.AttachResponse
+	(*ReadFileRequest)(nil),       // 22: longhaul.sandbox.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),      // 23: longhaul.sandbox.v1.ReadFileResponse
+	(*WriteFileRequest)(nil),      // 24: longhaul.sandbox.v1.WriteFileRequest
+	(*WriteFileResponse)(nil),     // 25: longhaul.sandbox.v1.WriteFileResponse
+	(*ListDirRequest)(nil),        // 26: longhaul.sandbox.v1.ListDirRequest
+	(*ListDirResponse)(nil),       // 27: longhaul.sandbox.v1.ListDirResponse
+	(*Entry)(nil),                 // 28: longhaul.sandbox.v1.Entry
+	(*ProtectedChanges_File)(nil), // 29: longhaul.sandbox.v1.ProtectedChanges.File
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
 }
 var file_longhaul_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	5,  // 0: longhaul.sandbox.v1.Spec.mounts:type_name -> longhaul.sandbox.v1.Mount
@@ -2096,35 +2232,37 @@ var file_longhaul_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	10, // 5: longhaul.sandbox.v1.PrepareResponse.progress:type_name -> longhaul.sandbox.v1.Progress
 	0,  // 6: longhaul.sandbox.v1.PrepareResponse.git_access:type_name -> longhaul.sandbox.v1.GitAccess
 	2,  // 7: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	28, // 8: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
-	17, // 9: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	19, // 10: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
-	17, // 11: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	27, // 12: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
-	1,  // 13: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
-	6,  // 14: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
-	8,  // 15: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
-	11, // 16: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
-	13, // 17: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
-	15, // 18: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
-	18, // 19: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
-	21, // 20: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
-	23, // 21: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
-	25, // 22: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
-	7,  // 23: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
-	9,  // 24: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
-	12, // 25: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
-	14, // 26: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
-	16, // 27: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
-	20, // 28: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
-	22, // 29: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
-	24, // 30: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
-	26, // 31: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
-	23, // [23:32] is the sub-list for method output_type
-	14, // [14:23] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	13, // 8: longhaul.sandbox.v1.StartResponse.protected_changes:type_name -> longhaul.sandbox.v1.ProtectedChanges
+	29, // 9: longhaul.sandbox.v1.ProtectedChanges.files:type_name -> longhaul.sandbox.v1.ProtectedChanges.File
+	30, // 10: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
+	18, // 11: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	20, // 12: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
+	18, // 13: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	28, // 14: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
+	1,  // 15: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
+	6,  // 16: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
+	8,  // 17: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
+	11, // 18: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
+	14, // 19: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
+	16, // 20: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
+	19, // 21: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
+	22, // 22: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
+	24, // 23: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
+	26, // 24: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
+	7,  // 25: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
+	9,  // 26: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
+	12, // 27: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
+	15, // 28: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
+	17, // 29: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
+	21, // 30: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
+	23, // 31: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
+	25, // 32: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
+	27, // 33: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
+	25, // [25:34] is the sub-list for method output_type
+	16, // [16:25] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_sandbox_proto_init() }
@@ -2137,16 +2275,16 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 		(*PrepareResponse_Progress)(nil),
 		(*PrepareResponse_Image)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15].OneofWrappers = []any{
 		(*ExecResponse_Output)(nil),
 		(*ExecResponse_SkippedBytes)(nil),
 		(*ExecResponse_Exit)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17].OneofWrappers = []any{
 		(*AttachRequest_Start)(nil),
 		(*AttachRequest_Stdin)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19].OneofWrappers = []any{
 		(*AttachResponse_Stdout)(nil),
 		(*AttachResponse_Stderr)(nil),
 		(*AttachResponse_Exit)(nil),
@@ -2157,7 +2295,7 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_sandbox_proto_rawDesc), len(file_longhaul_sandbox_v1_sandbox_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -716,7 +716,9 @@ func (x *EndTurnRequest) GetIdle() bool {
 type EndTurnResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What the user should know, such as a change that git on the host would act on.
-	Notices       []string `protobuf:"bytes,1,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []string `protobuf:"bytes,1,rep,name=notices,proto3" json:"notices,omitempty"`
+	// How many files the turn has changed, over all its resumes. Absent if a snapshot of it is missing.
+	FilesChanged  *int32 `protobuf:"varint,2,opt,name=files_changed,json=filesChanged,proto3,oneof" json:"files_changed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -758,6 +760,334 @@ func (x *EndTurnResponse) GetNotices() []string {
 	return nil
 }
 
+func (x *EndTurnResponse) GetFilesChanged() int32 {
+	if x != nil && x.FilesChanged != nil {
+		return *x.FilesChanged
+	}
+	return 0
+}
+
+type ProtectRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Its workspace, upload and branch say where the files are.
+	Spec *Spec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// As in a .gitignore file where relative paths start: at most 100, of 1,000 bytes each. They
+	// replace the session's. With none, the session keeps those that it has, if any.
+	Patterns      []string `protobuf:"bytes,3,rep,name=patterns,proto3" json:"patterns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtectRequest) Reset() {
+	*x = ProtectRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtectRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtectRequest) ProtoMessage() {}
+
+func (x *ProtectRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtectRequest.ProtoReflect.Descriptor instead.
+func (*ProtectRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ProtectRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ProtectRequest) GetSpec() *Spec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *ProtectRequest) GetPatterns() []string {
+	if x != nil {
+		return x.Patterns
+	}
+	return nil
+}
+
+type ProtectResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those in force. If there are none, the turn needs no EndProtectedTurn.
+	Patterns []string `protobuf:"bytes,1,rep,name=patterns,proto3" json:"patterns,omitempty"`
+	// What the user should know, such as a pattern that matches nothing.
+	Notices       []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtectResponse) Reset() {
+	*x = ProtectResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtectResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtectResponse) ProtoMessage() {}
+
+func (x *ProtectResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtectResponse.ProtoReflect.Descriptor instead.
+func (*ProtectResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ProtectResponse) GetPatterns() []string {
+	if x != nil {
+		return x.Patterns
+	}
+	return nil
+}
+
+func (x *ProtectResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+type EndProtectedTurnRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// As in ProtectRequest.
+	Spec          *Spec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndProtectedTurnRequest) Reset() {
+	*x = EndProtectedTurnRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndProtectedTurnRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndProtectedTurnRequest) ProtoMessage() {}
+
+func (x *EndProtectedTurnRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndProtectedTurnRequest.ProtoReflect.Descriptor instead.
+func (*EndProtectedTurnRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *EndProtectedTurnRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *EndProtectedTurnRequest) GetSpec() *Spec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+type EndProtectedTurnResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Changes       *ProtectedChanges      `protobuf:"bytes,1,opt,name=changes,proto3" json:"changes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndProtectedTurnResponse) Reset() {
+	*x = EndProtectedTurnResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndProtectedTurnResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndProtectedTurnResponse) ProtoMessage() {}
+
+func (x *EndProtectedTurnResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndProtectedTurnResponse.ProtoReflect.Descriptor instead.
+func (*EndProtectedTurnResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *EndProtectedTurnResponse) GetChanges() *ProtectedChanges {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+type AcceptChangesRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// As in ProtectRequest.
+	Spec *Spec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// From the top of the clone, with slashes. Those that are not protected are passed over.
+	Paths [][]byte `protobuf:"bytes,3,rep,name=paths,proto3" json:"paths,omitempty"`
+	// A folder in the clone that has the user's version of each at that path. One that it lacks is deleted.
+	Folder        string `protobuf:"bytes,4,opt,name=folder,proto3" json:"folder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcceptChangesRequest) Reset() {
+	*x = AcceptChangesRequest{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptChangesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptChangesRequest) ProtoMessage() {}
+
+func (x *AcceptChangesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptChangesRequest.ProtoReflect.Descriptor instead.
+func (*AcceptChangesRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *AcceptChangesRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *AcceptChangesRequest) GetSpec() *Spec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *AcceptChangesRequest) GetPaths() [][]byte {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *AcceptChangesRequest) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+type AcceptChangesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcceptChangesResponse) Reset() {
+	*x = AcceptChangesResponse{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptChangesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptChangesResponse) ProtoMessage() {}
+
+func (x *AcceptChangesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptChangesResponse.ProtoReflect.Descriptor instead.
+func (*AcceptChangesResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{18}
+}
+
 type RestoreRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -774,7 +1104,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +1116,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +1129,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RestoreRequest) GetSessionId() string {
@@ -839,7 +1169,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +1181,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +1194,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RestoreResponse) GetRestored() *Restored {
@@ -893,7 +1223,7 @@ type Restored struct {
 
 func (x *Restored) Reset() {
 	*x = Restored{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1235,7 @@ func (x *Restored) String() string {
 func (*Restored) ProtoMessage() {}
 
 func (x *Restored) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1248,7 @@ func (x *Restored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restored.ProtoReflect.Descriptor instead.
 func (*Restored) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Restored) GetTurn() int32 {
@@ -975,7 +1305,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -987,7 +1317,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1000,7 +1330,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ForkRequest) GetSessionId() string {
@@ -1032,7 +1362,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1044,7 +1374,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1057,7 +1387,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{23}
 }
 
 type ForgetRequest struct {
@@ -1071,7 +1401,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1083,7 +1413,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1096,7 +1426,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ForgetRequest) GetSessionId() string {
@@ -1121,7 +1451,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1133,7 +1463,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1146,7 +1476,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{25}
 }
 
 type CollectGarbageRequest struct {
@@ -1157,7 +1487,7 @@ type CollectGarbageRequest struct {
 
 func (x *CollectGarbageRequest) Reset() {
 	*x = CollectGarbageRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1499,7 @@ func (x *CollectGarbageRequest) String() string {
 func (*CollectGarbageRequest) ProtoMessage() {}
 
 func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1512,7 @@ func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectGarbageRequest.ProtoReflect.Descriptor instead.
 func (*CollectGarbageRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{26}
 }
 
 type CollectGarbageResponse struct {
@@ -1193,7 +1523,7 @@ type CollectGarbageResponse struct {
 
 func (x *CollectGarbageResponse) Reset() {
 	*x = CollectGarbageResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1205,7 +1535,7 @@ func (x *CollectGarbageResponse) String() string {
 func (*CollectGarbageResponse) ProtoMessage() {}
 
 func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1218,7 +1548,7 @@ func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectGarbageResponse.ProtoReflect.Descriptor instead.
 func (*CollectGarbageResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{27}
 }
 
 type UploadRequest struct {
@@ -1231,7 +1561,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1573,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1586,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UploadRequest) GetChunk() []byte {
@@ -1275,7 +1605,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1287,7 +1617,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1300,7 +1630,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UploadResponse) GetUpload() string {
@@ -1319,7 +1649,7 @@ type DownloadRequest struct {
 
 func (x *DownloadRequest) Reset() {
 	*x = DownloadRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1661,7 @@ func (x *DownloadRequest) String() string {
 func (*DownloadRequest) ProtoMessage() {}
 
 func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1674,7 @@ func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadRequest.ProtoReflect.Descriptor instead.
 func (*DownloadRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DownloadRequest) GetUpload() string {
@@ -1364,7 +1694,7 @@ type DownloadResponse struct {
 
 func (x *DownloadResponse) Reset() {
 	*x = DownloadResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1376,7 +1706,7 @@ func (x *DownloadResponse) String() string {
 func (*DownloadResponse) ProtoMessage() {}
 
 func (x *DownloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1389,7 +1719,7 @@ func (x *DownloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadResponse.ProtoReflect.Descriptor instead.
 func (*DownloadResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DownloadResponse) GetChunk() []byte {
@@ -1445,9 +1775,32 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
 	"\x04turn\x18\x02 \x01(\x05R\x04turn\x12\x12\n" +
-	"\x04idle\x18\x03 \x01(\bR\x04idle\"+\n" +
+	"\x04idle\x18\x03 \x01(\bR\x04idle\"g\n" +
 	"\x0fEndTurnResponse\x12\x18\n" +
-	"\anotices\x18\x01 \x03(\tR\anotices\"w\n" +
+	"\anotices\x18\x01 \x03(\tR\anotices\x12(\n" +
+	"\rfiles_changed\x18\x02 \x01(\x05H\x00R\ffilesChanged\x88\x01\x01B\x10\n" +
+	"\x0e_files_changed\"z\n" +
+	"\x0eProtectRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12-\n" +
+	"\x04spec\x18\x02 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\x12\x1a\n" +
+	"\bpatterns\x18\x03 \x03(\tR\bpatterns\"G\n" +
+	"\x0fProtectResponse\x12\x1a\n" +
+	"\bpatterns\x18\x01 \x03(\tR\bpatterns\x12\x18\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\"g\n" +
+	"\x17EndProtectedTurnRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12-\n" +
+	"\x04spec\x18\x02 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"[\n" +
+	"\x18EndProtectedTurnResponse\x12?\n" +
+	"\achanges\x18\x01 \x01(\v2%.longhaul.sandbox.v1.ProtectedChangesR\achanges\"\x92\x01\n" +
+	"\x14AcceptChangesRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12-\n" +
+	"\x04spec\x18\x02 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\x12\x14\n" +
+	"\x05paths\x18\x03 \x03(\fR\x05paths\x12\x16\n" +
+	"\x06folder\x18\x04 \x01(\tR\x06folder\"\x17\n" +
+	"\x15AcceptChangesResponse\"w\n" +
 	"\x0eRestoreRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -1490,7 +1843,7 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CHANGE_KIND_ADDED\x10\x01\x12\x18\n" +
 	"\x14CHANGE_KIND_MODIFIED\x10\x02\x12\x17\n" +
-	"\x13CHANGE_KIND_DELETED\x10\x032\xe1\b\n" +
+	"\x13CHANGE_KIND_DELETED\x10\x032\x90\v\n" +
 	"\x10WorkspaceService\x12]\n" +
 	"\n" +
 	"Checkpoint\x12&.longhaul.sandbox.v1.CheckpointRequest\x1a'.longhaul.sandbox.v1.CheckpointResponse\x12x\n" +
@@ -1499,7 +1852,10 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\vListChanges\x12'.longhaul.sandbox.v1.ListChangesRequest\x1a(.longhaul.sandbox.v1.ListChangesResponse\x12\\\n" +
 	"\tListFiles\x12%.longhaul.sandbox.v1.ListFilesRequest\x1a&.longhaul.sandbox.v1.ListFilesResponse0\x01\x12T\n" +
 	"\aEndTurn\x12#.longhaul.sandbox.v1.EndTurnRequest\x1a$.longhaul.sandbox.v1.EndTurnResponse\x12T\n" +
-	"\aRestore\x12#.longhaul.sandbox.v1.RestoreRequest\x1a$.longhaul.sandbox.v1.RestoreResponse\x12K\n" +
+	"\aRestore\x12#.longhaul.sandbox.v1.RestoreRequest\x1a$.longhaul.sandbox.v1.RestoreResponse\x12T\n" +
+	"\aProtect\x12#.longhaul.sandbox.v1.ProtectRequest\x1a$.longhaul.sandbox.v1.ProtectResponse\x12o\n" +
+	"\x10EndProtectedTurn\x12,.longhaul.sandbox.v1.EndProtectedTurnRequest\x1a-.longhaul.sandbox.v1.EndProtectedTurnResponse\x12f\n" +
+	"\rAcceptChanges\x12).longhaul.sandbox.v1.AcceptChangesRequest\x1a*.longhaul.sandbox.v1.AcceptChangesResponse\x12K\n" +
 	"\x04Fork\x12 .longhaul.sandbox.v1.ForkRequest\x1a!.longhaul.sandbox.v1.ForkResponse\x12Q\n" +
 	"\x06Forget\x12\".longhaul.sandbox.v1.ForgetRequest\x1a#.longhaul.sandbox.v1.ForgetResponse\x12i\n" +
 	"\x0eCollectGarbage\x12*.longhaul.sandbox.v1.CollectGarbageRequest\x1a+.longhaul.sandbox.v1.CollectGarbageResponse\x12S\n" +
@@ -1519,7 +1875,7 @@ func file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_sandbox_v1_workspace_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_longhaul_sandbox_v1_workspace_proto_goTypes = []any{
 	(ChangeKind)(0),                     // 0: longhaul.sandbox.v1.ChangeKind
 	(*CheckpointRequest)(nil),           // 1: longhaul.sandbox.v1.CheckpointRequest
@@ -1535,56 +1891,74 @@ var file_longhaul_sandbox_v1_workspace_proto_goTypes = []any{
 	(*ListFilesResponse)(nil),           // 11: longhaul.sandbox.v1.ListFilesResponse
 	(*EndTurnRequest)(nil),              // 12: longhaul.sandbox.v1.EndTurnRequest
 	(*EndTurnResponse)(nil),             // 13: longhaul.sandbox.v1.EndTurnResponse
-	(*RestoreRequest)(nil),              // 14: longhaul.sandbox.v1.RestoreRequest
-	(*RestoreResponse)(nil),             // 15: longhaul.sandbox.v1.RestoreResponse
-	(*Restored)(nil),                    // 16: longhaul.sandbox.v1.Restored
-	(*ForkRequest)(nil),                 // 17: longhaul.sandbox.v1.ForkRequest
-	(*ForkResponse)(nil),                // 18: longhaul.sandbox.v1.ForkResponse
-	(*ForgetRequest)(nil),               // 19: longhaul.sandbox.v1.ForgetRequest
-	(*ForgetResponse)(nil),              // 20: longhaul.sandbox.v1.ForgetResponse
-	(*CollectGarbageRequest)(nil),       // 21: longhaul.sandbox.v1.CollectGarbageRequest
-	(*CollectGarbageResponse)(nil),      // 22: longhaul.sandbox.v1.CollectGarbageResponse
-	(*UploadRequest)(nil),               // 23: longhaul.sandbox.v1.UploadRequest
-	(*UploadResponse)(nil),              // 24: longhaul.sandbox.v1.UploadResponse
-	(*DownloadRequest)(nil),             // 25: longhaul.sandbox.v1.DownloadRequest
-	(*DownloadResponse)(nil),            // 26: longhaul.sandbox.v1.DownloadResponse
-	(*Progress)(nil),                    // 27: longhaul.sandbox.v1.Progress
+	(*ProtectRequest)(nil),              // 14: longhaul.sandbox.v1.ProtectRequest
+	(*ProtectResponse)(nil),             // 15: longhaul.sandbox.v1.ProtectResponse
+	(*EndProtectedTurnRequest)(nil),     // 16: longhaul.sandbox.v1.EndProtectedTurnRequest
+	(*EndProtectedTurnResponse)(nil),    // 17: longhaul.sandbox.v1.EndProtectedTurnResponse
+	(*AcceptChangesRequest)(nil),        // 18: longhaul.sandbox.v1.AcceptChangesRequest
+	(*AcceptChangesResponse)(nil),       // 19: longhaul.sandbox.v1.AcceptChangesResponse
+	(*RestoreRequest)(nil),              // 20: longhaul.sandbox.v1.RestoreRequest
+	(*RestoreResponse)(nil),             // 21: longhaul.sandbox.v1.RestoreResponse
+	(*Restored)(nil),                    // 22: longhaul.sandbox.v1.Restored
+	(*ForkRequest)(nil),                 // 23: longhaul.sandbox.v1.ForkRequest
+	(*ForkResponse)(nil),                // 24: longhaul.sandbox.v1.ForkResponse
+	(*ForgetRequest)(nil),               // 25: longhaul.sandbox.v1.ForgetRequest
+	(*ForgetResponse)(nil),              // 26: longhaul.sandbox.v1.ForgetResponse
+	(*CollectGarbageRequest)(nil),       // 27: longhaul.sandbox.v1.CollectGarbageRequest
+	(*CollectGarbageResponse)(nil),      // 28: longhaul.sandbox.v1.CollectGarbageResponse
+	(*UploadRequest)(nil),               // 29: longhaul.sandbox.v1.UploadRequest
+	(*UploadResponse)(nil),              // 30: longhaul.sandbox.v1.UploadResponse
+	(*DownloadRequest)(nil),             // 31: longhaul.sandbox.v1.DownloadRequest
+	(*DownloadResponse)(nil),            // 32: longhaul.sandbox.v1.DownloadResponse
+	(*Progress)(nil),                    // 33: longhaul.sandbox.v1.Progress
+	(*Spec)(nil),                        // 34: longhaul.sandbox.v1.Spec
+	(*ProtectedChanges)(nil),            // 35: longhaul.sandbox.v1.ProtectedChanges
 }
 var file_longhaul_sandbox_v1_workspace_proto_depIdxs = []int32{
-	27, // 0: longhaul.sandbox.v1.GetSnapshotProgressResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	33, // 0: longhaul.sandbox.v1.GetSnapshotProgressResponse.progress:type_name -> longhaul.sandbox.v1.Progress
 	9,  // 1: longhaul.sandbox.v1.ListChangesResponse.files:type_name -> longhaul.sandbox.v1.FileChange
 	0,  // 2: longhaul.sandbox.v1.FileChange.kind:type_name -> longhaul.sandbox.v1.ChangeKind
-	16, // 3: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	0,  // 4: longhaul.sandbox.v1.Restored.kinds:type_name -> longhaul.sandbox.v1.ChangeKind
-	1,  // 5: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
-	3,  // 6: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:input_type -> longhaul.sandbox.v1.GetSnapshotProgressRequest
-	5,  // 7: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
-	7,  // 8: longhaul.sandbox.v1.WorkspaceService.ListChanges:input_type -> longhaul.sandbox.v1.ListChangesRequest
-	10, // 9: longhaul.sandbox.v1.WorkspaceService.ListFiles:input_type -> longhaul.sandbox.v1.ListFilesRequest
-	12, // 10: longhaul.sandbox.v1.WorkspaceService.EndTurn:input_type -> longhaul.sandbox.v1.EndTurnRequest
-	14, // 11: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
-	17, // 12: longhaul.sandbox.v1.WorkspaceService.Fork:input_type -> longhaul.sandbox.v1.ForkRequest
-	19, // 13: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
-	21, // 14: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:input_type -> longhaul.sandbox.v1.CollectGarbageRequest
-	23, // 15: longhaul.sandbox.v1.WorkspaceService.Upload:input_type -> longhaul.sandbox.v1.UploadRequest
-	25, // 16: longhaul.sandbox.v1.WorkspaceService.Download:input_type -> longhaul.sandbox.v1.DownloadRequest
-	2,  // 17: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
-	4,  // 18: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:output_type -> longhaul.sandbox.v1.GetSnapshotProgressResponse
-	6,  // 19: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
-	8,  // 20: longhaul.sandbox.v1.WorkspaceService.ListChanges:output_type -> longhaul.sandbox.v1.ListChangesResponse
-	11, // 21: longhaul.sandbox.v1.WorkspaceService.ListFiles:output_type -> longhaul.sandbox.v1.ListFilesResponse
-	13, // 22: longhaul.sandbox.v1.WorkspaceService.EndTurn:output_type -> longhaul.sandbox.v1.EndTurnResponse
-	15, // 23: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
-	18, // 24: longhaul.sandbox.v1.WorkspaceService.Fork:output_type -> longhaul.sandbox.v1.ForkResponse
-	20, // 25: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
-	22, // 26: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:output_type -> longhaul.sandbox.v1.CollectGarbageResponse
-	24, // 27: longhaul.sandbox.v1.WorkspaceService.Upload:output_type -> longhaul.sandbox.v1.UploadResponse
-	26, // 28: longhaul.sandbox.v1.WorkspaceService.Download:output_type -> longhaul.sandbox.v1.DownloadResponse
-	17, // [17:29] is the sub-list for method output_type
-	5,  // [5:17] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	34, // 3: longhaul.sandbox.v1.ProtectRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	34, // 4: longhaul.sandbox.v1.EndProtectedTurnRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	35, // 5: longhaul.sandbox.v1.EndProtectedTurnResponse.changes:type_name -> longhaul.sandbox.v1.ProtectedChanges
+	34, // 6: longhaul.sandbox.v1.AcceptChangesRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	22, // 7: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	0,  // 8: longhaul.sandbox.v1.Restored.kinds:type_name -> longhaul.sandbox.v1.ChangeKind
+	1,  // 9: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
+	3,  // 10: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:input_type -> longhaul.sandbox.v1.GetSnapshotProgressRequest
+	5,  // 11: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
+	7,  // 12: longhaul.sandbox.v1.WorkspaceService.ListChanges:input_type -> longhaul.sandbox.v1.ListChangesRequest
+	10, // 13: longhaul.sandbox.v1.WorkspaceService.ListFiles:input_type -> longhaul.sandbox.v1.ListFilesRequest
+	12, // 14: longhaul.sandbox.v1.WorkspaceService.EndTurn:input_type -> longhaul.sandbox.v1.EndTurnRequest
+	20, // 15: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
+	14, // 16: longhaul.sandbox.v1.WorkspaceService.Protect:input_type -> longhaul.sandbox.v1.ProtectRequest
+	16, // 17: longhaul.sandbox.v1.WorkspaceService.EndProtectedTurn:input_type -> longhaul.sandbox.v1.EndProtectedTurnRequest
+	18, // 18: longhaul.sandbox.v1.WorkspaceService.AcceptChanges:input_type -> longhaul.sandbox.v1.AcceptChangesRequest
+	23, // 19: longhaul.sandbox.v1.WorkspaceService.Fork:input_type -> longhaul.sandbox.v1.ForkRequest
+	25, // 20: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
+	27, // 21: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:input_type -> longhaul.sandbox.v1.CollectGarbageRequest
+	29, // 22: longhaul.sandbox.v1.WorkspaceService.Upload:input_type -> longhaul.sandbox.v1.UploadRequest
+	31, // 23: longhaul.sandbox.v1.WorkspaceService.Download:input_type -> longhaul.sandbox.v1.DownloadRequest
+	2,  // 24: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
+	4,  // 25: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:output_type -> longhaul.sandbox.v1.GetSnapshotProgressResponse
+	6,  // 26: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
+	8,  // 27: longhaul.sandbox.v1.WorkspaceService.ListChanges:output_type -> longhaul.sandbox.v1.ListChangesResponse
+	11, // 28: longhaul.sandbox.v1.WorkspaceService.ListFiles:output_type -> longhaul.sandbox.v1.ListFilesResponse
+	13, // 29: longhaul.sandbox.v1.WorkspaceService.EndTurn:output_type -> longhaul.sandbox.v1.EndTurnResponse
+	21, // 30: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
+	15, // 31: longhaul.sandbox.v1.WorkspaceService.Protect:output_type -> longhaul.sandbox.v1.ProtectResponse
+	17, // 32: longhaul.sandbox.v1.WorkspaceService.EndProtectedTurn:output_type -> longhaul.sandbox.v1.EndProtectedTurnResponse
+	19, // 33: longhaul.sandbox.v1.WorkspaceService.AcceptChanges:output_type -> longhaul.sandbox.v1.AcceptChangesResponse
+	24, // 34: longhaul.sandbox.v1.WorkspaceService.Fork:output_type -> longhaul.sandbox.v1.ForkResponse
+	26, // 35: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
+	28, // 36: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:output_type -> longhaul.sandbox.v1.CollectGarbageResponse
+	30, // 37: longhaul.sandbox.v1.WorkspaceService.Upload:output_type -> longhaul.sandbox.v1.UploadResponse
+	32, // 38: longhaul.sandbox.v1.WorkspaceService.Download:output_type -> longhaul.sandbox.v1.DownloadResponse
+	24, // [24:39] is the sub-list for method output_type
+	9,  // [9:24] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_workspace_proto_init() }
@@ -1593,13 +1967,14 @@ func file_longhaul_sandbox_v1_workspace_proto_init() {
 		return
 	}
 	file_longhaul_sandbox_v1_sandbox_proto_init()
+	file_longhaul_sandbox_v1_workspace_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_workspace_proto_rawDesc), len(file_longhaul_sandbox_v1_workspace_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,9 @@ const (
 	WorkspaceService_ListFiles_FullMethodName           = "/longhaul.sandbox.v1.WorkspaceService/ListFiles"
 	WorkspaceService_EndTurn_FullMethodName             = "/longhaul.sandbox.v1.WorkspaceService/EndTurn"
 	WorkspaceService_Restore_FullMethodName             = "/longhaul.sandbox.v1.WorkspaceService/Restore"
+	WorkspaceService_Protect_FullMethodName             = "/longhaul.sandbox.v1.WorkspaceService/Protect"
+	WorkspaceService_EndProtectedTurn_FullMethodName    = "/longhaul.sandbox.v1.WorkspaceService/EndProtectedTurn"
+	WorkspaceService_AcceptChanges_FullMethodName       = "/longhaul.sandbox.v1.WorkspaceService/AcceptChanges"
 	WorkspaceService_Fork_FullMethodName                = "/longhaul.sandbox.v1.WorkspaceService/Fork"
 	WorkspaceService_Forget_FullMethodName              = "/longhaul.sandbox.v1.WorkspaceService/Forget"
 	WorkspaceService_CollectGarbage_FullMethodName      = "/longhaul.sandbox.v1.WorkspaceService/CollectGarbage"
@@ -73,10 +76,19 @@ type WorkspaceServiceClient interface {
 	// After an error it can be called again, and goes on with the same turn.
 	// FAILED_PRECONDITION when there is nothing to go back, or forward, to.
 	Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error)
-	// Fork gives a new session another's snapshots and upload. Safe to retry,
+	// Protect comes before each turn, and each resume of one. The first call with patterns saves the files
+	// that match as the session's baseline. A later one takes into it what the user has changed in a live
+	// folder since the last turn, and the files that only its new patterns match. Safe to retry.
+	Protect(ctx context.Context, in *ProtectRequest, opts ...grpc.CallOption) (*ProtectResponse, error)
+	// EndProtectedTurn notes that what differs from the baseline is the model's. So are later changes, until the
+	// session has no sandbox, if this call is not made or a process is still running in one. Safe to retry.
+	EndProtectedTurn(ctx context.Context, in *EndProtectedTurnRequest, opts ...grpc.CallOption) (*EndProtectedTurnResponse, error)
+	// AcceptChanges takes the user's versions of some files into the baseline of a session on a branch. Safe to retry.
+	AcceptChanges(ctx context.Context, in *AcceptChangesRequest, opts ...grpc.CallOption) (*AcceptChangesResponse, error)
+	// Fork gives a new session another's snapshots, baseline and upload. Safe to retry,
 	// and does nothing if that one has no snapshot here.
 	Fork(ctx context.Context, in *ForkRequest, opts ...grpc.CallOption) (*ForkResponse, error)
-	// Forget drops a session's snapshots, and its upload unless another session has it. Safe to retry.
+	// Forget drops a session's snapshots and baseline, and its upload unless another session has it. Safe to retry.
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
 	// CollectGarbage frees the content that only forgotten sessions needed, also what an interrupted
 	// call left. A workspace of which a snapshot is being taken is left for the next call.
@@ -186,6 +198,36 @@ func (c *workspaceServiceClient) Restore(ctx context.Context, in *RestoreRequest
 	return out, nil
 }
 
+func (c *workspaceServiceClient) Protect(ctx context.Context, in *ProtectRequest, opts ...grpc.CallOption) (*ProtectResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ProtectResponse)
+	err := c.cc.Invoke(ctx, WorkspaceService_Protect_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workspaceServiceClient) EndProtectedTurn(ctx context.Context, in *EndProtectedTurnRequest, opts ...grpc.CallOption) (*EndProtectedTurnResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndProtectedTurnResponse)
+	err := c.cc.Invoke(ctx, WorkspaceService_EndProtectedTurn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workspaceServiceClient) AcceptChanges(ctx context.Context, in *AcceptChangesRequest, opts ...grpc.CallOption) (*AcceptChangesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcceptChangesResponse)
+	err := c.cc.Invoke(ctx, WorkspaceService_AcceptChanges_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *workspaceServiceClient) Fork(ctx context.Context, in *ForkRequest, opts ...grpc.CallOption) (*ForkResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ForkResponse)
@@ -288,10 +330,19 @@ type WorkspaceServiceServer interface {
 	// After an error it can be called again, and goes on with the same turn.
 	// FAILED_PRECONDITION when there is nothing to go back, or forward, to.
 	Restore(context.Context, *RestoreRequest) (*RestoreResponse, error)
-	// Fork gives a new session another's snapshots and upload. Safe to retry,
+	// Protect comes before each turn, and each resume of one. The first call with patterns saves the files
+	// that match as the session's baseline. A later one takes into it what the user has changed in a live
+	// folder since the last turn, and the files that only its new patterns match. Safe to retry.
+	Protect(context.Context, *ProtectRequest) (*ProtectResponse, error)
+	// EndProtectedTurn notes that what differs from the baseline is the model's. So are later changes, until the
+	// session has no sandbox, if this call is not made or a process is still running in one. Safe to retry.
+	EndProtectedTurn(context.Context, *EndProtectedTurnRequest) (*EndProtectedTurnResponse, error)
+	// AcceptChanges takes the user's versions of some files into the baseline of a session on a branch. Safe to retry.
+	AcceptChanges(context.Context, *AcceptChangesRequest) (*AcceptChangesResponse, error)
+	// Fork gives a new session another's snapshots, baseline and upload. Safe to retry,
 	// and does nothing if that one has no snapshot here.
 	Fork(context.Context, *ForkRequest) (*ForkResponse, error)
-	// Forget drops a session's snapshots, and its upload unless another session has it. Safe to retry.
+	// Forget drops a session's snapshots and baseline, and its upload unless another session has it. Safe to retry.
 	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
 	// CollectGarbage frees the content that only forgotten sessions needed, also what an interrupted
 	// call left. A workspace of which a snapshot is being taken is left for the next call.
@@ -333,6 +384,15 @@ func (UnimplementedWorkspaceServiceServer) EndTurn(context.Context, *EndTurnRequ
 }
 func (UnimplementedWorkspaceServiceServer) Restore(context.Context, *RestoreRequest) (*RestoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Restore not implemented")
+}
+func (UnimplementedWorkspaceServiceServer) Protect(context.Context, *ProtectRequest) (*ProtectResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Protect not implemented")
+}
+func (UnimplementedWorkspaceServiceServer) EndProtectedTurn(context.Context, *EndProtectedTurnRequest) (*EndProtectedTurnResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndProtectedTurn not implemented")
+}
+func (UnimplementedWorkspaceServiceServer) AcceptChanges(context.Context, *AcceptChangesRequest) (*AcceptChangesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AcceptChanges not implemented")
 }
 func (UnimplementedWorkspaceServiceServer) Fork(context.Context, *ForkRequest) (*ForkResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Fork not implemented")
@@ -482,6 +542,60 @@ func _WorkspaceService_Restore_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WorkspaceService_Protect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ProtectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkspaceServiceServer).Protect(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkspaceService_Protect_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkspaceServiceServer).Protect(ctx, req.(*ProtectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkspaceService_EndProtectedTurn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndProtectedTurnRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkspaceServiceServer).EndProtectedTurn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkspaceService_EndProtectedTurn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkspaceServiceServer).EndProtectedTurn(ctx, req.(*EndProtectedTurnRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkspaceService_AcceptChanges_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcceptChangesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkspaceServiceServer).AcceptChanges(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkspaceService_AcceptChanges_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkspaceServiceServer).AcceptChanges(ctx, req.(*AcceptChangesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _WorkspaceService_Fork_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ForkRequest)
 	if err := dec(in); err != nil {
@@ -580,6 +694,18 @@ var WorkspaceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Restore",
 			Handler:    _WorkspaceService_Restore_Handler,
+		},
+		{
+			MethodName: "Protect",
+			Handler:    _WorkspaceService_Protect_Handler,
+		},
+		{
+			MethodName: "EndProtectedTurn",
+			Handler:    _WorkspaceService_EndProtectedTurn_Handler,
+		},
+		{
+			MethodName: "AcceptChanges",
+			Handler:    _WorkspaceService_AcceptChanges_Handler,
 		},
 		{
 			MethodName: "Fork",

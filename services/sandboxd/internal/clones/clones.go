@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/fileowner"
 )
@@ -74,7 +75,7 @@ func (s *Server) CreateClone(ctx context.Context, request *sandboxv1.CreateClone
 	folder, _ := s.path("clones", request.GetId())
 	draft := folder + ".draft"
 	files := filepath.Join(draft, "files")
-	err = errors.Join(removeAll(draft), os.MkdirAll(draft, 0o700), os.Mkdir(files, 0o755))
+	err = errors.Join(workspace.RemoveAll(draft), os.MkdirAll(draft, 0o700), os.Mkdir(files, 0o755))
 	if err == nil && request.GetFrom() != "" {
 		var from string
 		if from, err = Files(s.dataDir, request.GetFrom()); err == nil {
@@ -88,7 +89,7 @@ func (s *Server) CreateClone(ctx context.Context, request *sandboxv1.CreateClone
 		err = os.Rename(draft, folder)
 	}
 	if err != nil {
-		_ = removeAll(draft) // DeleteClone tries again.
+		_ = workspace.RemoveAll(draft) // DeleteClone tries again.
 	}
 	return &sandboxv1.CreateCloneResponse{}, coded(err)
 }
@@ -171,31 +172,12 @@ func (s *Server) DeleteClone(_ context.Context, request *sandboxv1.DeleteCloneRe
 		return nil, err
 	}
 	draft := folder + ".draft"
-	if err = removeAll(draft); err == nil {
+	if err = workspace.RemoveAll(draft); err == nil {
 		if err = os.Rename(folder, draft); err == nil || errors.Is(err, fs.ErrNotExist) {
-			err = removeAll(draft)
+			err = workspace.RemoveAll(draft)
 		}
 	}
 	return &sandboxv1.DeleteCloneResponse{}, coded(err)
-}
-
-// removeAll also removes the read-only folders that some tools leave, such as Go's module cache.
-func removeAll(folder string) error {
-	if err := os.RemoveAll(folder); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	root, err := os.OpenRoot(folder)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = root.Chmod(name, 0o700)
-		}
-		return nil
-	})
-	return os.RemoveAll(folder)
 }
 
 // copyGitFolder copies the regular files of one clone's .git to another, but not its index or its locks.

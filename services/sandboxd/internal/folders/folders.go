@@ -4,6 +4,8 @@
 //
 //	uploads/ID            an uploaded workspace
 //	claims/ID/SESSION     an empty file for each session that needs the upload
+//	protected/SESSION     the baseline of a session's protected files, and when a command could last change them
+//	copies/NAME           a protected copy of a workspace, for as long as NAME.lock is held
 package folders
 
 import (
@@ -29,6 +31,9 @@ type Locate func(workspace, upload string) (string, error)
 // Server implements WorkspaceService.
 type Server struct {
 	sandboxv1.UnimplementedWorkspaceServiceServer
+	// HasProcesses reports whether something is running in a sandbox that could change a session's workspace.
+	HasProcesses func(ctx context.Context, session string) bool
+
 	dataDir   string
 	locate    Locate
 	histories undo.Histories
@@ -86,7 +91,7 @@ func coded(err error) error {
 		return status.FromContextError(err).Err()
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		code, err = codes.ResourceExhausted, fmt.Errorf("the disk is full; free some space: %w", err)
-	case errors.Is(err, workspace.ErrTooLarge), errors.Is(err, workspace.ErrNoRoom):
+	case errors.Is(err, workspace.ErrTooLarge), errors.Is(err, workspace.ErrNoRoom), errors.Is(err, workspace.ErrNoRoomForCopy), errors.Is(err, workspace.ErrTooManyProtected):
 		code = codes.ResourceExhausted
 	case errors.Is(err, workspace.ErrArchive):
 		code = codes.InvalidArgument

@@ -2,6 +2,8 @@ package folders
 
 import (
 	"context"
+	"os"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -59,8 +61,18 @@ func (s *Server) GetSnapshotProgress(_ context.Context, request *sandboxv1.GetSn
 	return response, nil
 }
 
-// Heartbeat is undo.Histories.Heartbeat.
-func (s *Server) Heartbeat(session string) (beat func()) { return s.histories.Heartbeat(session) }
+// Heartbeat is undo.Histories.Heartbeat, and does the same for the session's protected files.
+func (s *Server) Heartbeat(session string) (beat func()) {
+	if s.check(session) != nil {
+		return func() {}
+	}
+	forUndo := s.histories.Heartbeat(session)
+	return func() {
+		forUndo()
+		// There is no such file unless the protected files are exposed.
+		_ = os.Chtimes(s.exposedPath(session), time.Time{}, time.Now())
+	}
+}
 
 // EndTurn implements WorkspaceService.
 func (s *Server) EndTurn(ctx context.Context, request *sandboxv1.EndTurnRequest) (*sandboxv1.EndTurnResponse, error) {
@@ -70,7 +82,12 @@ func (s *Server) EndTurn(ctx context.Context, request *sandboxv1.EndTurnRequest)
 	}
 	defer unlock()
 	notices, err := s.histories.End(ctx, request.GetSessionId(), request.GetTurn(), request.GetIdle())
-	return &sandboxv1.EndTurnResponse{Notices: notices}, coded(err)
+	response := &sandboxv1.EndTurnResponse{Notices: notices}
+	if err == nil {
+		// The notices matter more than the count, which is absent after an error.
+		response.FilesChanged, _ = s.histories.CountChanged(ctx, request.GetSessionId(), request.GetTurn())
+	}
+	return response, coded(err)
 }
 
 // Diff implements WorkspaceService.
@@ -114,6 +131,9 @@ func (s *Server) Fork(_ context.Context, request *sandboxv1.ForkRequest) (*sandb
 		return nil, err
 	}
 	defer unlock()
+	if err := s.forkBaseline(request.GetSessionId(), session); err != nil {
+		return nil, coded(err)
+	}
 	if err := s.histories.Fork(request.GetSessionId(), session, request.GetThrough()); err != nil {
 		return nil, coded(err)
 	}
@@ -138,6 +158,9 @@ func (s *Server) Forget(ctx context.Context, request *sandboxv1.ForgetRequest) (
 		err = s.release(at.Upload, session)
 	}
 	if err == nil {
+		err = os.RemoveAll(s.baselinePath(session))
+	}
+	if err == nil {
 		err = s.histories.Forget(ctx, session)
 	}
 	if err == nil && !request.GetDeferCollection() {
@@ -151,5 +174,6 @@ func (s *Server) CollectGarbage(ctx context.Context, _ *sandboxv1.CollectGarbage
 	if s.dataDir == "" {
 		return nil, errNoDataDir
 	}
+	s.SweepCopies()
 	return &sandboxv1.CollectGarbageResponse{}, coded(s.histories.Collect(ctx))
 }

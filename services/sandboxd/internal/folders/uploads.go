@@ -2,9 +2,7 @@ package folders
 
 import (
 	"crypto/rand"
-	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -118,29 +116,8 @@ func (s *Server) sweep() {
 }
 
 func (s *Server) remove(upload string) error {
-	err := os.RemoveAll(s.uploadPath(upload))
-	if errors.Is(err, fs.ErrPermission) {
-		s.makeWritable(upload)
-		err = os.RemoveAll(s.uploadPath(upload))
-	}
-	if err != nil {
+	if err := workspace.RemoveAll(s.uploadPath(upload)); err != nil {
 		return err
 	}
 	return os.RemoveAll(s.claimsPath(upload))
-}
-
-// makeWritable opens up the read-only folders that some tools leave, such as Go's module cache.
-func (s *Server) makeWritable(upload string) {
-	_ = os.Chmod(s.uploadPath(upload), 0o700)
-	root, err := os.OpenRoot(s.uploadPath(upload))
-	if err != nil {
-		return
-	}
-	defer root.Close()
-	_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = root.Chmod(path, 0o700)
-		}
-		return nil
-	})
 }

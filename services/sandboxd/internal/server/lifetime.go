@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,6 +18,8 @@ import (
 	"github.com/longhaul/longhaul/internal/undo"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
@@ -24,6 +28,10 @@ const never = time.Duration(math.MaxInt64)
 // sandbox is a container, and the clock of its idleness.
 type sandbox struct {
 	*box.Box
+	// writer is the session whose workspace the sandbox can change. It is empty for a read-only one, and for a copy.
+	writer string
+	// copied is nil unless the sandbox has a protected copy.
+	copied  *folders.Copy
 	stopped atomic.Bool
 	// released is closed when the container is gone and its place is free.
 	released    chan struct{}
@@ -67,10 +75,14 @@ func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStream
 		return err
 	}
 	defer s.release(held)
-	if err := stream.Send(&sandboxv1.StartResponse{SandboxId: held.ID}); err != nil {
+	started := &sandboxv1.StartResponse{SandboxId: held.ID}
+	if held.copied != nil {
+		started.ProtectedChanges = held.copied.Changes
+	}
+	if err := stream.Send(started); err != nil {
 		return err
 	}
-	beat := s.options.Heartbeat(request.GetSessionId())
+	beat := s.options.Folders.Heartbeat(request.GetSessionId())
 	for alive := time.Tick(undo.AliveEvery); ; {
 		beat()
 		select {
@@ -102,12 +114,21 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 		return nil, err
 	}
 	s.sweeper.soon()
-	started, err := box.Start(ctx, e, box.Options{Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, Limits: s.options.Limits})
+	held := &sandbox{released: make(chan struct{}), idleTimeout: cmp.Or(s.options.IdleTimeout, never)}
+	if request.GetProtectedCopy() {
+		if held.copied, err = s.options.Folders.ProtectedCopy(ctx, request.GetSessionId(), request.GetSpec()); err != nil {
+			return nil, err
+		}
+		plan.Copy = held.copied.Folder
+	} else if !request.GetSpec().GetReadOnly() {
+		held.writer = request.GetSessionId()
+	}
+	held.Box, err = box.Start(ctx, e, box.Options{Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, Limits: s.options.Limits})
 	if err != nil {
+		held.copied.Remove()
 		return nil, err
 	}
-	timeout := cmp.Or(s.options.IdleTimeout, never)
-	held := &sandbox{Box: started, released: make(chan struct{}), idleTimeout: timeout, idle: time.NewTimer(timeout)}
+	held.idle = time.NewTimer(held.idleTimeout)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sandboxes[held.ID] = held
@@ -121,6 +142,7 @@ func (s *Server) release(held *sandbox) {
 	if err := held.Remove(); err != nil {
 		slog.Debug("the container was left to remove itself", "container", held.ID, "error", err)
 	}
+	held.copied.Remove()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.sandboxes, held.ID)
@@ -143,6 +165,26 @@ func (s *Server) Stop(ctx context.Context, request *sandboxv1.StopRequest) (*san
 	case <-ctx.Done():
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
+}
+
+// HasProcesses reports whether something is running that could change a session's workspace. In doubt, it is.
+func (s *Server) HasProcesses(ctx context.Context, session string) bool {
+	s.mu.Lock()
+	all := slices.Collect(maps.Values(s.sandboxes))
+	s.mu.Unlock()
+	return slices.ContainsFunc(all, func(held *sandbox) bool {
+		if held.writer != session {
+			return false
+		}
+		held.mu.Lock()
+		attached, background := held.calls > 0, false
+		held.mu.Unlock()
+		err := held.Use(ctx, func(s *shell.Shell) (err error) {
+			background, err = s.HasBackground(ctx)
+			return err
+		})
+		return attached || background || err != nil
+	})
 }
 
 func (s *Server) find(id string) (*sandbox, error) {

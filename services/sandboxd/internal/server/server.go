@@ -13,6 +13,7 @@ import (
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
@@ -25,8 +26,8 @@ type Options struct {
 	IdleTimeout time.Duration
 	// SweepEvery is zero to look for strays only as sandboxes start and end.
 	SweepEvery time.Duration
-	// Heartbeat is undo.Histories.Heartbeat.
-	Heartbeat func(session string) (beat func())
+	// Folders hears that a session has a sandbox, and makes protected copies.
+	Folders *folders.Server
 }
 
 // Server holds the running sandboxes.
@@ -47,7 +48,7 @@ type Server struct {
 // New makes a server whose sandboxes end when stopping is closed.
 func New(stopping <-chan struct{}, options Options) *Server {
 	s := &Server{stopping: stopping, options: options, places: make(chan struct{}, options.MaxSandboxes), sandboxes: map[string]*sandbox{}}
-	s.sweeper = startSweeper(&s.engine, options.Policy.Uploads, options.SweepEvery)
+	s.sweeper = startSweeper(&s.engine, options.Folders, options.Policy.Uploads, options.SweepEvery)
 	return s
 }
 

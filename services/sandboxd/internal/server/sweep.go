@@ -9,20 +9,22 @@ import (
 
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
 )
 
 const sweepWithin = 10 * time.Second
 
-// sweeper removes what killed owners and deleted uploads have left in the engine.
+// sweeper removes what killed owners and deleted uploads have left in the engine, and the copies that their sandboxes had.
 type sweeper struct {
 	engine  *engine.Lazy
+	folders *folders.Server
 	uploads string
 	wanted  chan struct{}
 	ended   chan struct{}
 }
 
-func startSweeper(e *engine.Lazy, uploads string, every time.Duration) *sweeper {
-	s := &sweeper{engine: e, uploads: uploads, wanted: make(chan struct{}, 1), ended: make(chan struct{})}
+func startSweeper(e *engine.Lazy, f *folders.Server, uploads string, every time.Duration) *sweeper {
+	s := &sweeper{engine: e, folders: f, uploads: uploads, wanted: make(chan struct{}, 1), ended: make(chan struct{})}
 	if every > 0 {
 		s.soon()
 	}
@@ -61,6 +63,7 @@ func (s *sweeper) run(ticks <-chan time.Time) {
 }
 
 func (s *sweeper) sweep() error {
+	defer s.folders.SweepCopies()
 	ctx, cancel := context.WithTimeout(context.Background(), sweepWithin)
 	defer cancel()
 	e, err := s.engine.Get(ctx)

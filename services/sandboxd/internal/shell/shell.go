@@ -77,6 +77,14 @@ func (s *Shell) Ping() bool {
 	return err == nil
 }
 
+// HasBackground reports whether a command has left a process running in the container.
+func (s *Shell) HasBackground(ctx context.Context) (bool, error) {
+	defer context.AfterFunc(ctx, s.Close)()
+	s.send("lh_background")
+	_, count, err := s.next(io.Discard)
+	return count != "1", err
+}
+
 // send needs no result: after a failure, the next read fails too.
 func (s *Shell) send(line string) {
 	if _, err := io.WriteString(s.conn, line+"\n"); err != nil {

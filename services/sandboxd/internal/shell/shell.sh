@@ -64,6 +64,17 @@ lh_kill() {
 	done
 }
 
+# lh_background counts the living processes that the engine did not start. The main shell is one.
+lh_background() {
+	lh_count=0
+	for lh_stat in /proc/[0-9]*/stat; do
+		read -r lh_rest <"$lh_stat" || continue
+		set -- ${lh_rest##*) }
+		[ "$1" = Z ] || [ "$2" = 0 ] || lh_count=$((lh_count + 1))
+	done
+	lh_say done "$lh_count"
+}
+
 # lh_try runs a file operation, and reports its status and its standard error.
 lh_try() {
 	{ lh_error=$(

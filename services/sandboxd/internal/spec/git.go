@@ -26,7 +26,7 @@ var subfolderWrapper string
 
 // addGitFolders brings in what git needs of the workspace's repositories, and that lies outside the workspace.
 func (p *Plan) addGitFolders(l *Layout, trees []string) {
-	readOnly := p.spec.GetReadOnly() || !p.spec.GetGitWrite()
+	readOnly := p.spec.GetReadOnly() || !p.spec.GetGitWrite() || p.Copy != ""
 	for _, tree := range trees {
 		r, _ := gitfiles.Open(tree)
 		common := inside(p.workspaceMount(), r.CommonDir)

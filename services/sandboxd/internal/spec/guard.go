@@ -14,7 +14,8 @@ const maxGuarded = 1000
 
 // addGuards makes read-only what git on the host would take programs or settings from.
 func (p *Plan) addGuards(l *Layout, trees []string) error {
-	if p.spec.GetGitWrite() || p.spec.GetReadOnly() {
+	// No git on the host runs in a copy.
+	if p.spec.GetGitWrite() || p.spec.GetReadOnly() || p.Copy != "" {
 		return nil
 	}
 	dotGit := filepath.Join(p.Folder, ".git")

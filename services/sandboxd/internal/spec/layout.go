@@ -59,8 +59,28 @@ func (p *Plan) Layout() (*Layout, error) {
 		})
 		l.Mounts = append(l.Mounts, covers...)
 	}
-	l.tidy()
+	if l.tidy(); p.Copy != "" {
+		return l, l.useCopy(p.Copy)
+	}
 	return l, nil
+}
+
+// useCopy has every mount of the workspace, or of a part of it, show the copy instead.
+func (l *Layout) useCopy(copied string) error {
+	original := l.Mounts[0].Source
+	for i, m := range l.Mounts {
+		if m.Type != mount.TypeBind || !gitfiles.Within(original, m.Source) {
+			continue
+		}
+		relative, _ := filepath.Rel(original, m.Source)
+		source := filepath.Join(copied, relative)
+		// The engine would follow a link.
+		if locate(source, ".") != source {
+			return invalid("cannot mount %q for the check: it is a link, or it is new and matches Options.protect", m.Source)
+		}
+		l.Mounts[i].Source = source
+	}
+	return nil
 }
 
 // tidy keeps the first mount for each target, and drops what refers to a mount that is gone or lies in one.

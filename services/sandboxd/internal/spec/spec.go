@@ -32,6 +32,8 @@ type Plan struct {
 	Network string
 	Env     []string
 	Ports   nat.PortMap
+	// Copy, if it is set, is a copy of what the sandbox would have at /workspace, to mount in its place.
+	Copy string
 
 	spec   *sandboxv1.Spec
 	policy Policy
