@@ -26,6 +26,7 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
@@ -40,6 +41,9 @@ var ErrNoClones = status.Error(codes.FailedPrecondition, "the sandbox service ke
 // Clone is one session's clone. Only the holder of the session's lease may call
 // Create, Open, BeginTurn, EndTurn, Save, Merge and Restore, and one at a time.
 type Clone struct {
+	// Events takes the warnings of BeginTurn.
+	Events *events.Sink
+
 	id   string
 	host sandbox.Host
 	spec *sandboxv1.Spec
@@ -192,10 +196,15 @@ func (c *Clone) BeginTurn(ctx context.Context, state *transcriptv1.Turn, prompt 
 		if err := e.recover(ctx); err != nil {
 			return err
 		}
+		warnings, err := e.protectTurn(ctx, state.GetLimits().GetProtect())
+		if err != nil {
+			return err
+		}
+		c.Events.Warn(warnings...)
 		work := e.work
 		subject, _, _ := strings.Cut(strings.TrimSpace(prompt), "\n")
 		work.Subject = cmp.Or(transcript.Line(transcript.Clean(subject), maxSubjectBytes), work.GetSubject())
-		work.Running, work.Check = turn, cmp.Or(check, work.GetCheck())
+		work.Running, work.Check, work.Review = turn, cmp.Or(check, work.GetCheck()), work.GetReview() || state.GetLimits().GetReview()
 		if last := lastOf(work.GetTurns()); last.GetTurn() == turn && last.GetEnd() == work.GetTip() {
 			last.End = ""
 		} else {
@@ -215,23 +224,27 @@ func (c *Clone) Ready(context.Context) error { return nil }
 
 // EndTurn commits what the turn has left, even if ctx has ended. It returns what the
 // user should know, and an error if the branch lacks some of the turn's files.
-func (c *Clone) EndTurn(ctx context.Context, _ *transcriptv1.Turn) (notices []string, err error) {
+func (c *Clone) EndTurn(ctx context.Context, turn *transcriptv1.Turn) (notices []string, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveWithin)
 	defer cancel()
 	err = c.withGit(ctx, func(e *editor) error {
 		if e.work.GetRunning() == 0 {
 			return nil
 		}
+		if len(e.work.GetProtect()) > 0 {
+			notices = c.protection().End(ctx, turn)
+		}
 		told := e.work.GetUnsaved()
 		if err := e.save(ctx); err != nil {
 			return err
 		}
 		if unsaved := e.work.GetUnsaved(); unsaved != "" && unsaved != told {
-			notices = []string{"only the branch comes back, and the clone also holds " + unsaved}
+			notices = append(notices, "only the branch comes back, and the clone also holds "+unsaved)
 		}
 		if unfinished := e.work.GetUnfinished(); unfinished != "" {
 			return errors.New(unfinished)
 		}
+		turn.FilesChanged = e.countChanged(ctx, turn.GetPrompt())
 		return nil
 	})
 	if err != nil {
@@ -265,6 +278,7 @@ func (c *Clone) Fork(ctx context.Context, newID string, through int32) error {
 	}
 	own := &sandboxv1.Clone{Work: &sandboxv1.CloneWork{
 		Tip: work.GetTip(), Base: work.GetBase(), Turns: work.GetTurns(), Submodules: work.GetSubmodules(),
+		Protect: work.GetProtect(), Allowed: work.GetAllowed(), Review: work.GetReview(),
 		Check: work.GetCheck(), Subject: work.GetSubject(), NeedsCheckout: true,
 		News: fmt.Sprintf("This session was forked, and has a new clone at commit %.12s, without the ignored files of the old one.", work.GetTip()),
 	}}
@@ -272,8 +286,8 @@ func (c *Clone) Fork(ctx context.Context, newID string, through int32) error {
 		own.Delivered = new(work.GetTip())
 	}
 	_, err = c.host.Clones().CreateClone(ctx, &sandboxv1.CreateCloneRequest{Id: newID, From: c.id, Clone: own})
-	if err == nil && c.spec.GetUpload() != "" {
-		// An upload lasts only as long as a session has a snapshot of it.
+	if err == nil && (c.spec.GetUpload() != "" || len(work.GetProtect()) > 0) {
+		// An upload lasts only as long as a session has a snapshot of it, and the baseline is kept there too.
 		_, err = c.host.Workspaces().Fork(ctx, &sandboxv1.ForkRequest{SessionId: c.id, NewSessionId: newID})
 	}
 	return err

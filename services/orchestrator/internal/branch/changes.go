@@ -84,6 +84,24 @@ func (e *editor) changes(ctx context.Context, from, to string) (files []*sandbox
 	return files, err
 }
 
+// countChanged counts the files that the parts of a turn have changed. It is nil if git fails.
+func (e *editor) countChanged(ctx context.Context, turn int32) *int32 {
+	paths := map[string]bool{}
+	for _, part := range e.work.GetTurns() {
+		if part.GetTurn() != turn {
+			continue
+		}
+		files, err := e.changes(ctx, part.GetStart(), part.GetEnd())
+		if err != nil {
+			return nil
+		}
+		for _, file := range files {
+			paths[string(file.GetPath())] = true
+		}
+	}
+	return new(int32(len(paths)))
+}
+
 // Restore takes back the latest turn that changed the branch or, for a redo, the latest undo.
 // The branch goes back if nothing has been committed since, and otherwise gets a commit that reverts.
 func (c *Clone) Restore(ctx context.Context, request *sandboxv1.RestoreRequest) (restored *sandboxv1.Restored, err error) {

@@ -289,6 +289,34 @@ compare() {
 	git diff "$@" "${to:---cached}" --
 }
 
+# merge_base prints the newest ancestor of a commit that any of the others has. It passes over those that are gone.
+merge_base() {
+	commit=$1
+	shift
+	git merge-base "$commit" $(git rev-list --no-walk --ignore-missing "$@")
+}
+
+# edited_from takes the user's commit on the task's branch, the tip, and the commit last agreed on, if any.
+# It prints the commit that the user began from: a later one if the user has taken more of the task's work.
+edited_from() {
+	common=$(git merge-base "$1" "$2") || common=
+	if [ -z "$3" ] || git merge-base --is-ancestor "$3" "$common" 2>/dev/null; then echo "$common"; else echo "$3"; fi
+}
+
+# extract takes two commits and a folder. It prints the paths that differ, and writes the second commit's files at them into the folder.
+extract() {
+	discard "$3"
+	mkdir -p "$3"
+	export GIT_INDEX_FILE="/workspace/.git/index.extract"
+	trap 'rm -f "$GIT_INDEX_FILE"' EXIT
+	unlock
+	git read-tree "$2"
+	git diff-tree -r -z --name-only --ignore-submodules=all --diff-filter=d "$1" "$2" | git checkout-index -z --stdin --prefix="$3/"
+	git diff-tree -r -z --name-only --ignore-submodules=all "$1" "$2"
+}
+
+discard() { rm -rf -- "$1"; }
+
 # list takes a folder.
 list() {
 	cd -- "./$1"

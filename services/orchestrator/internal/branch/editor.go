@@ -225,6 +225,9 @@ func (e *editor) follow(ctx context.Context, checkout *sandboxv1.Checkout) (noti
 	if err := e.save(ctx); err != nil {
 		return nil, err
 	}
+	if err := e.accept(ctx, theirs, "edited_from", theirs, work.GetTip(), e.agreed); err != nil {
+		return nil, err
+	}
 	if work.GetTip() == e.agreed {
 		// The clone has nothing of its own, so an amended or a rebased branch is taken as it is.
 		work.Tip, work.NeedsCheckout = theirs, true

@@ -16,9 +16,11 @@ import (
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
+	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
 const (
@@ -37,9 +39,14 @@ func (c *Clone) Merge(ctx context.Context, request *orchestratorv1.MergeBranchRe
 		if err := e.recover(ctx); err != nil {
 			return err
 		}
+		warnings, err := e.protect(ctx, workspace.AddPatterns(e.work.GetProtect(), request.GetProtect()))
+		if err != nil {
+			return err
+		}
 		if response.Notices, err = e.follow(ctx, request.GetBranch()); err != nil {
 			return err
 		}
+		response.Notices = append(warnings, response.GetNotices()...)
 		if err := e.mergeForLanding(ctx, checkout, request.GetName()); err != nil {
 			return err
 		}
@@ -76,6 +83,9 @@ func (e *editor) mergeForLanding(ctx context.Context, checkout *sandboxv1.Checko
 	if err := e.fetch(ctx, checkout); err != nil {
 		return err
 	}
+	if err := e.acceptLanding(ctx, commitOf(checkout)); err != nil {
+		return err
+	}
 	before := e.work.GetTip()
 	if err := e.merge(ctx, commitOf(checkout), name); err != nil {
 		return err
@@ -89,14 +99,25 @@ func (e *editor) mergeForLanding(ctx context.Context, checkout *sandboxv1.Checko
 }
 
 // check runs a check's command, and fills in its result. What the command leaves in the files is dropped.
-func (e *editor) check(ctx context.Context, check *transcriptv1.Check) error {
+func (e *editor) check(ctx context.Context, check *transcriptv1.Check) (err error) {
+	if len(e.work.GetProtect()) > 0 {
+		check.NotCounted, err = e.box.InProtectedCopy(func(fresh *sandbox.Box) error { return runCheck(ctx, fresh, check) })
+		return err
+	}
 	e.work.NeedsCheckout = true
 	if err := e.store(ctx); err != nil {
 		return err
 	}
+	if err := runCheck(ctx, e.box, check); err != nil {
+		return err
+	}
+	return e.checkout(ctx)
+}
+
+func runCheck(ctx context.Context, box *sandbox.Box, check *transcriptv1.Check) error {
 	var output string
-	err := e.box.Use(ctx, func(id string) error {
-		stream, err := e.box.Client.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: id, Command: check.GetCommand(), Timeout: durationpb.New(checkWithin)})
+	err := box.Use(ctx, func(id string) error {
+		stream, err := box.Client.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: id, Command: check.GetCommand(), Timeout: durationpb.New(checkWithin)})
 		if err != nil {
 			return err
 		}
@@ -113,11 +134,8 @@ func (e *editor) check(ctx context.Context, check *transcriptv1.Check) error {
 		}
 		return nil
 	})
-	if err != nil {
-		return err
-	}
 	check.Output = transcript.Clean(output)
-	return e.checkout(ctx)
+	return err
 }
 
 // Bundle is BranchService.FetchBundle.

@@ -37,6 +37,8 @@ type Box struct {
 
 	sessionID string
 	spec      *sandboxv1.Spec
+	// protected is StartRequest.protected_copy.
+	protected bool
 
 	mu      sync.Mutex
 	image   string
@@ -44,6 +46,8 @@ type Box struct {
 	// used is the container that was last handed out.
 	used     string
 	replaced bool
+	// notCounted is what the latest protected copy lacked.
+	notCounted *sandboxv1.ProtectedChanges
 }
 
 type container struct {
@@ -119,12 +123,17 @@ func (b *Box) start(c *container) (rpc.Receiver[sandboxv1.StartResponse], error)
 		}
 		spec.Image = prepared.GetImage()
 	}
-	stream, err := b.Client.Start(c.alive, &sandboxv1.StartRequest{SessionId: b.sessionID, Spec: spec})
+	stream, err := b.Client.Start(c.alive, &sandboxv1.StartRequest{SessionId: b.sessionID, Spec: spec, ProtectedCopy: b.protected})
 	if err != nil {
 		return nil, err
 	}
 	started, err := stream.Recv()
-	c.id = started.GetSandboxId()
+	if err == nil && b.protected && started.GetProtectedChanges() == nil {
+		return nil, errCannotProtect
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c.id, b.notCounted = started.GetSandboxId(), started.GetProtectedChanges()
 	return stream, err
 }
 

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/longhaul/longhaul/internal/transcript"
+	"github.com/longhaul/longhaul/internal/workspace"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
@@ -21,18 +23,38 @@ func (t *turn) check(ctx context.Context) (bool, error) {
 	if command == "" {
 		return true, nil
 	}
+	protected := len(t.state.GetLimits().GetProtect()) > 0
 	h.Events.Notify("checking: " + command)
 	call := tools.Call{ToolCall: &transcriptv1.ToolCall{Id: "until"}, Publish: h.Events.Publish}
-	result, err := t.useTools(ctx, call, func(ctx context.Context, call tools.Call) (tools.Result, error) {
-		return tools.Shell(ctx, call, command, checkTimeout)
+	var notCounted *transcriptv1.FileList
+	result, err := t.useTools(ctx, call, func(ctx context.Context, call tools.Call) (result tools.Result, err error) {
+		if !protected {
+			return tools.Shell(ctx, call, command, checkTimeout)
+		}
+		notCounted, err = call.Box.InProtectedCopy(func(fresh *sandbox.Box) (err error) {
+			call.Box = fresh
+			result, err = tools.Shell(ctx, call, command, checkTimeout)
+			return err
+		})
+		return result, err
 	})
 	if err != nil {
 		return false, err
 	}
 	output := transcript.Clean(result.Text)
-	h.Check = &transcriptv1.Check{Command: command, Passed: !result.Failed, Output: transcript.Tail(output, checkOutputBytes), AfterRecord: h.Session.GetLastRecord()}
-	if t.state.Check = h.Check; !result.Failed {
+	h.Check = &transcriptv1.Check{
+		Command: command, Passed: !result.Failed, Output: transcript.Tail(output, checkOutputBytes), AfterRecord: h.Session.GetLastRecord(), NotCounted: notCounted,
+	}
+	if notCounted != nil {
+		h.Events.Notify("the check ran without the model's changes to protected files: " + workspace.NameFiles(notCounted))
+	}
+	switch t.state.Check = h.Check; {
+	case !result.Failed && notCounted != nil:
+		return true, h.Add(ctx, transcript.Notice("The check passed. "+describeProtection(notCounted)))
+	case !result.Failed:
 		return true, nil
+	case protected:
+		output = tools.WithLine(output, describeProtection(notCounted))
 	}
 	t.state.Answer = ""
 	h.Events.Notify("the check failed, so the work goes on")
@@ -42,4 +64,13 @@ func (t *turn) check(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	return false, t.repeats.Observe(ctx, h, nil, []*transcriptv1.Message{failure})
+}
+
+// describeProtection tells the model why the check may not agree with its own runs.
+func describeProtection(notCounted *transcriptv1.FileList) string {
+	text := "It ran in a fresh container, which has only HOME and a copy of /workspace with the protected files as the user has them."
+	if notCounted == nil {
+		return text
+	}
+	return text + " Your changes to these did not count: " + workspace.NameFiles(notCounted) + ". Take them back; if one is needed, tell the user why."
 }

@@ -33,15 +33,43 @@ type snapshots struct {
 	done chan struct{}
 	// waitedFor is set once something of the turn may have changed the workspace.
 	waitedFor bool
+	resumed   bool
+	// protecting is set if the turn is protected, and wasProtected if an earlier one was. The second is known only when done is closed.
+	protecting, wasProtected bool
+}
+
+func (s *snapshots) protection() sandbox.Protection {
+	return sandbox.Protection{Client: s.client, SessionID: s.sessionID, Spec: s.spec}
+}
+
+// protect comes after what earlier turns have left to the background.
+func (s *snapshots) protect(ctx context.Context, patterns []string) error {
+	if s.done != nil {
+		select {
+		case <-s.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	response, err := s.protection().Begin(ctx, patterns)
+	s.protecting = err == nil
+	s.events.Warn(response.GetNotices()...)
+	return err
 }
 
 // BeginTurn starts a snapshot, which has until the first tool runs.
-func (s *snapshots) BeginTurn(_ context.Context, turn *transcriptv1.Turn, _ string) (string, error) {
+func (s *snapshots) BeginTurn(ctx context.Context, turn *transcriptv1.Turn, prompt string) (string, error) {
+	s.waitedFor, s.resumed, s.protecting = false, prompt == "", false
+	patterns := turn.GetLimits().GetProtect()
+	if len(patterns) > 0 {
+		if err := s.protect(ctx, patterns); err != nil {
+			return "", err
+		}
+	}
 	// An upload lasts only as long as its snapshots.
 	if s.spec.GetReadOnly() && s.spec.GetUpload() == "" {
 		return "", nil
 	}
-	s.waitedFor = false
 	request := &sandboxv1.CheckpointRequest{SessionId: s.sessionID, Workspace: s.spec.GetWorkspace(), Upload: s.spec.GetUpload(), Turn: turn.GetPrompt()}
 	s.enqueue(func(ctx context.Context) {
 		response, err := retry.Do(ctx, sandbox.WhileRestarting, func() (*sandboxv1.CheckpointResponse, error) { return s.client.Checkpoint(ctx, request) })
@@ -49,6 +77,12 @@ func (s *snapshots) BeginTurn(_ context.Context, turn *transcriptv1.Turn, _ stri
 			s.events.Warn("the workspace could not be saved, so this turn cannot be undone, and what it leaves is not looked over: " + rpc.Message(err))
 		}
 		s.events.Warn(response.GetNotices()...)
+		// What a turn without patterns does to files that an earlier one protected must not pass for the user's.
+		if s.wasProtected = false; len(patterns) == 0 && status.Code(err) != codes.Unavailable {
+			kept, _ := s.protection().Begin(ctx, nil)
+			s.wasProtected = len(kept.GetPatterns()) > 0
+			s.events.Warn(kept.GetNotices()...)
+		}
 	})
 	return "", nil
 }
@@ -85,25 +119,40 @@ func (s *snapshots) Ready(ctx context.Context) error {
 	}
 }
 
-func (s *snapshots) EndTurn(ctx context.Context, turn *transcriptv1.Turn) ([]string, error) {
-	if s.done == nil {
-		return nil, nil
+func (s *snapshots) EndTurn(ctx context.Context, turn *transcriptv1.Turn) (notices []string, _ error) {
+	// Without a tool's run, an unfinished snapshot is not worth a wait, unless it is needed to count an earlier part of the turn.
+	idle := !s.waitedFor
+	if idle && s.resumed {
+		_ = s.Ready(ctx)
 	}
-	request := &sandboxv1.EndTurnRequest{SessionId: s.sessionID, Turn: turn.GetPrompt(), Idle: !s.waitedFor}
-	if request.GetIdle() {
-		// No tool ran, so an unfinished snapshot is not worth a wait.
+	if s.protecting || s.waitedFor && s.wasProtected {
+		notices = s.protection().End(ctx, turn)
+	}
+	if s.done == nil || idle && !s.resumed {
+		turn.FilesChanged = new(int32(0))
+	}
+	if s.done == nil {
+		return notices, nil
+	}
+	request := &sandboxv1.EndTurnRequest{SessionId: s.sessionID, Turn: turn.GetPrompt(), Idle: idle}
+	if !s.waitedFor {
 		s.enqueue(func(ctx context.Context) {
+			if s.wasProtected {
+				s.protection().End(ctx, &transcriptv1.Turn{})
+			}
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), idleEndWithin)
 			defer cancel()
 			_, _ = s.client.EndTurn(ctx, request) // The next snapshot ends the turn otherwise.
 		})
-		return nil, nil
+		return notices, nil
 	}
 	response, err := s.client.EndTurn(context.WithoutCancel(ctx), request)
-	if err != nil && status.Code(err) != codes.Unimplemented {
-		return []string{"the turn's changes could not be looked over: " + rpc.Message(err)}, nil
+	if err == nil {
+		turn.FilesChanged = response.FilesChanged
+	} else if status.Code(err) != codes.Unimplemented {
+		notices = append(notices, "the turn's changes could not be looked over: "+rpc.Message(err))
 	}
-	return response.GetNotices(), nil
+	return append(response.GetNotices(), notices...), nil
 }
 
 func (s *snapshots) Restore(ctx context.Context, request *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/longhaul/longhaul/internal/transcript"
+	"github.com/longhaul/longhaul/internal/workspace"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -19,10 +19,12 @@ const changesWithin = 10 * time.Second
 // commits of a private clone. Anyone may call Diff, Changes and Fork; the rest is for the session's writer.
 type Workspace interface {
 	// BeginTurn returns what the model should be told, if anything. The prompt is empty for a resumed turn.
+	// It fails if the turn's files cannot be protected.
 	BeginTurn(ctx context.Context, turn *transcriptv1.Turn, prompt string) (news string, err error)
 	// Ready returns when the turn may change files.
 	Ready(context.Context) error
-	// EndTurn works even if ctx has ended. It returns what the user should know, and an error if the turn cannot count as done.
+	// EndTurn works even if ctx has ended. It fills in the turn's FilesChanged and ProtectedChanges.
+	// It returns what the user should know, and an error if the turn cannot count as done.
 	EndTurn(ctx context.Context, turn *transcriptv1.Turn) (notices []string, err error)
 	Restore(context.Context, *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error)
 
@@ -41,7 +43,9 @@ func ClosedWorkspace(host sandbox.Host, sessionID string, spec *sandboxv1.Spec) 
 
 func newWorkspace(host sandbox.Host, sessionID string, spec *sandboxv1.Spec, events *events.Sink, background *background) Workspace {
 	if spec.GetBranch() != nil {
-		return branch.For(host, sessionID, spec)
+		clone := branch.For(host, sessionID, spec)
+		clone.Events = events
+		return clone
 	}
 	return &snapshots{client: host.Workspaces(), sessionID: sessionID, spec: spec, events: events, background: background}
 }
@@ -59,11 +63,7 @@ func (s *Session) changes(ctx context.Context) *compactorv1.WorkspaceChanges {
 	}
 	changes := &compactorv1.WorkspaceChanges{Omitted: listed.GetTotal() - int32(len(listed.GetFiles()))}
 	for _, file := range listed.GetFiles() {
-		access := transcriptv1.FileAccess_FILE_ACCESS_CHANGED
-		if file.GetKind() == sandboxv1.ChangeKind_CHANGE_KIND_DELETED {
-			access = transcriptv1.FileAccess_FILE_ACCESS_DELETED
-		}
-		changes.Files = append(changes.Files, &transcriptv1.FileUse{Path: transcript.Clean(string(file.GetPath())), Access: access})
+		changes.Files = append(changes.Files, workspace.ChangedFile(string(file.GetPath()), file.GetKind() == sandboxv1.ChangeKind_CHANGE_KIND_DELETED))
 	}
 	return changes
 }

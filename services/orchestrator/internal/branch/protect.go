@@ -1,0 +1,77 @@
+package branch
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
+)
+
+// usersFolder is where clone.sh puts the user's versions of files, for sandboxd to read.
+const usersFolder = ".git/longhaul-accepted"
+
+func (c *Clone) protection() sandbox.Protection {
+	return sandbox.Protection{Client: c.host.Workspaces(), SessionID: c.id, Spec: c.spec}
+}
+
+// protect replaces the session's patterns, unless there are no new ones. The caller stores the record.
+func (e *editor) protect(ctx context.Context, patterns []string) (notices []string, err error) {
+	if len(patterns) == 0 || slices.Equal(patterns, e.work.GetProtect()) {
+		return nil, nil
+	}
+	response, err := e.clone.protection().Begin(ctx, patterns)
+	if err == nil {
+		e.work.Protect = patterns
+	}
+	return response.GetNotices(), err
+}
+
+// protectTurn also allows what the branch has done so far to files that were not protected then.
+func (e *editor) protectTurn(ctx context.Context, patterns []string) (notices []string, err error) {
+	before := e.work.GetProtect()
+	if notices, err = e.protect(ctx, patterns); !slices.Equal(before, e.work.GetProtect()) {
+		e.work.Allowed = append(e.work.GetAllowed(), &sandboxv1.AllowedChange{To: e.work.GetTip(), Except: before})
+	}
+	return notices, err
+}
+
+// acceptLanding accepts what the user's branch has changed since the baseline last took from it.
+func (e *editor) acceptLanding(ctx context.Context, theirs string) error {
+	call := []string{"merge_base", theirs, e.work.GetBase()}
+	for _, allowed := range e.work.GetAllowed() {
+		call = append(call, allowed.GetTo())
+	}
+	return e.accept(ctx, theirs, call...)
+}
+
+// accept makes the user's changes part of the baseline, from the commit that a call of clone.sh prints to another.
+// It takes them from the user's commit and not from a merge, which could hold the model's changes too.
+func (e *editor) accept(ctx context.Context, to string, findFrom ...string) error {
+	if len(e.work.GetProtect()) == 0 {
+		return nil
+	}
+	from, err := e.output(ctx, "", findFrom...)
+	from = strings.TrimSpace(from)
+	if err = cmp.Or(err, checkHashes(from)); err != nil || from == to {
+		return err
+	}
+	listing, err := e.output(ctx, "", "extract", from, to, usersFolder)
+	if err != nil {
+		return err
+	}
+	request := &sandboxv1.AcceptChangesRequest{SessionId: e.clone.id, Spec: e.clone.spec, Folder: usersFolder}
+	for name := range strings.FieldsFuncSeq(listing, func(r rune) bool { return r == 0 }) {
+		request.Paths = append(request.Paths, []byte(name))
+	}
+	if _, err := e.clone.host.Workspaces().AcceptChanges(ctx, request); err != nil {
+		return err
+	}
+	if _, err := e.output(ctx, "", "discard", usersFolder); err != nil {
+		return err
+	}
+	e.work.Allowed = append(e.work.GetAllowed(), &sandboxv1.AllowedChange{From: from, To: to})
+	return e.store(ctx)
+}
