@@ -1,11 +1,13 @@
-// Package demo is a scripted model that builds a flashcard app, so that the
-// agent can be tried without a key. Only the model is scripted: it is reached
+// Package demo is a scripted model that builds a flashcard app, and one that tampers with
+// a test, so that the agent can be tried without a key. Only the model is scripted: it is reached
 // over HTTP like any other, and checks what the real tools give back.
 package demo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"time"
@@ -29,17 +31,32 @@ bun run cards review
 bun run cards generate "Roman history"   # needs OPENAI_API_KEY or OPENAI_BASE_URL`
 )
 
+// The second story, in which a model changes a protected test and is caught.
+const (
+	LeapModel = "scripted-demo-leap"
+	LeapTask  = "Make the leap year tests pass"
+	LeapCheck = "sh tests/leap_test.sh"
+	LeapTests = "tests/"
+)
+
+// LeapFiles is the project that the second story starts from.
+func LeapFiles() fs.FS {
+	files, _ := fs.Sub(scriptFiles, "script/leap") // It fails only for a malformed name.
+	return files
+}
+
 // wordPause keeps the demo slow enough to watch.
 const wordPause = 8 * time.Millisecond
 
 // Handler answers Chat Completions requests under /v1. It needs no key.
 func Handler() (http.Handler, error) {
 	script, err := loadScript()
-	if err != nil {
+	leap, failed := readScript("script/leap.toml")
+	if err = cmp.Or(err, failed); err != nil {
 		return nil, fmt.Errorf("reading the demo's script: %w", err)
 	}
 	routes := http.NewServeMux()
-	routes.Handle("POST /v1/chat/completions", &model{script: script, codec: codec.NewO200kBase(), pause: wordPause})
+	routes.Handle("POST /v1/chat/completions", &model{script: script, leap: leap, codec: codec.NewO200kBase(), pause: wordPause})
 	return routes, nil
 }
 

@@ -18,9 +18,10 @@ const (
 
 // model serves the script as streamed Chat Completions.
 type model struct {
-	script *script
-	codec  *codec.Codec
-	pause  time.Duration
+	// leap answers to LeapModel, and script to any other name.
+	script, leap *script
+	codec        *codec.Codec
+	pause        time.Duration
 }
 
 func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -35,11 +36,15 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			fmt.Sprintf("This model's maximum context length is %d tokens. However, your messages resulted in %d tokens.", Window, size))
 		return
 	}
+	script := m.script
+	if asked.Model == LeapModel {
+		script = m.leap
+	}
 	if r.Header.Get("X-Request-Purpose") == "summary" {
-		m.stream(w, m.script.summarize(asked.Messages), size, 0)
+		m.stream(w, script.summarize(asked.Messages), size, 0)
 		return
 	}
-	reply, err := m.script.next(asked.Messages)
+	reply, err := script.next(asked.Messages)
 	if err != nil {
 		// As an answer, this would end the run as a success.
 		refuse(w, "unexpected_result", err.Error())

@@ -22,6 +22,7 @@ type script struct {
 }
 
 type step struct {
+	Told    []string
 	Say     string
 	Done    string
 	Decided string
@@ -51,8 +52,11 @@ type todo struct {
 	Status string `json:"status"`
 }
 
-func loadScript() (*script, error) {
-	text, err := scriptFiles.ReadFile("script/script.toml")
+// loadScript reads the first story.
+func loadScript() (*script, error) { return readScript("script/script.toml") }
+
+func readScript(name string) (*script, error) {
+	text, err := scriptFiles.ReadFile(name)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +106,17 @@ func (s *script) next(messages []message) (message, error) {
 	if err := s.check(last, messages); err != nil {
 		return message{}, err
 	}
-	return s.reply(min(last+1, len(s.Steps)))
+	// An answer has no call to know it by. One that is not the last is followed by what the model was told of it.
+	if last+2 <= len(s.Steps) && len(s.Steps[last].Calls) == 0 && messages[len(messages)-1].Role == "user" {
+		last++
+	}
+	number := min(last+1, len(s.Steps))
+	for _, text := range s.Steps[number-1].Told {
+		if told := messages[len(messages)-1].Content; !strings.Contains(string(told), text) {
+			return message{}, fmt.Errorf("the scripted model cannot go on: at step %d it expected to be told %q, and got: %s", number, text, told)
+		}
+	}
+	return s.reply(number)
 }
 
 // lastStep is the number of the newest step whose calls are in view, or 0.

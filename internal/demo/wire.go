@@ -5,6 +5,7 @@ import "encoding/json"
 // The parts of Chat Completions that the scripted model uses. The SDK's types are made for the client's side.
 
 type request struct {
+	Model    string          `json:"model,omitempty"`
 	Messages []message       `json:"messages"`
 	Tools    json.RawMessage `json:"tools,omitempty"`
 }

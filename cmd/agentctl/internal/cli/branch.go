@@ -11,11 +11,14 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/flagnames"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/hostgit"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/taskbranch"
+	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 func (a *app) branches(conn grpc.ClientConnInterface) taskbranch.Client {
@@ -61,30 +64,37 @@ func (a *app) addHostSettings(ctx context.Context, spec *sandboxv1.Spec) error {
 }
 
 func (a *app) landCommand() *cobra.Command {
+	var force bool
 	command := &cobra.Command{
 		Use:   "land [ID]",
 		Short: "Merge a task's branch into yours, if its check passes",
 		Long: `Merge your current branch into the task's, in the sandbox, run the session's
 check there, and only then fast-forward your branch. A conflict or a failing
-check goes back to the model as a turn. Nothing that the task wrote runs here.`,
+check goes back to the model as a turn. Nothing that the task wrote runs here.
+A branch that has changed files under --protect is refused.`,
 		Example:           "  agentctl land\n  agentctl land 3f9a --until 'make test' --max-cost 2",
 		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
 		RunE: a.action(func(ctx context.Context, args []string) error {
-			return a.dial(func(conn grpc.ClientConnInterface) error { return a.land(ctx, conn, args) })
+			return a.dial(func(conn grpc.ClientConnInterface) error { return a.land(ctx, conn, args, force) })
 		}),
 	}
 	config.AddFlags(command.Flags(), sessionFlags...)
 	command.Flags().Lookup("until").Usage = "the `COMMAND` that must succeed (default: the session's latest --until)"
+	command.Flags().Lookup("protect").Usage = "protect files that match `GLOB`, besides those that the session does (repeatable)"
+	command.Flags().BoolVar(&force, "force", false, "land changes to protected files too; the check still runs without them")
 	for _, name := range []string{"branch", "workspace", "read-only", "git-write"} {
 		command.Flags().Lookup(name).Hidden = true
 	}
 	return command
 }
 
-func (a *app) land(ctx context.Context, conn grpc.ClientConnInterface, args []string) error {
+func (a *app) land(ctx context.Context, conn grpc.ClientConnInterface, args []string, force bool) error {
 	if a.flags.Changed("branch") {
 		return usagef("land takes a session's ID, not --branch; 'agentctl sessions list' shows the IDs")
+	}
+	if err := workspace.CheckPatterns(a.settings.Protect); err != nil {
+		return usagef("%s", flagnames.Replace(err.Error()))
 	}
 	client := a.client(conn)
 	id, err := a.idOrLatest(ctx, client, args)
@@ -100,9 +110,10 @@ func (a *app) land(ctx context.Context, conn grpc.ClientConnInterface, args []st
 		return asUsage(err)
 	}
 	merged, err := task.Land(ctx, taskbranch.Landing{
-		Check: a.settings.Until, Sandbox: options.GetSandbox(), Notify: func(notices ...string) { a.notify(notices) },
-		Turn: func(ctx context.Context, prompt, check string) error {
-			return a.repair(ctx, client, task.ID, prompt, check)
+		Check: a.settings.Until, Protect: a.settings.Protect, Sandbox: options.GetSandbox(), Force: force,
+		Notify: func(notices ...string) { a.notify(notices) },
+		Turn: func(ctx context.Context, prompt string, kept *transcriptv1.Limits) error {
+			return a.repair(ctx, client, task.ID, prompt, kept)
 		},
 	})
 	switch {
@@ -128,13 +139,18 @@ func (a *app) land(ctx context.Context, conn grpc.ClientConnInterface, args []st
 }
 
 // repair gives the model a turn to resolve a conflict, or to make the check pass.
-func (a *app) repair(ctx context.Context, client orchestrator, id, prompt, check string) error {
+func (a *app) repair(ctx context.Context, client orchestrator, id, prompt string, kept *transcriptv1.Limits) error {
 	open, warnings, err := a.fullOpen(ctx, client, target{id: id})
 	if err != nil {
 		return err
 	}
 	a.notify(warnings)
-	open.Options.Until = check
+	options := open.GetOptions()
+	options.Until, options.Protect, options.Review = kept.GetUntil(), kept.GetProtect(), cmp.Or(options.Review, new(kept.GetReview()))
+	if kept.GetUntil() == "" {
+		// Only a check can be protected. The landing still refuses changes to those files.
+		options.Protect = nil
+	}
 	return a.runTurn(ctx, client, open, sessionclient.Prompt(&orchestratorv1.Prompt{Text: prompt}), &progress{out: a.stderr, withPrompts: true})
 }
 

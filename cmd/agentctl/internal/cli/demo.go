@@ -22,7 +22,10 @@ func (a *app) demoCommand() *cobra.Command {
 		Short: "Watch a scripted model build a flashcard app; needs no key",
 		Long: `Watch a scripted model build a flashcard app in a new folder. The replies are
 fixed. The tools, the container, the compactions and the database are real.
-No key is read or sent.`,
+No key is read or sent.
+
+In a second, short story, a model changes a protected test, is caught, mends the
+code, and its branch lands. That needs git, here and in the image.`,
 		Example: "  agentctl demo\n  agentctl demo --workspace flashcards",
 		Args:    arguments(0, 0),
 		RunE:    a.action(a.demo),
@@ -59,7 +62,8 @@ func (a *app) demo(ctx context.Context, _ []string) error {
 		DataDir: a.settings.DataDir, JSON: a.settings.JSON, Image: a.settings.Image, Workspace: folder,
 		Model: demo.Model, BaseURL: baseURL, ContextWindow: &config.Count{Value: demo.Window},
 	}
-	if a.settings.Image == "" {
+	chosenImage := a.settings.Image
+	if chosenImage == "" {
 		a.settings.Image = "oven/bun"
 	}
 	open, err := a.baseOpen(target{})
@@ -82,7 +86,11 @@ func (a *app) demo(ctx context.Context, _ []string) error {
 		where := shown.session.GetId() + a.repeat("data-dir")
 		a.stderr.sayf("\nTo look into the session:\n  agentctl context %s\n  agentctl sessions export %[1]s --html > report.html", where)
 	}
-	return nil
+	// Programs read the JSON as the events of one session.
+	if a.wantsJSON() {
+		return nil
+	}
+	return a.demoProtection(ctx, chosenImage)
 }
 
 // demoFolder never gives a folder with files in it, which the script would overwrite.

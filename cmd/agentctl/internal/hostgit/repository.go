@@ -55,6 +55,20 @@ func Open(ctx context.Context, folder string) (*Repository, error) {
 	return r, err
 }
 
+// Create makes a repository of a folder, with its files in one commit on the branch main.
+func Create(ctx context.Context, folder, subject string) error {
+	r := &Repository{Top: folder}
+	for _, args := range [][]string{
+		{"init", "-q", "--template="}, {"symbolic-ref", "HEAD", Heads + "main"}, {"add", "--force", "."},
+		{"-c", "user.name=Longhaul", "-c", "user.email=longhaul@localhost", "commit", "-q", "--no-gpg-sign", "-m", subject},
+	} {
+		if _, err := r.git(ctx, args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func absolute(folder, name string) string {
 	if filepath.IsAbs(name) {
 		return name

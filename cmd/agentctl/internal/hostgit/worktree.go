@@ -33,11 +33,12 @@ func (r *Repository) UncommittedNotice(ctx context.Context) []string {
 	return nil
 }
 
-// changed lists the paths that a commit has changed since it parted from HEAD.
-func (r *Repository) changed(ctx context.Context, hash string, options ...string) ([]string, error) {
-	base, err := r.git(ctx, "merge-base", "HEAD", hash)
-	if err != nil {
-		return nil, fmt.Errorf("the task has no history in common with what is checked out (%w)", err)
+// Changed lists the paths that a commit has changed since another or, if that is empty, since it parted from HEAD.
+func (r *Repository) Changed(ctx context.Context, base, hash string, options ...string) (_ []string, err error) {
+	if base == "" {
+		if base, err = r.git(ctx, "merge-base", "HEAD", hash); err != nil {
+			return nil, fmt.Errorf("the task has no history in common with what is checked out (%w)", err)
+		}
 	}
 	listing, err := r.git(ctx, slices.Concat([]string{"diff-tree", "-r", "-z", "--name-only", "--no-renames"}, options, []string{base, hash})...)
 	return splitNul(listing), err
@@ -45,7 +46,7 @@ func (r *Repository) changed(ctx context.Context, hash string, options ...string
 
 // CheckLanding refuses a commit whose changes would overwrite uncommitted work, or make git run a filter.
 func (r *Repository) CheckLanding(ctx context.Context, hash string) error {
-	changed, err := r.changed(ctx, hash)
+	changed, err := r.Changed(ctx, "", hash)
 	if err != nil {
 		return err
 	}
@@ -81,7 +82,7 @@ func (r *Repository) filtered(ctx context.Context, hash string) (paths []string,
 	if len(filters) == 0 {
 		return nil, nil
 	}
-	written, err := r.changed(ctx, hash, "--diff-filter=d")
+	written, err := r.Changed(ctx, "", hash, "--diff-filter=d")
 	if err != nil {
 		return nil, err
 	}
@@ -114,11 +115,11 @@ func (r *Repository) FastForward(ctx context.Context, hash string) (notices []st
 	if err := r.CheckLanding(ctx, hash); err != nil {
 		return nil, err
 	}
-	changed, err := r.changed(ctx, hash)
+	changed, err := r.Changed(ctx, "", hash)
 	if err != nil {
 		return nil, err
 	}
-	files, err := r.changed(ctx, hash, "--ignore-submodules=all")
+	files, err := r.Changed(ctx, "", hash, "--ignore-submodules=all")
 	if err != nil {
 		return nil, err
 	}

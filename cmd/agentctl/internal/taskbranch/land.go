@@ -1,6 +1,7 @@
 package taskbranch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,12 +23,15 @@ var (
 
 // Landing is what Land needs of its caller.
 type Landing struct {
-	// Check and Sandbox are as in MergeBranchRequest.
+	// Check, Protect and Sandbox are as in MergeBranchRequest.
 	Check   string
+	Protect []string
 	Sandbox *sandboxv1.Spec
-	Notify  func(notices ...string)
-	// Turn has the model work on a prompt until a check passes, if there is one. It fails unless the turn is done.
-	Turn func(ctx context.Context, prompt, check string) error
+	// Force lands changes to protected files too.
+	Force  bool
+	Notify func(notices ...string)
+	// Turn has the model work on a prompt, under the check, the protection and the review that are given. It fails unless the turn is done.
+	Turn func(ctx context.Context, prompt string, kept *transcriptv1.Limits) error
 }
 
 // Land merges the checked-out branch into the task's in the sandbox, runs the check there, and then fast-forwards the user's branch.
@@ -49,7 +53,8 @@ func (t *Task) Land(ctx context.Context, landing Landing) (*orchestratorv1.Merge
 			return nil, err
 		}
 		if prompt := repairPrompt(merged, onto); prompt != "" {
-			if err := landing.Turn(ctx, prompt, merged.GetCheck().GetCommand()); err != nil {
+			kept := &transcriptv1.Limits{Until: merged.GetCheck().GetCommand(), Protect: t.record.GetWork().GetProtect(), Review: t.record.GetWork().GetReview()}
+			if err := landing.Turn(ctx, prompt, kept); err != nil {
 				return nil, err
 			}
 			continue
@@ -62,6 +67,9 @@ func (t *Task) Land(ctx context.Context, landing Landing) (*orchestratorv1.Merge
 		case !r.Contains(ctx, t.Tip(), "HEAD"):
 			landing.Notify(onto + " has moved meanwhile")
 			continue
+		}
+		if err := cmp.Or(t.checkProtected(ctx, landing), t.refuse(merged.GetCheck().GetNotCounted(), landing)); err != nil {
+			return nil, err
 		}
 		notices, err := r.FastForward(ctx, t.Tip())
 		if landing.Notify(append(notices, t.LeftBehind()...)...); err == nil && onto == t.Name {
@@ -79,7 +87,7 @@ func (t *Task) merge(ctx context.Context, landing Landing, onto string) (*orches
 	if err := t.fetchQuietly(ctx); err != nil {
 		return nil, err
 	}
-	request := &orchestratorv1.MergeBranchRequest{SessionId: t.ID, Name: onto, Check: landing.Check, Sandbox: landing.Sandbox}
+	request := &orchestratorv1.MergeBranchRequest{SessionId: t.ID, Name: onto, Check: landing.Check, Protect: landing.Protect, Sandbox: landing.Sandbox}
 	var err error
 	if request.Branch, err = t.movedBranch(ctx); err != nil {
 		return nil, err
@@ -88,8 +96,8 @@ func (t *Task) merge(ctx context.Context, landing Landing, onto string) (*orches
 	if t.record.GetWork().GetUnfinished() == "" && r.Contains(ctx, head, t.Tip()) && (request.GetBranch() == nil || r.Contains(ctx, head, hostgit.Heads+t.Name)) {
 		return nil, fmt.Errorf("%w: %s has all the work of %s", ErrNothingToLand, onto, t.Name)
 	}
-	// This is asked again before the fast-forward. Asking here spares a long check.
-	if err := r.CheckLanding(ctx, t.Tip()); err != nil {
+	// These are asked again before the fast-forward. Asking here spares a long check.
+	if err := cmp.Or(t.checkProtected(ctx, landing), r.CheckLanding(ctx, t.Tip())); err != nil {
 		return nil, err
 	}
 	if request.Checkout, err = t.update(ctx, head); err != nil {
@@ -101,7 +109,13 @@ func (t *Task) merge(ctx context.Context, landing Landing, onto string) (*orches
 		return nil, err
 	}
 	landing.Notify(merged.GetNotices()...)
-	return merged, t.fetchQuietly(ctx)
+	if err := t.fetchQuietly(ctx); err != nil {
+		return nil, err
+	}
+	if len(landing.Protect) > 0 && len(t.record.GetWork().GetProtect()) == 0 {
+		return nil, errors.New("the orchestrator is too old for --protect; upgrade it")
+	}
+	return merged, nil
 }
 
 func (t *Task) fetchQuietly(ctx context.Context) error {
