@@ -34,6 +34,7 @@ services:
       - --metrics-listen=:9090
     environment:
       <<: [*access, *provider]
+      LONGHAUL_ALLOW_NOTIFY: ${LONGHAUL_ALLOW_NOTIFY:-}
     ports: ["127.0.0.1:${LONGHAUL_PORT:-7401}:7401"]
     networks: [services, outside]
     depends_on: [sandboxd, compactor, store]

@@ -22,6 +22,8 @@ spec:
             - --metrics-listen=:9090
           envFrom:
             - secretRef: {name: provider}
+            # It may hold LONGHAUL_ALLOW_NOTIFY.
+            - secretRef: {name: webhooks, optional: true}
           ports:
             - {name: grpc, containerPort: 7401}
           resources:

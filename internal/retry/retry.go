@@ -4,7 +4,6 @@ package retry
 import (
 	"context"
 	"math/rand/v2"
-	"net/http"
 	"time"
 )
 
@@ -51,18 +50,4 @@ func Do[T any](ctx context.Context, policy Policy, attempt func() (T, error)) (T
 			return value, ctx.Err()
 		}
 	}
-}
-
-// After is the wait that an HTTP response asks for, or 0.
-func After(header http.Header) time.Duration {
-	if wait, err := time.ParseDuration(header.Get("Retry-After-Ms") + "ms"); err == nil {
-		return max(wait, 0)
-	}
-	if wait, err := time.ParseDuration(header.Get("Retry-After") + "s"); err == nil {
-		return max(wait, 0)
-	}
-	if at, err := http.ParseTime(header.Get("Retry-After")); err == nil {
-		return max(time.Until(at), 0)
-	}
-	return 0
 }

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -9,10 +10,17 @@ import (
 	"google.golang.org/grpc/status"
 )
 
+// IsDown tells a peer that is gone from one that answered UNAVAILABLE. It waits a moment, since a broken call can end before its connection's state does.
+func IsDown(conn *grpc.ClientConn) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
+	defer cancel()
+	return conn.WaitForStateChange(ctx, connectivity.Ready)
+}
+
 // DialService is Dial for a service whose errors are passed on to others. One that cannot be reached is named.
 func (a Access) DialService(name, address string) (*grpc.ClientConn, error) {
 	explain := func(conn *grpc.ClientConn, err error) error {
-		if status.Code(err) != codes.Unavailable || conn.GetState() == connectivity.Ready {
+		if status.Code(err) != codes.Unavailable || !IsDown(conn) {
 			return err
 		}
 		return status.Errorf(codes.Unavailable, "%s at %s is unavailable; check that it runs: %s", name, address, Message(err))

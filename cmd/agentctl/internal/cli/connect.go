@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/flagnames"
@@ -70,7 +69,7 @@ func (a *app) dial(use func(grpc.ClientConnInterface) error) error {
 	}
 	defer conn.Close()
 	err = use(flagnames.Conn{ClientConnInterface: conn})
-	if status.Code(err) == codes.Unavailable && conn.GetState() != connectivity.Ready {
+	if status.Code(err) == codes.Unavailable && rpc.IsDown(conn) {
 		return fmt.Errorf("the orchestrator at %s is unavailable; check that it runs, or leave out --addr: %s", a.settings.Addr, rpc.Message(err))
 	}
 	return err

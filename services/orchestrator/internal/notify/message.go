@@ -26,7 +26,7 @@ type message struct {
 
 	Session   string    `json:"session"`
 	Turn      int32     `json:"turn"`
-	Title     string    `json:"title"`
+	Title     string    `json:"title,omitempty"`
 	Workspace string    `json:"workspace"`
 	EndedAt   time.Time `json:"ended_at"`
 	Outcome   string    `json:"outcome"`
@@ -93,6 +93,7 @@ func (m message) text() string {
 		}
 	}
 	add("Task", m.Title, 100)
+	add("Folder", transcript.Tail(m.Workspace, 80), 80)
 	add("Why", m.Reason, 300)
 	add("Branch", m.Branch, 100)
 	if m.Check != nil {

@@ -123,7 +123,8 @@ func (w *Webhook) post(ctx context.Context, body []byte) error {
 	case 3:
 		return failure{why: answered + ", and redirects are not followed; give the final URL"}
 	}
-	return failure{why: answered, mayPass: code >= 500 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout, wait: retry.After(response.Header)}
+	wait, _ := time.ParseDuration(response.Header.Get("Retry-After") + "s")
+	return failure{why: answered, mayPass: code >= 500 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout, wait: wait}
 }
 
 // unreachable puts a network's error in words of its own.

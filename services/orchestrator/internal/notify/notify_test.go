@@ -122,7 +122,7 @@ func TestTheModelsWordsStayWords(t *testing.T) {
 	for range 300 {
 		files.Files = append(files.Files, &transcriptv1.FileUse{Path: words[:200]})
 	}
-	m := newMessage(&transcriptv1.Session{Id: "805995835c05", Title: words}, &sandboxv1.Spec{Branch: &sandboxv1.Branch{Name: words}}, &orchestratorv1.TurnEnd{
+	m := newMessage(&transcriptv1.Session{Id: "805995835c05", Title: words, Workspace: words}, &sandboxv1.Spec{Branch: &sandboxv1.Branch{Name: words}}, &orchestratorv1.TurnEnd{
 		Outcome: transcriptv1.Outcome_OUTCOME_INCOMPLETE, Reason: words, Answer: words, FilesChanged: new(int32(3)), ProtectedChanges: files,
 		Check: &transcriptv1.Check{Command: words}, Review: &transcriptv1.Review{Findings: words}, Totals: &transcriptv1.Totals{CostUsd: 1.5},
 	})
@@ -136,7 +136,7 @@ func TestTheModelsWordsStayWords(t *testing.T) {
 			t.Errorf("%q is not in %q", part, m.Text)
 		}
 	}
-	if ticks, length := strings.Count(m.Text, "`"), utf8.RuneCountInString(m.Text); ticks != 2*6 || length > 2000 {
+	if ticks, length := strings.Count(m.Text, "`"), utf8.RuneCountInString(m.Text); ticks != 2*7 || length > 2000 {
 		t.Errorf("the text has %d backticks in %d characters", ticks, length)
 	}
 	if !strings.HasPrefix(m.Answer, words[:100]) || len(m.Answer) > maxFieldBytes || len(m.ProtectedChanges.Paths) != maxPaths {

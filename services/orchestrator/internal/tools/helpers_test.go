@@ -27,6 +27,11 @@ type bench struct {
 
 func newBench(t *testing.T, image string) *bench {
 	t.Helper()
+	return newBenchWith(t, image, sandboxd.Config{})
+}
+
+func newBenchWith(t *testing.T, image string, config sandboxd.Config) *bench {
+	t.Helper()
 	t.Parallel()
 	dockertest.Require(t)
 	folder := dockertest.Workspace(t)
@@ -34,7 +39,7 @@ func newBench(t *testing.T, image string) *bench {
 	must(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	served := make(chan error, 1)
-	config := sandboxd.Config{Roots: []string{folder}, DataDir: t.TempDir()}
+	config.Roots, config.DataDir = []string{folder}, t.TempDir()
 	go func() { served <- sandboxd.Serve(ctx, listener, config) }()
 	box := sandbox.New(sandboxv1.NewSandboxServiceClient(conn), "tools", &sandboxv1.Spec{Workspace: folder, Image: image, Network: "none"}, "")
 	t.Cleanup(func() {

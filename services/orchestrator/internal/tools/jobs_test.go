@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/longhaul/longhaul/internal/dockertest"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+	"github.com/longhaul/longhaul/services/sandboxd"
 )
 
 // start gives the ID of a new job.
@@ -71,10 +73,10 @@ func TestAWaitEndsForAJobThatNeverWill(t *testing.T) {
 	b.ok(b.call("job", "id", asks), "Go on?", "seems to wait for input")
 }
 
-func TestAWaitOutlastsASilentJob(t *testing.T) {
-	b := newBench(t, dockertest.Debian)
+func TestAWaitOutlastsASilentJobAndKeepsItsSandbox(t *testing.T) {
+	b := newBenchWith(t, dockertest.Debian, sandboxd.Config{IdleTimeout: 6 * time.Second})
 	// Both the shell and cat are reading a pipe, but not the job's input.
-	b.ok(b.call("job", "id", b.start(`echo "$(sleep 9 | cat)woke"`)), "woke\n[job 1 exited with code 0]")
+	b.ok(b.call("job", "id", b.start(`echo "$(sleep 12 | cat)woke"`)), "woke\n[job 1 exited with code 0]")
 }
 
 func TestKillingAJobKillsAllThatItStarted(t *testing.T) {
