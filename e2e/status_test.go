@@ -78,6 +78,11 @@ func TestStatusInTheMorning(t *testing.T) {
 func TestStatusOfAKilledRunAndAnIdleChat(t *testing.T) {
 	u, _ := newSteeredUser(t)
 	u.ok("run", "Hello")
+	p := openChat(u, "--continue")
+	p.await("^Heard: Hello")
+	u.requireStates("DONE")
+	u.requireOutput("Heard: Hello", "attach")
+	p.leave()
 	u.sh("touch before-the-turn")
 	run := u.watchRun("--continue", "Build")
 	u.awaitFile("began")
@@ -92,7 +97,7 @@ func TestStatusOfAKilledRunAndAnIdleChat(t *testing.T) {
 	u.ok("sessions", "fork", id)
 	u.requireStates("OPEN KILLED")
 
-	p := openChat(u, "--session", id)
+	p = openChat(u, "--session", id)
 	p.await("/continue goes on")
 	p.enter("/pin Be brief")
 	p.await("pinned")

@@ -136,10 +136,11 @@ func (a *app) connectToRunning(ctx context.Context, args []string, use func(clie
 	})
 }
 
-// runnerOf is a client of the background server that has a session open or, if none does, the client that is given.
+// runnerOf is a client of the background server that holds a session whose turn has not ended or, if none does, the client that is given.
 func (a *app) runnerOf(client orchestrator, session *transcriptv1.Session) (_ orchestrator, disconnect func()) {
+	unfinished := session.GetInUse() && session.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED
 	name, err := os.Readlink(filepath.Join(a.socketFolder(), session.GetId()))
-	if socket := filepath.Join(a.socketFolder(), name); a.settings.Addr == "" && err == nil && session.GetInUse() && isListening(socket) {
+	if socket := filepath.Join(a.socketFolder(), name); a.settings.Addr == "" && err == nil && unfinished && isListening(socket) {
 		if conn, err := (rpc.Access{}).Dial("unix:" + socket); err == nil {
 			return a.client(flagnames.Conn{ClientConnInterface: conn}), func() { conn.Close() }
 		}
