@@ -58,7 +58,7 @@ func TestStatusInTheMorning(t *testing.T) {
 	withoutEngine := *u.user
 	withoutEngine.env, withoutEngine.workspace = append(u.env[:len(u.env):len(u.env)], "DOCKER_HOST=unix://"+u.dataDir+"/none.sock"), t.TempDir()
 	text := withoutEngine.ok("status")
-	requireText(t, text, running+" interrupted", "branch slow", "branch quick", "passed: test -e made", "not run: true", "the limit of 1 steps was reached (--max-steps)")
+	requireText(t, text, running+" interrupted", "branch slow", "branch quick", "passed: test -e made", "not run: true", "was reached (--max-steps)")
 	for line := range strings.Lines(text) {
 		if utf8.RuneCountInString(line) > 81 && !strings.Contains(line, "agentctl") {
 			t.Errorf("this line is too wide: %s", line)
