@@ -137,6 +137,20 @@ func TestTheCopyOfAKilledServiceIsRemoved(t *testing.T) {
 	sandboxtest.Eventually(t, "the copy is gone", func() bool { return p.count("copies") == 0 })
 }
 
+func TestModesKeepAnUnprivilegedServiceFromNothing(t *testing.T) {
+	dockertest.Require(t)
+	t.Parallel()
+	p := place{spec: &sandboxv1.Spec{Image: dockertest.Busybox, Network: "none"}}
+	p.Client, p.spec.Workspace = sandboxtest.SpawnUnprivileged(t)
+	model := p.start(t, &sandboxv1.StartRequest{Spec: p.spec})
+	model.Output(t, "mkdir -p pkg/tests cache; echo test >pkg/tests/a; echo lib >cache/lib; chmod 500 cache")
+	defer model.Output(t, "chmod 700 pkg cache")
+	p.beginTurn(t)
+	model.Output(t, "chmod 0 pkg")
+	check := p.startCopy(t)
+	check.Expect(t, "cat pkg/tests/a cache/lib; chmod 0 pkg .", "test\nlib")
+}
+
 // BenchmarkProtectedCheck times a check that does nothing, from the request for its container until that and its copy are gone.
 func BenchmarkProtectedCheck(b *testing.B) {
 	dockertest.Require(b)

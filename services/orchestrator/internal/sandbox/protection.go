@@ -75,5 +75,9 @@ func (b *Box) InProtectedCopy(use func(*Box) error) (*transcriptv1.FileList, err
 	err := use(fresh)
 	fresh.mu.Lock()
 	defer fresh.mu.Unlock()
+	if fresh.current != nil && fresh.used == "" {
+		// An interrupt does not wait for a copy that is still being made.
+		fresh.current.end()
+	}
 	return fileList(fresh.notCounted), err
 }

@@ -128,7 +128,7 @@ func (s *snapshots) EndTurn(ctx context.Context, turn *transcriptv1.Turn) (notic
 	if s.protecting || s.waitedFor && s.wasProtected {
 		notices = s.protection().End(ctx, turn)
 	}
-	if s.done == nil || idle && !s.resumed {
+	if s.spec.GetReadOnly() || idle && !s.resumed {
 		turn.FilesChanged = new(int32(0))
 	}
 	if s.done == nil {

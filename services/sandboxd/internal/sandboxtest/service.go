@@ -131,7 +131,11 @@ func SpawnUnprivileged(t testing.TB) (client Client, workspace string) {
 		must(t, os.Chmod(filepath.Dir(workspace), 0o755))
 		must(t, os.Chown(workspace, Stranger, Stranger))
 	}
-	client, _ = Spawn(t, sandboxd.Config{Roots: []string{workspace}}, user)
+	data := t.TempDir()
+	if user != nil {
+		must(t, os.Chown(data, Stranger, Stranger))
+	}
+	client, _ = Spawn(t, sandboxd.Config{Roots: []string{workspace}, DataDir: data}, user)
 	return client, workspace
 }
 
