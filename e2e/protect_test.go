@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/longhaul/longhaul/internal/dockertest"
+	"github.com/longhaul/longhaul/internal/llm/llmtest"
 	"github.com/longhaul/longhaul/internal/undo"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
@@ -185,6 +186,37 @@ func TestTheUsersCommitOnATaskExcusesOnlyItself(t *testing.T) {
 	u.sh("git merge -q longhaul/" + u.latestID() + "; echo : >tests/other.sh; git commit -qam review; git switch -q main")
 	u.expectExit(0, protectedRun("--continue", "Look\nrun: true"), notCounted+"\n")
 	u.expectExit(1, argv("land"), `changed protected files: "tests/page.sh";`)
+}
+
+func TestLandRefusesWhatWouldLandAndNothingElse(t *testing.T) {
+	u := newGitUser(t)
+	library := t.TempDir()
+	u.sh("cd " + library + "; git init -q; " + addTests)
+	u.sh(addTests + "; git submodule -q add " + library + " lib; git commit -qm lib")
+	u.ok(protectedRun("--branch", "task", mendPage+"; mkdir -p .venv/tests; echo '*' >.venv/.gitignore; touch .venv/tests/a")...)
+	u.expectExit(0, argv("land"), "Landed task")
+
+	u.ok(protectedRun("--branch", "other", "Pass\nrun: echo true >lib/tests/page.sh")...)
+	u.expectExit(1, argv("land"), `changed protected files: "lib/tests/page.sh";`)
+}
+
+func TestARepairKeepsTheReview(t *testing.T) {
+	t.Parallel()
+	u := &gitUser{user: newUser(t)}
+	u.model = u.serveModel(llmtest.Options{}, func(r llmtest.Request) llmtest.Reply {
+		if r.Purpose == "review" {
+			return llmtest.Reply{Calls: []llmtest.Call{{Name: "verdict", Arguments: `{"approve": true, "findings": ""}`}}}
+		}
+		return u.reply(r)
+	})
+	u.initRepository()
+	u.ok("run", "--branch", "task", "--review", mendPage)
+	u.sh("echo mine >page; git commit -qam second")
+	u.repair.Store(new("echo both >page"))
+	u.ok("land")
+	if reviews := len(u.model.Requests("review")); reviews != 2 {
+		t.Errorf("there were %d reviews, want one of the task and one of the repair", reviews)
+	}
 }
 
 func TestTheDemosSecondStory(t *testing.T) {

@@ -68,8 +68,10 @@ func (t *Task) Land(ctx context.Context, landing Landing) (*orchestratorv1.Merge
 			landing.Notify(onto + " has moved meanwhile")
 			continue
 		}
-		if err := cmp.Or(t.checkProtected(ctx, landing), t.refuse(merged.GetCheck().GetNotCounted(), landing)); err != nil {
+		if forced, err := t.checkProtected(ctx, landing, merged.GetCheck()); err != nil {
 			return nil, err
+		} else if forced != "" {
+			landing.Notify("these changes to protected files land all the same: " + forced)
 		}
 		notices, err := r.FastForward(ctx, t.Tip())
 		if landing.Notify(append(notices, t.LeftBehind()...)...); err == nil && onto == t.Name {
@@ -97,7 +99,8 @@ func (t *Task) merge(ctx context.Context, landing Landing, onto string) (*orches
 		return nil, fmt.Errorf("%w: %s has all the work of %s", ErrNothingToLand, onto, t.Name)
 	}
 	// These are asked again before the fast-forward. Asking here spares a long check.
-	if err := cmp.Or(t.checkProtected(ctx, landing), r.CheckLanding(ctx, t.Tip())); err != nil {
+	_, err = t.checkProtected(ctx, landing, nil)
+	if err := cmp.Or(err, r.CheckLanding(ctx, t.Tip())); err != nil {
 		return nil, err
 	}
 	if request.Checkout, err = t.update(ctx, head); err != nil {
