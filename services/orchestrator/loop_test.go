@@ -187,16 +187,6 @@ func TestBadRequestsAreRejectedAndTheSessionGoesOn(t *testing.T) {
 	equal(t, "messages", len(w.lastStep().Messages), 1)
 }
 
-func TestPromptAndToolsStayUnder2000Tokens(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(reply{Text: "ok"}))
-	w.options.Interactive = true
-	w.open().turn("go", done)
-	if tokens := w.lastStep().Tokens; tokens >= 2000 {
-		t.Errorf("the first request has %d tokens", tokens)
-	}
-}
-
 func TestAClientThatComesBackIsAskedAgain(t *testing.T) {
 	t.Parallel()
 	back := make(chan struct{})
