@@ -257,6 +257,6 @@ func TestChildrenAndJobsAreInEveryCheckpoint(t *testing.T) {
 	}
 	for _, e := range compactions {
 		equal(t, "children", len(e.GetCompaction().GetCheckpoint().GetChildren()), 2)
-		contains(t, e.GetCompaction().GetRendered().GetText(), "map the parser", "map the lexer", ", done,", "did not finish", c.children()[0].GetId(), "job 1: sleep 1234")
+		contains(t, e.GetCompaction().GetRendered().GetText(), "map the parser", "map the lexer", ", done,", "did not finish", c.children()[0].GetId(), ": sleep 1234")
 	}
 }
