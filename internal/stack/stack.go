@@ -39,6 +39,12 @@ type Config struct {
 	Webhooks                       orchestrator.Webhooks
 }
 
+// AllowWebhooks sets Webhooks as orchestrator.AllowWebhooks does.
+func (c *Config) AllowWebhooks(urls []string) (err error) {
+	c.Webhooks, err = orchestrator.AllowWebhooks(urls)
+	return err
+}
+
 // Stack is the running services.
 type Stack struct {
 	// Conn reaches the orchestrator.

@@ -15,7 +15,6 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/stack"
 	"github.com/longhaul/longhaul/internal/telemetry"
-	orchestratorservice "github.com/longhaul/longhaul/services/orchestrator"
 )
 
 // listening begins the line that says that `serve` is ready.
@@ -68,7 +67,7 @@ func (a *app) serve(ctx context.Context, given serveFlags) error {
 	if given.oneSession {
 		// It serves only the user who detached the run.
 		config.Webhooks.All = true
-	} else if config.Webhooks, err = orchestratorservice.AllowWebhooks(given.webhooks); err != nil {
+	} else if err := config.AllowWebhooks(given.webhooks); err != nil {
 		return asUsage(err)
 	}
 	address := given.address
