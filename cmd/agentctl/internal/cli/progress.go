@@ -103,8 +103,11 @@ func (p *progress) result(result *transcriptv1.Message) {
 	if result.GetChild() != nil {
 		p.child(&orchestratorv1.ChildProgress{Session: result.GetChild()})
 	} else if result.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR {
-		// A command's exit code, like most causes, comes last.
+		// A command's exit code, like most causes, comes last. But a list of the jobs follows a refusal of that tool.
 		text := strings.TrimSpace(result.GetText())
+		if result.GetToolName() == display.ToolJob && strings.HasPrefix(text, "Error: ") {
+			text, _, _ = strings.Cut(text, "\n")
+		}
 		p.line("  ✗ " + display.Short(text[strings.LastIndex(text, "\n")+1:], p.out.width()-6))
 	}
 }
