@@ -106,16 +106,31 @@ func TestATurnCountsItsFilesOverItsResumes(t *testing.T) {
 	})
 }
 
-func TestAKillExcusesNoTamperingAndLosesNoEditOfTheUsers(t *testing.T) {
-	u := newGitUser(t)
-	u.sh(addTests)
-	run := u.watch(u.command(protectedRun("--json", tamper+"; touch ready; sleep 600")...))
-	eventually(t, "the test is changed", func() bool { return u.sh("find . -name ready") != "" })
+// killAfterCommand takes a command line that ends with a prompt. The turn leaves the file "ready" too.
+func (u *user) killAfterCommand(args ...string) {
+	u.t.Helper()
+	args[len(args)-1] += "; touch ready; sleep 600"
+	run := u.watch(u.command(append(args, "--json")...))
+	eventually(u.t, "the command has run", func() bool { return u.sh("find . -name ready") != "" })
 	if err := run.command.Process.Kill(); err != nil {
-		t.Fatal(err)
+		u.t.Fatal(err)
 	}
 	run.wait()
 	u.requireNoContainer()
+}
+
+func TestAKilledTurnsFilesAreCountedWhenItEnds(t *testing.T) {
+	u := newGitUser(t)
+	u.killAfterCommand("run", mendPage)
+	if end := u.turnEnd("run", "--continue"); end.GetFilesChanged() != 2 {
+		t.Errorf("the turn ended with %v, want 2 files", end)
+	}
+}
+
+func TestAKillExcusesNoTamperingAndLosesNoEditOfTheUsers(t *testing.T) {
+	u := newGitUser(t)
+	u.sh(addTests)
+	u.killAfterCommand(protectedRun(tamper)...)
 	time.Sleep(3 * undo.AliveEvery)
 	u.sh("echo 'echo my own test ran' >tests/other.sh")
 	u.expectExit(3, argv("run", "--continue", "--max-steps", "2"), notCounted+"\n", `"tests/other.sh" (taken for yours`)
