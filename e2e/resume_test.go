@@ -31,11 +31,11 @@ func TestADetachedRunKeepsItsFlagsAndItsSecret(t *testing.T) {
 	}
 	u.ok("stop", id)
 	eventually(t, "the webhook has its message", func() bool { return len(posted) > 0 })
-	requireText(t, <-posted, secret, "interrupted")
+	requireText(t, <-posted, secret, "interrupted", `"title":"run: echo two`)
 
 	attached, status := u.run("attach", id).stderr, u.ok("status")
 	requireText(t, attached, "changes to protected files remain, and do not count for the check: page", "--max-time 1h30m0s")
-	requireText(t, status, "protected  still changed: page", "--max-time 1h30m0s")
+	requireText(t, status, "protected  still changed: page", "--max-time 1h30m0s --delegate=false")
 	if limits := u.tasks()[0].GetSession().GetLastTurn().GetLimits(); !limits.GetReview() || len(limits.GetProtect()) != 2 {
 		t.Errorf("the turn had the limits %v", limits)
 	}
@@ -46,4 +46,14 @@ func TestADetachedRunKeepsItsFlagsAndItsSecret(t *testing.T) {
 			t.Errorf("the URL is in:\n%s", text)
 		}
 	}
+}
+
+func TestInputThatIsNotSentIsMentionedAndLeftUnread(t *testing.T) {
+	t.Parallel()
+	u := newGitUser(t)
+	u.env = append(u.env, "PROGRAM="+u.binary("agentctl"))
+	u.sh("printf 'one\\ntwo\\n' >input")
+	u.expectSh(`{ $PROGRAM run Hello 2>&1 | grep -c 'was not sent'; cat; } <input`, "1\none\ntwo")
+	u.expectSh(`cat input | { $PROGRAM run Hello 2>&1 | grep -c 'was not sent'; cat; }`, "1\none\ntwo")
+	u.expectSh(`{ $PROGRAM run - <input; $PROGRAM run Hello --attach /dev/stdin <input; } 2>&1 | grep -c 'was not sent' || true`, "0")
 }

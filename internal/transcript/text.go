@@ -11,6 +11,7 @@ import (
 // The tools whose calls mean something outside the orchestrator.
 const (
 	ToolBash          = "bash"
+	ToolJob           = "job"
 	ToolReadFile      = "read_file"
 	ToolWriteFile     = "write_file"
 	ToolEditFile      = "edit_file"
@@ -55,6 +56,11 @@ var unescapeJSON = strings.NewReplacer(`\\`, `\`, `\n`, "\n", `\t`, "\t", `\r`, 
 // Clean makes bytes from outside fit for a proto string and for every provider.
 func Clean(text string) string {
 	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+}
+
+// Title names a session by its first prompt, until it is given a better name.
+func Title(prompt string) string {
+	return Line(prompt, 80)
 }
 
 // IsPrompt reports whether the user wrote message, as a prompt or a pin.

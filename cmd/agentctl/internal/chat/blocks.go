@@ -71,7 +71,7 @@ func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Mess
 		// The call has named the file.
 		diff = diff[strings.Index(diff, "\n@@")+1:]
 		p.attach(shorten(diffLines("  ", diff), editLines)...)
-	case !ok || call.GetName() == transcript.ToolBash || call.GetName() == display.ToolJob:
+	case !ok || call.GetName() == transcript.ToolBash || call.GetName() == transcript.ToolJob:
 		p.attach(tailLines(result.GetText(), outputLines, p.width)...)
 	case call.GetName() == transcript.ToolTodo:
 		// The orchestrator has accepted these arguments.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -105,7 +106,7 @@ func (p *progress) result(result *transcriptv1.Message) {
 	} else if result.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR {
 		// A command's exit code, like most causes, comes last. But a list of the jobs follows a refusal of that tool.
 		text := strings.TrimSpace(result.GetText())
-		if result.GetToolName() == display.ToolJob && strings.HasPrefix(text, "Error: ") {
+		if result.GetToolName() == transcript.ToolJob && strings.HasPrefix(text, "Error: ") {
 			text, _, _ = strings.Cut(text, "\n")
 		}
 		p.line("  ✗ " + display.Short(text[strings.LastIndex(text, "\n")+1:], p.out.width()-6))

@@ -63,6 +63,9 @@ func storedTurnFlags(model *transcriptv1.Model, limits *transcriptv1.Limits) (li
 	if limits.GetMaxTime() != nil {
 		line += fmt.Sprint(" --max-time ", limits.GetMaxTime().AsDuration())
 	}
+	if limits.GetWithoutDelegate() {
+		line += " --delegate=false"
+	}
 	return line + flagForEach("env", limits.GetEnvNames()...)
 }
 

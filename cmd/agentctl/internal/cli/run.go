@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
+	"io"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -37,7 +39,8 @@ Exit status: 0 done, 1 failed, 2 usage, 3 a limit was reached, 130 interrupted.`
 			if err != nil {
 				return err
 			}
-			if len(args) > 0 {
+			// A slow writer's input may come only later.
+			if len(args) > 0 && !slices.Contains(attached, "/dev/stdin") && !a.mentionUnreadInput() {
 				defer a.mentionUnreadInput()
 			}
 			if detached {
@@ -88,10 +91,19 @@ func (a *app) turnRequest(ctx context.Context, to target, args, attached []strin
 }
 
 // mentionUnreadInput does not read it: that could wait for ever, or take the lines of a shell's loop.
-func (a *app) mentionUnreadInput() {
-	if info, err := a.stdin.Stat(); err == nil && info.Mode().Type() == fs.ModeNamedPipe && hasInput(a.stdin) {
+func (a *app) mentionUnreadInput() (unread bool) {
+	switch info, err := a.stdin.Stat(); {
+	case err != nil:
+	case info.Mode().IsRegular():
+		offset, err := a.stdin.Seek(0, io.SeekCurrent)
+		unread = err == nil && offset < info.Size()
+	case info.Mode().Type() == fs.ModeNamedPipe:
+		unread = hasInput(a.stdin)
+	}
+	if unread {
 		a.notify([]string{"what was piped to standard input was not sent; to send it with a prompt, add --attach /dev/stdin"})
 	}
+	return unread
 }
 
 func (a *app) prompt(text string, attached []string) (*orchestratorv1.Prompt, error) {

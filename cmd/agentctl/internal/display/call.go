@@ -10,9 +10,6 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// ToolJob acts on a command that runs in the background.
-const ToolJob = "job"
-
 // Call is a tool's name and the argument that says most about the call.
 func Call(call *transcriptv1.ToolCall, width int) string {
 	var arguments struct {
@@ -32,7 +29,7 @@ func Call(call *transcriptv1.ToolCall, width int) string {
 		subject = "(background) " + subject
 	case name == transcript.ToolDelegate && arguments.Write:
 		subject = "(may write) " + subject
-	case name == ToolJob && arguments.ID != "":
+	case name == transcript.ToolJob && arguments.ID != "":
 		subject = arguments.ID.String() + " " + arguments.Action
 		if arguments.Input != "" {
 			subject += fmt.Sprintf(" input %q", transcript.Head(arguments.Input, width))

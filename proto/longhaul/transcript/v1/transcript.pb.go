@@ -1364,11 +1364,12 @@ type Limits struct {
 	// The variables that the sandbox was given. Their values may be secrets, and are never stored.
 	EnvNames []string `protobuf:"bytes,4,rep,name=env_names,json=envNames,proto3" json:"env_names,omitempty"`
 	// As in Options.
-	Protect       []string             `protobuf:"bytes,5,rep,name=protect,proto3" json:"protect,omitempty"`
-	Review        bool                 `protobuf:"varint,6,opt,name=review,proto3" json:"review,omitempty"`
-	MaxTime       *durationpb.Duration `protobuf:"bytes,7,opt,name=max_time,json=maxTime,proto3" json:"max_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Protect         []string             `protobuf:"bytes,5,rep,name=protect,proto3" json:"protect,omitempty"`
+	Review          bool                 `protobuf:"varint,6,opt,name=review,proto3" json:"review,omitempty"`
+	MaxTime         *durationpb.Duration `protobuf:"bytes,7,opt,name=max_time,json=maxTime,proto3" json:"max_time,omitempty"`
+	WithoutDelegate bool                 `protobuf:"varint,8,opt,name=without_delegate,json=withoutDelegate,proto3" json:"without_delegate,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
@@ -1448,6 +1449,13 @@ func (x *Limits) GetMaxTime() *durationpb.Duration {
 		return x.MaxTime
 	}
 	return nil
+}
+
+func (x *Limits) GetWithoutDelegate() bool {
+	if x != nil {
+		return x.WithoutDelegate
+	}
+	return false
 }
 
 // Check is one run of the user's check.
@@ -4132,7 +4140,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"rejections\"[\n" +
 	"\bFileList\x125\n" +
 	"\x05files\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.FileUseR\x05files\x12\x18\n" +
-	"\aomitted\x18\x02 \x01(\x05R\aomitted\"\xe2\x01\n" +
+	"\aomitted\x18\x02 \x01(\x05R\aomitted\"\x8d\x02\n" +
 	"\x06Limits\x12\x1b\n" +
 	"\tmax_steps\x18\x01 \x01(\x05R\bmaxSteps\x12 \n" +
 	"\fmax_cost_usd\x18\x02 \x01(\x01R\n" +
@@ -4141,7 +4149,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\tenv_names\x18\x04 \x03(\tR\benvNames\x12\x18\n" +
 	"\aprotect\x18\x05 \x03(\tR\aprotect\x12\x16\n" +
 	"\x06review\x18\x06 \x01(\bR\x06review\x124\n" +
-	"\bmax_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\amaxTime\"\xb7\x01\n" +
+	"\bmax_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\amaxTime\x12)\n" +
+	"\x10without_delegate\x18\b \x01(\bR\x0fwithoutDelegate\"\xb7\x01\n" +
 	"\x05Check\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\bR\x06passed\x12\x16\n" +

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/longhaul/longhaul/internal/transcript"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
 func TestOnlyLongWaitsForAJobMayGoOnForHours(t *testing.T) {
@@ -19,7 +19,7 @@ func TestOnlyLongWaitsForAJobMayGoOnForHours(t *testing.T) {
 		stuck := false
 		for range 20 {
 			d.lastFresh = d.lastFresh.Add(-10 * time.Minute)
-			stuck = d.isStuck([]*transcriptv1.ToolCall{{Name: tools.ToolJob}}, []*transcriptv1.Message{{ToolName: tools.ToolJob, Text: "[no new output]\n" + line}})
+			stuck = d.isStuck([]*transcriptv1.ToolCall{{Name: transcript.ToolJob}}, []*transcriptv1.Message{{ToolName: transcript.ToolJob, Text: "[no new output]\n" + line}})
 		}
 		if stuck != want {
 			t.Errorf("after hours of %q, stuck is %t", line, stuck)

@@ -15,7 +15,7 @@ const defaultMaxSteps = 1000
 func limitsOf(options *orchestratorv1.Options) *transcriptv1.Limits {
 	limits := &transcriptv1.Limits{
 		MaxSteps: defaultMaxSteps, MaxCostUsd: options.GetMaxCostUsd(), MaxTime: options.GetMaxTime(),
-		Until: options.GetUntil(), Protect: options.GetProtect(), Review: options.GetReview(),
+		Until: options.GetUntil(), Protect: options.GetProtect(), Review: options.GetReview(), WithoutDelegate: options.GetWithoutDelegate(),
 	}
 	if options.MaxSteps != nil {
 		limits.MaxSteps = options.GetMaxSteps()
@@ -69,6 +69,9 @@ func keepCheck(limits, before *transcriptv1.Limits, options *orchestratorv1.Opti
 	if options.Review == nil && before.GetReview() {
 		limits.Review = true
 		notices = append(notices, "the turn keeps its review; Options.review=false drops it")
+	}
+	if before.GetWithoutDelegate() && !limits.GetWithoutDelegate() {
+		notices = append(notices, "the turn had Options.without_delegate, and may now start sub-agents")
 	}
 	if before.GetMaxTime() != nil && limits.GetMaxTime() == nil {
 		notices = append(notices, fmt.Sprintf("the turn had Options.max_time %v, and goes on with no limit on its time", before.GetMaxTime().AsDuration()))

@@ -85,6 +85,7 @@ func (t *turn) begin(ctx context.Context, request *orchestratorv1.SessionRequest
 	if err := t.start(ctx, &transcriptv1.Turn{Prompt: number, Limits: limits}, spent{}, request.GetId(), messages); err != nil {
 		return err
 	}
+	s.history.Session.Title = cmp.Or(s.history.Session.GetTitle(), transcript.Title(messages[len(messages)-1].GetText()))
 	if model := s.history.Model(); isFirst && ctx.Err() == nil {
 		s.background.start(func(ctx context.Context) { s.writeTitle(ctx, model, request.GetPrompt().GetText()) })
 	}

@@ -11,9 +11,6 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// ToolJob is the name of the tool that attends to a background command.
-const ToolJob = "job"
-
 // replyTime is how long a read waits for the reply to an input.
 const replyTime = 2 * time.Second
 
@@ -36,7 +33,7 @@ func (a jobArguments) action() string {
 }
 
 func jobTool() Tool {
-	return defineWithExtras(ToolJob,
+	return defineWithExtras(transcript.ToolJob,
 		`Get a job's new output. wait lasts until it exits or prints the regex until, however long: do not poll. input is typed as a line; \u0004 closes it.`,
 		`{"type":"object","properties":{"id":{"type":"integer"},"action":{"type":"string","enum":["wait","read","kill"]},"input":{"type":"string"},"until":{"type":"string"},"timeout_seconds":{"type":"integer"}},"required":["id"]}`,
 		`"timeout_ms":{"type":"number"},"block":{"type":"boolean"},`,
@@ -96,7 +93,7 @@ var stillRunning = regexp.MustCompile(`(?m)^\[job \d+ is still running(?: after 
 // JobStillRuns reports whether a result is of a job that goes on, and the timeout that its call sat out, if any.
 func JobStillRuns(result *transcriptv1.Message) (runs bool, waited time.Duration) {
 	match := stillRunning.FindStringSubmatch(transcript.Tail(result.GetText(), recentBytes))
-	if result.GetToolName() != ToolJob || match == nil {
+	if result.GetToolName() != transcript.ToolJob || match == nil {
 		return false, 0
 	}
 	waited, _ = time.ParseDuration(match[1])

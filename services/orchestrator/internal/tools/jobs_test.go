@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/longhaul/longhaul/internal/dockertest"
+	"github.com/longhaul/longhaul/internal/transcript"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/sandboxd"
@@ -115,7 +116,7 @@ func TestAnInterruptLeavesTheJobRunning(t *testing.T) {
 	id := b.start("echo begun; read word; echo got $word")
 	ctx, interrupt := context.WithCancel(t.Context())
 	call := b.base
-	call.ToolCall = &transcriptv1.ToolCall{Name: ToolJob, Arguments: `{"id":1}`}
+	call.ToolCall = &transcriptv1.ToolCall{Name: transcript.ToolJob, Arguments: `{"id":1}`}
 	call.Publish = func(*events.Event) { interrupt() }
 	if result, err := jobTool().Run(ctx, call); !errors.Is(err, context.Canceled) || !strings.HasPrefix(result.Text, "begun\n") {
 		t.Errorf("the wait gave %q, %v", result.Text, err)

@@ -15,8 +15,6 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-const titleBytes = 80
-
 // Append adds to a log and its bill, all or nothing. What is there already is not added again.
 func (db *DB) Append(entry *storev1.AppendRequest) error {
 	return db.transact(func(tx *statements) error {
@@ -126,7 +124,7 @@ func encodeBody(record *transcriptv1.Record) ([]byte, error) {
 func insertMessage(tx *statements, session *transcriptv1.Session, message *transcriptv1.Message) error {
 	session.Messages++
 	if session.GetTitle() == "" && transcript.IsPrompt(message) {
-		session.Title = transcript.Line(message.GetText(), titleBytes)
+		session.Title = transcript.Title(message.GetText())
 	}
 	if message.GetOrigin() != transcriptv1.Origin_ORIGIN_PIN {
 		session.Outcome, session.OutcomeReason = transcriptv1.Outcome_OUTCOME_UNSPECIFIED, ""
