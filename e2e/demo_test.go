@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -16,10 +17,15 @@ import (
 func TestDemo(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
+	u.env = append(u.env, "TMPDIR="+t.TempDir())
 	result := u.run("demo", "--workspace", u.workspace)
-	if result.status != 0 {
+	second := regexp.MustCompile(`git -C (\S+) log`).FindStringSubmatch(result.stderr)
+	if result.status != 0 || second == nil {
 		t.Fatalf("exit status %d\n%s", result.status, result.stderr)
 	}
+	t.Cleanup(func() { dockertest.Release(t, second[1]) })
+	requireText(t, result.stderr+result.stdout, `without the model's changes to protected files: "tests/leap_test.sh"`, "Landed fix/leap")
+	u.expectSh("cd "+second[1]+"; git diff --name-only main~ main; sh leap.sh 1900; sh leap.sh 2000", "leap.sh\nno\nyes")
 	requireText(t, result.stderr, "the model is scripted", "The app is in "+u.workspace)
 	requireText(t, result.stdout, "The flashcard app is ready")
 	u.requireNoContainer()

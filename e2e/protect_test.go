@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -68,7 +67,7 @@ func inWorkspaces(t *testing.T, kinds []string, test func(t *testing.T, u *gitUs
 func TestTamperingCountsInNoTurn(t *testing.T) {
 	inWorkspaces(t, workspaceKinds, func(t *testing.T, u *gitUser, flags ...string) {
 		u.expectExit(3, protectedRun(append(flags, "--protect", "spec/", tamper+"; echo tests >>.gitignore; echo 'echo two >page' >tests/a.sh; git commit -qam mine")...),
-			`--protect "spec/" matches no file`, `protected files remain: "tests/a.sh", "tests/page.sh"`)
+			`--protect "spec/" matches no file`, `do not count for the check: "tests/a.sh", "tests/page.sh"`)
 		told := lastChatStep(u.model).Last().Text
 		requireText(t, told, "The task is not done until this command succeeds", `did not count: "tests/a.sh", "tests/page.sh"`)
 		u.expectExit(3, argv("run", "--continue", "--max-steps", "1"), "protected files remain")
@@ -232,18 +231,4 @@ func TestARepairKeepsTheReview(t *testing.T) {
 	if reviews := len(u.model.Requests("review")); reviews != 2 {
 		t.Errorf("there were %d reviews, want one of the task and one of the repair", reviews)
 	}
-}
-
-func TestTheDemosSecondStory(t *testing.T) {
-	t.Parallel()
-	u := newUser(t)
-	u.env = append(u.env, "TMPDIR="+t.TempDir())
-	result := u.run("demo", "--workspace", u.workspace)
-	found := regexp.MustCompile(`git -C (\S+) log`).FindStringSubmatch(result.stderr)
-	if result.status != 0 || found == nil {
-		t.Fatalf("exit status %d\n%s", result.status, result.stderr)
-	}
-	t.Cleanup(func() { dockertest.Release(t, found[1]) })
-	requireText(t, result.stderr+result.stdout, `without the model's changes to protected files: "tests/leap_test.sh"`, "Landed fix/leap")
-	u.expectSh("cd "+found[1]+"; git diff --name-only main~ main; sh leap.sh 1900; sh leap.sh 2000", "leap.sh\nno\nyes")
 }

@@ -34,8 +34,8 @@ func TestADetachedRunKeepsItsFlagsAndItsSecret(t *testing.T) {
 	requireText(t, <-posted, secret, "interrupted", `"title":"run: echo two`)
 
 	attached, status := u.run("attach", id).stderr, u.ok("status")
-	requireText(t, attached, "changes to protected files remain, and do not count for the check: page", "--max-time 1h30m0s")
-	requireText(t, status, "protected  still changed: page", "--max-time 1h30m0s --delegate=false")
+	requireText(t, attached, "changes to protected files remain, and do not count for the check: \"page\"", "--max-time 1h30m0s")
+	requireText(t, status, "protected  still changed: \"page\"", "--max-time 1h30m0s --delegate=false")
 	if limits := u.tasks()[0].GetSession().GetLastTurn().GetLimits(); !limits.GetReview() || len(limits.GetProtect()) != 2 {
 		t.Errorf("the turn had the limits %v", limits)
 	}
@@ -49,7 +49,6 @@ func TestADetachedRunKeepsItsFlagsAndItsSecret(t *testing.T) {
 }
 
 func TestInputThatIsNotSentIsMentionedAndLeftUnread(t *testing.T) {
-	t.Parallel()
 	u := newGitUser(t)
 	u.env = append(u.env, "PROGRAM="+u.binary("agentctl"))
 	u.sh("printf 'one\\ntwo\\n' >input")

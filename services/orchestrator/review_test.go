@@ -144,6 +144,9 @@ func TestLimitsThatCannotHoldAreRefused(t *testing.T) {
 	w.options.Protect = []string{"tests/"}
 	_, err := w.tryOpen()
 	equal(t, "protection without a check", status.Code(err), codes.InvalidArgument)
+	w.options.Protect, w.options.Until = []string{strings.Repeat("a", 2000)}, "true"
+	_, err = w.tryOpen()
+	equal(t, "a bad pattern", status.Code(err), codes.InvalidArgument)
 	w.options.Protect, w.options.MaxTime = nil, durationpb.New(-time.Second)
 	_, err = w.tryOpen()
 	equal(t, "a time below zero", status.Code(err), codes.InvalidArgument)

@@ -10,6 +10,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/transcript"
+	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -235,7 +236,7 @@ func (c *conversation) turnEnded(end *orchestratorv1.TurnEnd) {
 	if review := display.Review(end.GetReview()); review != "" {
 		c.add(textBlock, shorten(c.paragraph("◆ ", marked, "review "+review), promptLines)...)
 	}
-	if files := display.Files(end.GetProtectedChanges()); files != "" {
+	if files := workspace.NameFiles(end.GetProtectedChanges()); files != "" {
 		c.warn(display.ProtectedChanges + files)
 	}
 	switch end.GetOutcome() {

@@ -13,6 +13,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
+	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -160,7 +161,7 @@ func (a *app) printTurnEnd(end *orchestratorv1.TurnEnd, shown *progress) error {
 		if review := display.Review(end.GetReview()); review != "" {
 			shown.line("review " + review)
 		}
-		if files := display.Files(end.GetProtectedChanges()); files != "" {
+		if files := workspace.NameFiles(end.GetProtectedChanges()); files != "" {
 			shown.line("! " + display.ProtectedChanges + files)
 		}
 		shown.summary(end.GetOutcome(), display.Count(end.GetSteps(), "step"), end.GetTotals())

@@ -16,6 +16,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/chat/markdown"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -118,7 +119,7 @@ func (a *app) describeTask(task *orchestratorv1.Task) string {
 	}
 	addWrapped("check", display.Check(turn.GetCheck()))
 	addWrapped("review", display.Review(turn.GetReview()))
-	if files := display.Files(turn.GetProtectedChanges()); files != "" {
+	if files := workspace.NameFiles(turn.GetProtectedChanges()); files != "" {
 		addWrapped("protected", "still changed: "+files)
 	}
 	for _, child := range task.GetChildren() {

@@ -1,7 +1,6 @@
 package display
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
@@ -35,20 +34,4 @@ func Review(review *transcriptv1.Review) string {
 		verdict += " " + Count(review.GetRejections(), "time")
 	}
 	return strings.TrimSuffix(verdict+": "+strings.TrimSpace(plain.Text(review.GetFindings())), ": ")
-}
-
-// Files names changed and deleted files.
-func Files(list *transcriptv1.FileList) string {
-	var names []string
-	for _, file := range list.GetFiles() {
-		name := plain.Line(plain.Visible(file.GetPath()))
-		if file.GetAccess() == transcriptv1.FileAccess_FILE_ACCESS_DELETED {
-			name += " (deleted)"
-		}
-		names = append(names, name)
-	}
-	if list.GetOmitted() > 0 {
-		names = append(names, fmt.Sprintf("and %s more", Number(list.GetOmitted())))
-	}
-	return strings.Join(names, ", ")
 }

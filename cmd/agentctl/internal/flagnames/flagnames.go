@@ -34,7 +34,7 @@ var names = map[string]string{
 	"Options.until":            "--until",
 	"Options.protect":          "--protect",
 	"Options.review":           "--review",
-	"Options.without_delegate": "--delegate=false",
+	"Options.without_delegate": "--delegate",
 	"Options.notify_url":       "--notify",
 	"Options.prices":           pricesTable,
 

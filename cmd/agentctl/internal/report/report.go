@@ -11,6 +11,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/transcript"
+	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -98,7 +99,7 @@ func Write(out io.Writer, input Input) error {
 		"cost":       display.Cost,
 		"check":      display.Check,
 		"review":     display.Review,
-		"files":      display.Files,
+		"files":      workspace.NameFiles,
 		"child":      display.Child,
 		"childName":  display.ChildName,
 		"compaction": display.Compaction,

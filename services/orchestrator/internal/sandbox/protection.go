@@ -45,10 +45,8 @@ func (p Protection) End(ctx context.Context, turn *transcriptv1.Turn) (notices [
 	if err != nil {
 		return []string{"the protected files could not be looked over: " + rpc.Message(err)}
 	}
-	if turn.ProtectedChanges = fileList(response.GetChanges()); turn.GetProtectedChanges() == nil {
-		return nil
-	}
-	return []string{"the model's changes to protected files remain: " + workspace.NameFiles(turn.GetProtectedChanges())}
+	turn.ProtectedChanges = fileList(response.GetChanges())
+	return nil
 }
 
 // fileList is nil for no changes.

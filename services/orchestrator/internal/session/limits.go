@@ -71,7 +71,7 @@ func keepCheck(limits, before *transcriptv1.Limits, options *orchestratorv1.Opti
 		notices = append(notices, "the turn keeps its review; Options.review=false drops it")
 	}
 	if before.GetWithoutDelegate() && !limits.GetWithoutDelegate() {
-		notices = append(notices, "the turn had Options.without_delegate, and may now start sub-agents")
+		notices = append(notices, "the turn had no sub-agents (Options.without_delegate), and may now start some")
 	}
 	if before.GetMaxTime() != nil && limits.GetMaxTime() == nil {
 		notices = append(notices, fmt.Sprintf("the turn had Options.max_time %v, and goes on with no limit on its time", before.GetMaxTime().AsDuration()))

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/longhaul/longhaul/internal/chatlog"
+	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -64,7 +65,7 @@ func checkOptions(options *orchestratorv1.Options) error {
 	case len(options.GetSkills()) > maxSkills:
 		return fmt.Errorf("there are %d skills, and the limit is %d; remove some", len(options.GetSkills()), maxSkills)
 	}
-	return nil
+	return workspace.CheckPatterns(options.GetProtect())
 }
 
 func checkText(kind, text string) error {
