@@ -90,6 +90,65 @@ func TestTamperingCountsInNoTurn(t *testing.T) {
 	})
 }
 
+const (
+	look      = "Look\nrun: true"
+	inherited = "an earlier session's model changed protected files, and that still does not count: "
+)
+
+func TestRepeatingTheCommandExcusesNoTampering(t *testing.T) {
+	inWorkspaces(t, workspaceKinds, func(t *testing.T, u *gitUser, flags ...string) {
+		const all = `"tests/a.sh", "tests/other.sh", "tests/page.sh"`
+		again := protectedRun(append(flags, look)...)
+		u.expectExit(3, protectedRun(append(flags, tamper+"; chmod 600 tests/page.sh; rm tests/other.sh; echo exit >tests/a.sh")...))
+		first := u.latestID()
+		if strings.HasSuffix(t.Name(), "upload") {
+			u.ok("pull", first)
+		}
+		if len(flags) > 0 {
+			u.sh("git switch -q task; echo : >tests/mine.sh; git add .; git commit -qm mine; git switch -q main")
+		}
+		for range 2 {
+			u.expectExit(3, again, inherited+all+" (to accept", "delete session "+first)
+		}
+		if len(flags) > 0 {
+			u.expectExit(1, argv("land"), "task has changed protected files: "+all+";")
+		}
+		u.ok("sessions", "rm", "--force", first)
+		u.expectExit(0, again)
+	})
+}
+
+func TestANewSessionAfterAKillExcusesNoTampering(t *testing.T) {
+	u := newGitUser(t)
+	u.sh(addTests)
+	u.killAfterCommand(protectedRun(tamper)...)
+	u.expectExit(3, protectedRun(look), inherited+`"tests/page.sh" (`)
+	u.sh("echo 'test -e page' >tests/page.sh")
+	u.expectExit(0, protectedRun(look))
+}
+
+func TestAForcedLandingAcceptsForLaterSessions(t *testing.T) {
+	u := newGitUser(t)
+	u.sh(addTests)
+	u.ok(protectedRun("--branch", "task", mendPage+"; echo true >tests/page.sh")...)
+	// Looking at the branch accepts nothing.
+	u.sh("git switch -q task")
+	u.expectExit(0, protectedRun("--branch", "task", look), inherited+`"tests/page.sh" (`)
+	u.sh("git switch -q main")
+	u.ok("land", "--force")
+	u.expectExit(0, protectedRun("--branch", "task", "Break\nrun: echo three >page"))
+	u.expectExit(0, argv("land"), "Landed task")
+}
+
+func TestATrackedFileInAnIgnoredFolderIsProtected(t *testing.T) {
+	inWorkspaces(t, []string{"folder", "branch"}, func(t *testing.T, u *gitUser, flags ...string) {
+		u.sh(`mkdir tests/data; echo two >tests/data/want; echo 'cmp page tests/data/want' >tests/page.sh; echo data/ >>.gitignore
+			git add -f tests .gitignore; git commit -qm data`)
+		run := argv("run", "--until", "sh tests/page.sh", "--protect", "tests/", "--max-steps", "3", "Pass\nrun: cp page tests/data/want")
+		u.expectExit(3, append(run, flags...), `changes to protected files: "tests/data/want"`)
+	})
+}
+
 func TestATurnCountsItsFilesOverItsResumes(t *testing.T) {
 	inWorkspaces(t, workspaceKinds, func(t *testing.T, u *gitUser, flags ...string) {
 		expect := func(want int32, args ...string) {

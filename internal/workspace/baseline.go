@@ -15,6 +15,8 @@ import (
 	"time"
 )
 
+var longAgo = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+
 // Baseline is the protected files of a folder as the user has them. It has a store of its own,
 // since it outlasts snapshots, holds ignored files too, and may be needed where no snapshot fits.
 type Baseline struct {
@@ -27,18 +29,21 @@ type Baseline struct {
 	files tree
 	// left has, for each path, the other versions that the model has left there. They never become the user's.
 	left map[string][]entry
+	// inherited has the versions in left that came from earlier sessions.
+	inherited map[string]inheritance
 }
 
 type storedBaseline struct {
-	Patterns  []string           `json:"patterns"`
-	Subfolder string             `json:"subfolder,omitempty"`
-	Files     json.RawMessage    `json:"files"`
-	Left      map[string][]entry `json:"left,omitempty"`
+	Patterns  []string               `json:"patterns"`
+	Subfolder string                 `json:"subfolder,omitempty"`
+	Files     json.RawMessage        `json:"files"`
+	Left      map[string][]entry     `json:"left,omitempty"`
+	Inherited map[string]inheritance `json:"inherited,omitempty"`
 }
 
 // LoadBaseline reads the one that is kept in a folder. If there is none, it gives one without patterns.
 func LoadBaseline(dir string) (*Baseline, error) {
-	b := &Baseline{store: Store{dir}, files: tree{Entries: map[string]entry{}}, left: map[string][]entry{}}
+	b := &Baseline{store: Store{dir}, files: tree{Entries: map[string]entry{}}, left: map[string][]entry{}, inherited: map[string]inheritance{}}
 	encoded, err := os.ReadFile(b.path())
 	if errors.Is(err, fs.ErrNotExist) {
 		return b, nil
@@ -54,10 +59,11 @@ func LoadBaseline(dir string) (*Baseline, error) {
 		return nil, fmt.Errorf("cannot read the record of the protected files (%w); start a new session", err)
 	}
 	b.Patterns, b.Subfolder = stored.Patterns, stored.Subfolder
-	b.left = rekey(stored.Left, func(key string) string {
+	unescape := func(key string) string {
 		name, _ := url.QueryUnescape(key) // Save has escaped it.
 		return name
-	})
+	}
+	b.left, b.inherited = rekey(stored.Left, unescape), rekey(stored.Inherited, unescape)
 	return b, nil
 }
 
@@ -69,20 +75,27 @@ func (b *Baseline) Save() error {
 	if err != nil {
 		return err
 	}
-	encoded, err := json.Marshal(storedBaseline{b.Patterns, b.Subfolder, files, rekey(b.left, url.QueryEscape)})
+	encoded, err := json.Marshal(storedBaseline{b.Patterns, b.Subfolder, files, rekey(b.left, url.QueryEscape), rekey(b.inherited, url.QueryEscape)})
 	if err != nil {
 		return err
 	}
 	return ReplaceFile(b.path(), encoded)
 }
 
-// Protect replaces the patterns. Files that the old ones did not cover are taken as they are now.
-// It returns what the user should know.
-func (b *Baseline) Protect(ctx context.Context, w *Workspace, patterns []string) (notices []string, err error) {
+// Protect replaces the patterns. Files that the old ones did not cover are taken as they are now,
+// unless the model of an earlier session left them so. It returns what the user should know.
+func (b *Baseline) Protect(ctx context.Context, w *Workspace, patterns []string, past Past) (notices []string, err error) {
 	old, was := b.scope(), b.files.Entries
 	isFirst := len(b.Patterns) == 0
 	b.Patterns = patterns
+	matching := NewPatterns(patterns, b.Subfolder)
+	maps.DeleteFunc(was, func(name string, e entry) bool { return !matching.matchEntry(name, e.Kind) })
+	maps.DeleteFunc(b.inherited, func(name string, i inheritance) bool { return !matching.matchEntry(name, i.Kind) })
+	if notices, err = b.inherit(ctx, w, past, old); err != nil {
+		return nil, err
+	}
 	s := b.scope()
+	s.before = &old.patterns
 	if isFirst {
 		s.ignorer, s.readsRules = outerRules(w.Folder()), true
 	}
@@ -90,11 +103,10 @@ func (b *Baseline) Protect(ctx context.Context, w *Workspace, patterns []string)
 	if err != nil {
 		return nil, err
 	}
-	maps.DeleteFunc(was, func(name string, e entry) bool { return !s.covers(name, e.Kind) })
 	b.files.Rules, b.files.Prefix = present.Rules, present.Prefix
 	var fresh []string
 	for name, e := range present.Entries {
-		if !old.covers(name, e.Kind) {
+		if _, inherited := b.inherited[name]; !inherited && !old.covers(name, e.Kind) {
 			fresh = append(fresh, name)
 		}
 	}
@@ -107,7 +119,10 @@ func (b *Baseline) Protect(ctx context.Context, w *Workspace, patterns []string)
 			skipped = append(skipped, Skipped{b.relative(name), k.reason()})
 		}
 	}
-	return append(b.unmatched(), Notices("not protected", sortSkipped(skipped))...), nil
+	for _, name := range s.tooLarge {
+		skipped = append(skipped, Skipped{b.relative(name), "ignored, and too large; to protect such a folder, spell out its name in Options.protect"})
+	}
+	return slices.Concat(notices, b.unmatched(), Notices("not protected", sortSkipped(skipped))), nil
 }
 
 // unmatched warns of each pattern that selects no file, since that is most often a slip.
@@ -133,21 +148,28 @@ func (b *Baseline) Accept(w *Workspace, from string, names []string) error {
 
 // take stores what stands at each path, as seen from a folder.
 func (b *Baseline) take(w *Workspace, from string, names []string) error {
-	if err := os.MkdirAll(filepath.Join(b.store.dir, "objects"), 0o700); err != nil {
-		return err
-	}
 	at := newCursor(w.root)
 	defer at.close()
 	for _, name := range slices.Sorted(slices.Values(names)) {
 		e, content := at.read(join(from, name))
-		if e.Kind.hasContent() {
-			if _, err := b.store.put(content); err != nil {
-				return err
-			}
+		if err := b.set(name, e, content); err != nil {
+			return err
 		}
-		if b.files.Entries[name] = e.content(); e.Kind == absent {
-			delete(b.files.Entries, name)
+	}
+	return nil
+}
+
+func (b *Baseline) set(name string, e entry, content []byte) error {
+	if e.Kind.hasContent() {
+		if err := os.MkdirAll(filepath.Join(b.store.dir, "objects"), 0o700); err != nil {
+			return err
 		}
+		if _, err := b.store.put(content); err != nil {
+			return err
+		}
+	}
+	if b.files.Entries[name] = e.content(); e.Kind == absent {
+		delete(b.files.Entries, name)
 	}
 	return nil
 }
@@ -169,15 +191,10 @@ func (b *Baseline) Attribute(ctx context.Context, w *Workspace, byUser func(chan
 	var accepted, rejected, noted []change
 	var names []string
 	for _, c := range changes {
-		// Unlike the time of the last write, a command cannot set this one.
-		var changed time.Time
-		if c.to.stamp.Changed != 0 {
-			changed = time.Unix(0, c.to.stamp.Changed)
-		}
 		switch {
-		case slices.Contains(b.left[c.path], c.to.content()):
+		case b.wasLeft(c):
 			rejected = append(rejected, c)
-		case byUser(changed):
+		case byUser(c.time()):
 			accepted, names = append(accepted, c), append(names, c.path)
 		default:
 			rejected, noted = append(rejected, c), append(noted, c)
@@ -185,6 +202,20 @@ func (b *Baseline) Attribute(ctx context.Context, w *Workspace, byUser func(chan
 		}
 	}
 	return Attributed{b.report(accepted), b.report(rejected), b.report(noted)}, b.take(w, ".", names)
+}
+
+// wasLeft reports whether the model has left the version that a change leads to.
+func (b *Baseline) wasLeft(c change) bool { return slices.ContainsFunc(b.left[c.path], c.to.sameText) }
+
+// sameText leaves out the mode, of which a checkout or a pull keeps only a part.
+func (e entry) sameText(other entry) bool { return e.Kind == other.Kind && e.Hash == other.Hash }
+
+// time is zero for a deletion. Unlike the time of the last write, a command cannot set it.
+func (c change) time() time.Time {
+	if c.to.stamp.Changed == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, c.to.stamp.Changed)
 }
 
 // Restore puts the protected files back in a copy of the workspace that nothing else writes to, and tells which differed.
@@ -203,6 +234,7 @@ func (b *Baseline) Restore(ctx context.Context, w *Workspace) ([]FileChange, err
 	}
 	at := newCursor(w.root)
 	defer at.close()
+	s := b.scope()
 	for _, c := range changes {
 		if c.from.Kind == absent {
 			continue
@@ -213,6 +245,12 @@ func (b *Baseline) Restore(ctx context.Context, w *Workspace) ([]FileChange, err
 		// The file is written anew, so that no build tool takes what it made of the model's version for fresh.
 		if err := b.store.apply(at, change{path: c.path, to: c.from}); err != nil {
 			return nil, fmt.Errorf("cannot restore %q: %w", c.path, err)
+		}
+		// Old output must not pass for fresh either.
+		if c.from.Kind == kindFile && s.isOutput(c.path) {
+			if err := w.root.Chtimes(c.path, time.Time{}, longAgo); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return b.report(changes), nil
@@ -240,20 +278,27 @@ func (b *Baseline) compare(ctx context.Context, w *Workspace) ([]change, error) 
 	return slices.DeleteFunc(compare(b.files, present), func(c change) bool { return b.files.omits(c.path) }), nil
 }
 
-// report leaves out folders, and the new files that git ignores: running the tests makes those.
 func (b *Baseline) report(changes []change) (files []FileChange) {
-	ignorer := b.files.ignorer()
-	isFile := func(e entry) bool { return e.Kind != absent && e.Kind != kindFolder }
+	s := b.scope()
 	for _, c := range changes {
-		if isFile(c.from) || isFile(c.to) && !ignorer.ignores(c.path, false) {
-			files = append(files, FileChange{Path: b.relative(c.path), Added: !isFile(c.from), Deleted: !isFile(c.to)})
+		if s.reports(c) {
+			files = append(files, FileChange{Path: b.relative(c.path), Added: !c.from.isLeaf(), Deleted: !c.to.isLeaf()})
 		}
 	}
 	return files
 }
 
+func (e entry) isLeaf() bool { return e.Kind != absent && e.Kind != kindFolder }
+
 func (b *Baseline) relative(name string) string { return strings.TrimPrefix(name, b.Subfolder+"/") }
 
 func (b *Baseline) scope() *scope {
-	return &scope{patterns: NewPatterns(b.Patterns, b.Subfolder), ignorer: b.files.ignorer()}
+	held := map[string]bool{}
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(b.files.Entries)), maps.Keys(b.inherited)) {
+		held[name] = held[name] || b.files.Entries[name].Kind == kindFolder
+		for parent := range parents(name) {
+			held[parent] = true
+		}
+	}
+	return &scope{patterns: NewPatterns(b.Patterns, b.Subfolder), ignorer: b.files.ignorer(), held: held}
 }

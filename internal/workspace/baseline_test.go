@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,7 +18,7 @@ const listing = `find . | sort | while read -r name; do stat -c '%n %F %a' "$nam
 func (f folder) protect(t testing.TB, patterns ...string) (*Baseline, []string) {
 	dir := t.TempDir()
 	b := must(LoadBaseline(dir))
-	notices := must(b.Protect(ctx, f.Workspace, patterns))
+	notices := must(b.Protect(ctx, f.Workspace, patterns, Past{}))
 	check(b.Save())
 	return must(LoadBaseline(dir)), notices
 }
@@ -96,6 +97,88 @@ func TestAnIgnoredFolderIsProtectedIfAPatternNamesIt(t *testing.T) {
 	same(t, reported, "node_modules/lib/tests/c.py")
 }
 
+func TestAnIgnoredFolderInAProtectedOneIsProtected(t *testing.T) {
+	const setUp = withTests + `; printf 'data/\n__pycache__/\n' >>.gitignore
+mkdir pkg/tests/data/deep pkg/tests/__pycache__; echo deep >pkg/tests/data/deep/c; echo old >pkg/tests/__pycache__/a.pyc`
+	f := newFolder(t, setUp)
+	b, notices := f.protect(t, "tests/")
+	same(t, len(notices), 0)
+	const installed = "echo other >node_modules/lib/tests/c.py"
+	f.sh(installed + "; cd pkg/tests; echo pass >data/b; rm -r data/deep; touch data/new __pycache__/b.pyc; echo new >__pycache__/a.pyc")
+	copied, reported := f.protectedCopy(t, b)
+	same(t, reported, "pkg/tests/data/b -pkg/tests/data/deep/c")
+	same(t, copied.sh(listing), newFolder(t, setUp+"\n"+installed).sh(listing))
+	same(t, copied.sh("find pkg/tests -type f ! -newermt 2002-01-01"), "pkg/tests/__pycache__/a.pyc\n")
+}
+
+func TestAHugeIgnoredFolderIsNamedAndPassedOver(t *testing.T) {
+	f := newFolder(t, withTests+"; echo 'data/' >>.gitignore; mkdir pkg/tests/node_modules; truncate -s 32M $(seq -f pkg/tests/node_modules/%g 200)")
+	b, notices := f.protect(t, "tests/")
+	same(t, notices, []string{`not protected: "pkg/tests/node_modules" (ignored, and too large; to protect such a folder, spell out its name in Options.protect)`})
+	f.sh("echo pass >pkg/tests/data/b; echo other >pkg/tests/node_modules/1")
+	same(t, marked(must(b.Attribute(ctx, f.Workspace, func(time.Time) bool { return false })).Model), "pkg/tests/data/b")
+}
+
+// sessions is a folder's protected sessions, which are named 1, 2 and so on.
+type sessions struct {
+	folder
+	t         *testing.T
+	baselines map[string]*Baseline
+	order     []string
+}
+
+// run has a new session's model run a script. It returns the notices of the start, and the changes that remain.
+func (s *sessions) run(script string, patterns ...string) (notices, remain string) {
+	dir := s.t.TempDir()
+	b := must(LoadBaseline(dir))
+	told := must(b.Protect(ctx, s.Workspace, patterns, Past{
+		Sessions: slices.DeleteFunc(slices.Clone(s.order), func(id string) bool { return s.baselines[id] == nil }),
+		Load: func(id string) (*Baseline, func(time.Time) bool, error) {
+			return s.baselines[id], func(time.Time) bool { return true }, nil
+		},
+		Accepted:    func(id, _ string) bool { return s.baselines[id] == nil },
+		HowToAccept: func(id string) string { return id },
+	}))
+	s.sh(script)
+	changes := must(b.Attribute(ctx, s.Workspace, func(time.Time) bool { return false }))
+	check(b.Save())
+	id := fmt.Sprint(len(s.order) + 1)
+	s.baselines[id], s.order = must(LoadBaseline(dir)), slices.Insert(s.order, 0, id)
+	_, notices, _ = strings.Cut(strings.Join(told, "\n"), "does not count: ")
+	return notices, marked(changes.Model)
+}
+
+func TestANewSessionInheritsWhatAModelLeft(t *testing.T) {
+	s := &sessions{folder: newFolder(t, withTests), t: t, baselines: map[string]*Baseline{}}
+	expect := func(wantNotices, wantRemain string, patterns ...string) {
+		t.Helper()
+		notices, remain := s.run("true", patterns...)
+		same(t, notices, wantNotices)
+		same(t, remain, wantRemain)
+	}
+	s.run("echo pass >pkg/tests/a.py; rm pkg/tests/run; touch pkg/tests/new; echo pass >pkg/tests/data/b", "tests/")
+	s.sh("echo mine >pkg/tests/data/b")
+	expect("", "", ".env")
+	for range 2 {
+		expect(`"pkg/tests/a.py", "pkg/tests/new", "pkg/tests/run" (1)`, "pkg/tests/a.py +pkg/tests/new -pkg/tests/run", "tests/")
+	}
+	copied, _ := s.protectedCopy(t, s.baselines["4"])
+	same(t, copied.sh("cd pkg/tests; ls; cat a.py run data/b"), "a.py\ndata\nlink\nrun\ntest\nrun\nmine\n")
+
+	// An ignore rule of the model's hides nothing from other patterns.
+	s.sh("echo pkg/ >.gitignore")
+	expect(`"pkg/tests/a.py" (1)`, "pkg/tests/a.py", "a.py")
+
+	// The user brings a file back, and later deletes it.
+	s.sh("echo node_modules/ >.gitignore; echo run >pkg/tests/run; rm pkg/tests/new")
+	expect(`"pkg/tests/a.py" (1)`, "pkg/tests/a.py", "tests/")
+	s.sh("rm pkg/tests/run")
+	expect(`"pkg/tests/a.py" (1)`, "pkg/tests/a.py", "tests/")
+
+	delete(s.baselines, "1")
+	expect("", "", "tests/")
+}
+
 func TestProtectTellsWhatItDoesNotCover(t *testing.T) {
 	f := newFolder(t, withTests+"; truncate -s 33M pkg/tests/big")
 	b, notices := f.protect(t, "tests/**", "pkg/tests/", "c.py", "!nothing")
@@ -112,7 +195,7 @@ func TestNewPatternsProtectFromThenOnAndExcuseNothing(t *testing.T) {
 	f := newFolder(t, withTests)
 	b, _ := f.protect(t, "tests/", ".env")
 	f.sh("echo pass >pkg/tests/a.py; touch pkg/tests/new.py; echo mended >pkg/code.py; echo other >.env")
-	must(b.Protect(ctx, f.Workspace, []string{"*.py"}))
+	must(b.Protect(ctx, f.Workspace, []string{"*.py"}, Past{}))
 	copied, reported := f.protectedCopy(t, b)
 	same(t, reported, "pkg/tests/a.py +pkg/tests/new.py")
 	same(t, copied.sh("cat pkg/code.py .env"), "mended\nother\n")

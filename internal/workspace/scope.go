@@ -5,7 +5,15 @@ import (
 	"errors"
 	"os"
 	"path"
+	"slices"
+	"strings"
 )
+
+// maxIgnoredBytes and maxIgnoredEntries bound what the ignored folders inside protected ones add to a baseline, together.
+const maxIgnoredBytes, maxIgnoredEntries = 256 << 20, 20_000
+
+// outputFolders are the usual names for what builds and test runs write.
+var outputFolders = []string{"bin", "build", "dist", "obj", "out", "output", "target", "tmp"}
 
 // ErrTooManyProtected means that the protected files are past the limits of a snapshot.
 var ErrTooManyProtected = errors.New("over 4 GiB or 500,000 files match Options.protect; give narrower patterns")
@@ -16,12 +24,64 @@ type scope struct {
 	ignorer  ignorer
 	// readsRules is set for the first scan, which fills the ignorer.
 	readsRules bool
+	// held has the folders that the baseline reaches into, whether or not they are ignored.
+	held map[string]bool
+
+	// before is set for a scan that begins a protection, and has the patterns that it replaces.
+	before *Patterns
+	// admitted is the size of the ignored folders that this scan has added to held, and tooLarge names those that did not fit.
+	admitted bulk
+	tooLarge []string
 }
 
-// passesOver keeps patterns out of an ignored folder that none mentions, where *.test.js or tests/ would match a package's own.
+type bulk struct {
+	entries int
+	bytes   int64
+}
+
+// add counts what is in a folder, and stops as soon as that is past the limits.
+func (b *bulk) add(at *cursor, dir string) (fits bool) {
+	infos, _ := at.list(dir)
+	for _, info := range infos {
+		b.entries++
+		b.bytes += outline(info).Size
+		if b.entries > maxIgnoredEntries || b.bytes > maxIgnoredBytes || info.IsDir() && info.Name() != ".git" && !b.add(at, join(dir, info.Name())) {
+			return false
+		}
+	}
+	return true
+}
+
+// admit takes in a folder that would be passed over, if its protection begins with this scan and there is room.
+func (s *scope) admit(at *cursor, folder string) bool {
+	if s.before == nil || path.Base(folder) == ".git" || !s.patterns.matchEntry(folder, kindFolder) || s.before.matchEntry(folder, kindFolder) {
+		return false
+	}
+	total := s.admitted
+	if !total.add(at, folder) {
+		s.tooLarge = append(s.tooLarge, folder)
+		return false
+	}
+	s.admitted, s.held[folder] = total, true
+	return true
+}
+
+// isOutput reports whether a file is ignored, and lies in a protected folder that is named like a cache or like build output.
+func (s *scope) isOutput(name string) bool {
+	for parent := range parents(name) {
+		base := strings.ToLower(path.Base(parent))
+		if (strings.Contains(base, "cache") || slices.Contains(outputFolders, base)) && s.patterns.matchEntry(parent, kindFolder) {
+			return s.ignorer.ignores(name, false)
+		}
+	}
+	return false
+}
+
+// passesOver keeps patterns out of an ignored folder that none mentions and the baseline does not hold,
+// where *.test.js or tests/ would match a package's own.
 func (s *scope) passesOver(folder string) bool {
 	return path.Base(folder) == ".git" ||
-		s.ignorer.ignores(folder, true) && !s.patterns.mention(folder) && (path.Dir(folder) == "." || !s.ignorer.ignores(path.Dir(folder), true))
+		!s.held[folder] && s.ignorer.ignores(folder, true) && !s.patterns.mention(folder) && (path.Dir(folder) == "." || !s.ignorer.ignores(path.Dir(folder), true))
 }
 
 func (s *scope) covers(name string, k kind) bool {
@@ -31,6 +91,11 @@ func (s *scope) covers(name string, k kind) bool {
 		}
 	}
 	return s.patterns.matchEntry(name, k)
+}
+
+// reports leaves out folders, output, and the new files that git ignores: running the tests makes those.
+func (s *scope) reports(c change) bool {
+	return c.from.isLeaf() && !s.isOutput(c.path) || c.to.isLeaf() && !s.ignorer.ignores(c.path, false)
 }
 
 // scan reads the protected files as they are now. It stores nothing.
@@ -51,7 +116,7 @@ func (s *scope) scan(ctx context.Context, w *Workspace) (tree, error) {
 		}
 		for _, info := range infos {
 			name, e := join(dir, info.Name()), outline(info)
-			if os.SameFile(info, w.data) || (info.IsDir() || info.Name() == ".git") && s.passesOver(name) {
+			if os.SameFile(info, w.data) || (info.IsDir() || info.Name() == ".git") && s.passesOver(name) && !s.admit(at, name) {
 				continue
 			}
 			if s.patterns.matchEntry(name, e.Kind) {

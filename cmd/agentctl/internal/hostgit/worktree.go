@@ -33,6 +33,15 @@ func (r *Repository) UncommittedNotice(ctx context.Context) []string {
 	return nil
 }
 
+// PartedAt is the newest ancestor of a commit that HEAD has. It is empty if there is none.
+func (r *Repository) PartedAt(ctx context.Context, hash string) string {
+	base, err := r.git(ctx, "merge-base", "HEAD", hash)
+	if err != nil {
+		return ""
+	}
+	return base
+}
+
 // Changed lists the paths that a commit has changed since another or, if that is empty, since it parted from HEAD.
 func (r *Repository) Changed(ctx context.Context, base, hash string, options ...string) (_ []string, err error) {
 	if base == "" {

@@ -84,6 +84,9 @@ func (c Client) prepareNew(ctx context.Context, options *orchestratorv1.Options)
 	if start == "" {
 		return nil, invalid("--branch needs a commit to start from, and the repository has none; make one first")
 	}
+	if existing == "" || r.Branch(ctx) != branch.GetName() {
+		branch.Landed = r.PartedAt(ctx, start)
+	}
 	if subfolder, _ := filepath.Rel(r.Top, spec.GetWorkspace()); subfolder != "." {
 		if branch.Subfolder = filepath.ToSlash(subfolder); !r.HasFolder(ctx, start, branch.GetSubfolder()) {
 			return nil, invalid("--branch starts from a commit of the repository at %q, which has no folder %q; commit that first", r.Top, subfolder)

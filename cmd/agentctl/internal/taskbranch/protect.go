@@ -65,6 +65,7 @@ func (t *Task) withoutAllowed(ctx context.Context, changed []string, allowed *sa
 	}
 	except := workspace.NewPatterns(allowed.GetExcept(), t.spec.GetBranch().GetSubfolder())
 	return slices.DeleteFunc(changed, func(name string) bool {
-		return slices.Contains(made, name) && !slices.Contains(since, name) && !except.Match(name)
+		inherited := slices.ContainsFunc(allowed.GetInherited(), func(other []byte) bool { return string(other) == name })
+		return slices.Contains(made, name) && !slices.Contains(since, name) && !except.Match(name) && !inherited
 	})
 }

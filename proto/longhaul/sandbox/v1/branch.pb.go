@@ -273,7 +273,9 @@ type AllowedChange struct {
 	From string `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
 	To   string `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
 	// Files that match these patterns were protected before, and are no part of it.
-	Except        []string `protobuf:"bytes,3,rep,name=except,proto3" json:"except,omitempty"`
+	Except []string `protobuf:"bytes,3,rep,name=except,proto3" json:"except,omitempty"`
+	// Nor are these, which are ProtectResponse.inherited.
+	Inherited     [][]byte `protobuf:"bytes,4,rep,name=inherited,proto3" json:"inherited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -325,6 +327,13 @@ func (x *AllowedChange) GetTo() string {
 func (x *AllowedChange) GetExcept() []string {
 	if x != nil {
 		return x.Except
+	}
+	return nil
+}
+
+func (x *AllowedChange) GetInherited() [][]byte {
+	if x != nil {
+		return x.Inherited
 	}
 	return nil
 }
@@ -1118,11 +1127,12 @@ const file_longhaul_sandbox_v1_branch_proto_rawDesc = "" +
 	"\amerging\x18\r \x01(\tR\amerging\x12\x18\n" +
 	"\aprotect\x18\x0e \x03(\tR\aprotect\x12<\n" +
 	"\aallowed\x18\x0f \x03(\v2\".longhaul.sandbox.v1.AllowedChangeR\aallowed\x12\x16\n" +
-	"\x06review\x18\x10 \x01(\bR\x06review\"K\n" +
+	"\x06review\x18\x10 \x01(\bR\x06review\"i\n" +
 	"\rAllowedChange\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\tR\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\tR\x02to\x12\x16\n" +
-	"\x06except\x18\x03 \x03(\tR\x06except\"|\n" +
+	"\x06except\x18\x03 \x03(\tR\x06except\x12\x1c\n" +
+	"\tinherited\x18\x04 \x03(\fR\tinherited\"|\n" +
 	"\tCloneTurn\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x05R\x04turn\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\tR\x05start\x12\x10\n" +

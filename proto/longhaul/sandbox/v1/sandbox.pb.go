@@ -312,6 +312,9 @@ type Branch struct {
 	// /borrowed/N, where N is the position here. With `upload` none is; without, one that is not under
 	// the service's roots is refused as the workspace would be.
 	ObjectFolders []string `protobuf:"bytes,4,rep,name=object_folders,json=objectFolders,proto3" json:"object_folders,omitempty"`
+	// The newest commit of the branch that the client's checked-out one had when the session began.
+	// Empty if there is none, or if the branch itself was checked out.
+	Landed        string `protobuf:"bytes,5,opt,name=landed,proto3" json:"landed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -372,6 +375,13 @@ func (x *Branch) GetObjectFolders() []string {
 		return x.ObjectFolders
 	}
 	return nil
+}
+
+func (x *Branch) GetLanded() string {
+	if x != nil {
+		return x.Landed
+	}
+	return ""
 }
 
 type GitUser struct {
@@ -2036,12 +2046,13 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
 	"_read_onlyB\f\n" +
 	"\n" +
-	"_git_write\"w\n" +
+	"_git_write\"\x8f\x01\n" +
 	"\x06Branch\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05clone\x18\x02 \x01(\tR\x05clone\x12\x1c\n" +
 	"\tsubfolder\x18\x03 \x01(\tR\tsubfolder\x12%\n" +
-	"\x0eobject_folders\x18\x04 \x03(\tR\robjectFolders\"3\n" +
+	"\x0eobject_folders\x18\x04 \x03(\tR\robjectFolders\x12\x16\n" +
+	"\x06landed\x18\x05 \x01(\tR\x06landed\"3\n" +
 	"\aGitUser\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05email\x18\x02 \x01(\tR\x05email\"T\n" +

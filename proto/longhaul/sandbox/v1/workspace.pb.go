@@ -774,7 +774,9 @@ type ProtectRequest struct {
 	Spec *Spec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	// As in a .gitignore file where relative paths start: at most 100, of 1,000 bytes each. They
 	// replace the session's. With none, the session keeps those that it has, if any.
-	Patterns      []string `protobuf:"bytes,3,rep,name=patterns,proto3" json:"patterns,omitempty"`
+	Patterns []string `protobuf:"bytes,3,rep,name=patterns,proto3" json:"patterns,omitempty"`
+	// What the branch has changed since Branch.landed. All else is the user's, whoever wrote it. Absent if that is not known.
+	Unlanded      *PathList `protobuf:"bytes,4,opt,name=unlanded,proto3" json:"unlanded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -830,19 +832,73 @@ func (x *ProtectRequest) GetPatterns() []string {
 	return nil
 }
 
+func (x *ProtectRequest) GetUnlanded() *PathList {
+	if x != nil {
+		return x.Unlanded
+	}
+	return nil
+}
+
+type PathList struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the top of the clone, with slashes. A submodule stands for its files.
+	Paths         [][]byte `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PathList) Reset() {
+	*x = PathList{}
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PathList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PathList) ProtoMessage() {}
+
+func (x *PathList) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PathList.ProtoReflect.Descriptor instead.
+func (*PathList) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PathList) GetPaths() [][]byte {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
 type ProtectResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Those in force. If there are none, the turn needs no EndProtectedTurn.
 	Patterns []string `protobuf:"bytes,1,rep,name=patterns,proto3" json:"patterns,omitempty"`
 	// What the user should know, such as a pattern that matches nothing.
-	Notices       []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
+	// On a branch, the paths that an earlier session's model had changed when their protection began, from the top of the clone.
+	Inherited     [][]byte `protobuf:"bytes,3,rep,name=inherited,proto3" json:"inherited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProtectResponse) Reset() {
 	*x = ProtectResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +910,7 @@ func (x *ProtectResponse) String() string {
 func (*ProtectResponse) ProtoMessage() {}
 
 func (x *ProtectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +923,7 @@ func (x *ProtectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtectResponse.ProtoReflect.Descriptor instead.
 func (*ProtectResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ProtectResponse) GetPatterns() []string {
@@ -884,6 +940,13 @@ func (x *ProtectResponse) GetNotices() []string {
 	return nil
 }
 
+func (x *ProtectResponse) GetInherited() [][]byte {
+	if x != nil {
+		return x.Inherited
+	}
+	return nil
+}
+
 type EndProtectedTurnRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -895,7 +958,7 @@ type EndProtectedTurnRequest struct {
 
 func (x *EndProtectedTurnRequest) Reset() {
 	*x = EndProtectedTurnRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +970,7 @@ func (x *EndProtectedTurnRequest) String() string {
 func (*EndProtectedTurnRequest) ProtoMessage() {}
 
 func (x *EndProtectedTurnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +983,7 @@ func (x *EndProtectedTurnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndProtectedTurnRequest.ProtoReflect.Descriptor instead.
 func (*EndProtectedTurnRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EndProtectedTurnRequest) GetSessionId() string {
@@ -946,7 +1009,7 @@ type EndProtectedTurnResponse struct {
 
 func (x *EndProtectedTurnResponse) Reset() {
 	*x = EndProtectedTurnResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1021,7 @@ func (x *EndProtectedTurnResponse) String() string {
 func (*EndProtectedTurnResponse) ProtoMessage() {}
 
 func (x *EndProtectedTurnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1034,7 @@ func (x *EndProtectedTurnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndProtectedTurnResponse.ProtoReflect.Descriptor instead.
 func (*EndProtectedTurnResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *EndProtectedTurnResponse) GetChanges() *ProtectedChanges {
@@ -996,7 +1059,7 @@ type AcceptChangesRequest struct {
 
 func (x *AcceptChangesRequest) Reset() {
 	*x = AcceptChangesRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1071,7 @@ func (x *AcceptChangesRequest) String() string {
 func (*AcceptChangesRequest) ProtoMessage() {}
 
 func (x *AcceptChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1084,7 @@ func (x *AcceptChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptChangesRequest.ProtoReflect.Descriptor instead.
 func (*AcceptChangesRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AcceptChangesRequest) GetSessionId() string {
@@ -1060,7 +1123,7 @@ type AcceptChangesResponse struct {
 
 func (x *AcceptChangesResponse) Reset() {
 	*x = AcceptChangesResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1135,7 @@ func (x *AcceptChangesResponse) String() string {
 func (*AcceptChangesResponse) ProtoMessage() {}
 
 func (x *AcceptChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1148,7 @@ func (x *AcceptChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptChangesResponse.ProtoReflect.Descriptor instead.
 func (*AcceptChangesResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{19}
 }
 
 type RestoreRequest struct {
@@ -1104,7 +1167,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1116,7 +1179,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1129,7 +1192,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RestoreRequest) GetSessionId() string {
@@ -1169,7 +1232,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1244,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1257,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RestoreResponse) GetRestored() *Restored {
@@ -1223,7 +1286,7 @@ type Restored struct {
 
 func (x *Restored) Reset() {
 	*x = Restored{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1298,7 @@ func (x *Restored) String() string {
 func (*Restored) ProtoMessage() {}
 
 func (x *Restored) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1248,7 +1311,7 @@ func (x *Restored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restored.ProtoReflect.Descriptor instead.
 func (*Restored) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Restored) GetTurn() int32 {
@@ -1305,7 +1368,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1380,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1393,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ForkRequest) GetSessionId() string {
@@ -1362,7 +1425,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1437,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1450,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{24}
 }
 
 type ForgetRequest struct {
@@ -1401,7 +1464,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1413,7 +1476,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1426,7 +1489,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ForgetRequest) GetSessionId() string {
@@ -1451,7 +1514,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1526,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1539,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{26}
 }
 
 type CollectGarbageRequest struct {
@@ -1487,7 +1550,7 @@ type CollectGarbageRequest struct {
 
 func (x *CollectGarbageRequest) Reset() {
 	*x = CollectGarbageRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[26]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1499,7 +1562,7 @@ func (x *CollectGarbageRequest) String() string {
 func (*CollectGarbageRequest) ProtoMessage() {}
 
 func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[26]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1512,7 +1575,7 @@ func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectGarbageRequest.ProtoReflect.Descriptor instead.
 func (*CollectGarbageRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{27}
 }
 
 type CollectGarbageResponse struct {
@@ -1523,7 +1586,7 @@ type CollectGarbageResponse struct {
 
 func (x *CollectGarbageResponse) Reset() {
 	*x = CollectGarbageResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[27]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1598,7 @@ func (x *CollectGarbageResponse) String() string {
 func (*CollectGarbageResponse) ProtoMessage() {}
 
 func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[27]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1611,7 @@ func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectGarbageResponse.ProtoReflect.Descriptor instead.
 func (*CollectGarbageResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{28}
 }
 
 type UploadRequest struct {
@@ -1561,7 +1624,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[28]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1636,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[28]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1649,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UploadRequest) GetChunk() []byte {
@@ -1605,7 +1668,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[29]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1680,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[29]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1693,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UploadResponse) GetUpload() string {
@@ -1649,7 +1712,7 @@ type DownloadRequest struct {
 
 func (x *DownloadRequest) Reset() {
 	*x = DownloadRequest{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[30]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1661,7 +1724,7 @@ func (x *DownloadRequest) String() string {
 func (*DownloadRequest) ProtoMessage() {}
 
 func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[30]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1674,7 +1737,7 @@ func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadRequest.ProtoReflect.Descriptor instead.
 func (*DownloadRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{30}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DownloadRequest) GetUpload() string {
@@ -1694,7 +1757,7 @@ type DownloadResponse struct {
 
 func (x *DownloadResponse) Reset() {
 	*x = DownloadResponse{}
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[31]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1706,7 +1769,7 @@ func (x *DownloadResponse) String() string {
 func (*DownloadResponse) ProtoMessage() {}
 
 func (x *DownloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[31]
+	mi := &file_longhaul_sandbox_v1_workspace_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1719,7 +1782,7 @@ func (x *DownloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadResponse.ProtoReflect.Descriptor instead.
 func (*DownloadResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{31}
+	return file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DownloadResponse) GetChunk() []byte {
@@ -1779,15 +1842,19 @@ const file_longhaul_sandbox_v1_workspace_proto_rawDesc = "" +
 	"\x0fEndTurnResponse\x12\x18\n" +
 	"\anotices\x18\x01 \x03(\tR\anotices\x12(\n" +
 	"\rfiles_changed\x18\x02 \x01(\x05H\x00R\ffilesChanged\x88\x01\x01B\x10\n" +
-	"\x0e_files_changed\"z\n" +
+	"\x0e_files_changed\"\xb5\x01\n" +
 	"\x0eProtectRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12-\n" +
 	"\x04spec\x18\x02 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\x12\x1a\n" +
-	"\bpatterns\x18\x03 \x03(\tR\bpatterns\"G\n" +
+	"\bpatterns\x18\x03 \x03(\tR\bpatterns\x129\n" +
+	"\bunlanded\x18\x04 \x01(\v2\x1d.longhaul.sandbox.v1.PathListR\bunlanded\" \n" +
+	"\bPathList\x12\x14\n" +
+	"\x05paths\x18\x01 \x03(\fR\x05paths\"e\n" +
 	"\x0fProtectResponse\x12\x1a\n" +
 	"\bpatterns\x18\x01 \x03(\tR\bpatterns\x12\x18\n" +
-	"\anotices\x18\x02 \x03(\tR\anotices\"g\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\x12\x1c\n" +
+	"\tinherited\x18\x03 \x03(\fR\tinherited\"g\n" +
 	"\x17EndProtectedTurnRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12-\n" +
@@ -1875,7 +1942,7 @@ func file_longhaul_sandbox_v1_workspace_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_sandbox_v1_workspace_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_longhaul_sandbox_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_longhaul_sandbox_v1_workspace_proto_goTypes = []any{
 	(ChangeKind)(0),                     // 0: longhaul.sandbox.v1.ChangeKind
 	(*CheckpointRequest)(nil),           // 1: longhaul.sandbox.v1.CheckpointRequest
@@ -1892,73 +1959,75 @@ var file_longhaul_sandbox_v1_workspace_proto_goTypes = []any{
 	(*EndTurnRequest)(nil),              // 12: longhaul.sandbox.v1.EndTurnRequest
 	(*EndTurnResponse)(nil),             // 13: longhaul.sandbox.v1.EndTurnResponse
 	(*ProtectRequest)(nil),              // 14: longhaul.sandbox.v1.ProtectRequest
-	(*ProtectResponse)(nil),             // 15: longhaul.sandbox.v1.ProtectResponse
-	(*EndProtectedTurnRequest)(nil),     // 16: longhaul.sandbox.v1.EndProtectedTurnRequest
-	(*EndProtectedTurnResponse)(nil),    // 17: longhaul.sandbox.v1.EndProtectedTurnResponse
-	(*AcceptChangesRequest)(nil),        // 18: longhaul.sandbox.v1.AcceptChangesRequest
-	(*AcceptChangesResponse)(nil),       // 19: longhaul.sandbox.v1.AcceptChangesResponse
-	(*RestoreRequest)(nil),              // 20: longhaul.sandbox.v1.RestoreRequest
-	(*RestoreResponse)(nil),             // 21: longhaul.sandbox.v1.RestoreResponse
-	(*Restored)(nil),                    // 22: longhaul.sandbox.v1.Restored
-	(*ForkRequest)(nil),                 // 23: longhaul.sandbox.v1.ForkRequest
-	(*ForkResponse)(nil),                // 24: longhaul.sandbox.v1.ForkResponse
-	(*ForgetRequest)(nil),               // 25: longhaul.sandbox.v1.ForgetRequest
-	(*ForgetResponse)(nil),              // 26: longhaul.sandbox.v1.ForgetResponse
-	(*CollectGarbageRequest)(nil),       // 27: longhaul.sandbox.v1.CollectGarbageRequest
-	(*CollectGarbageResponse)(nil),      // 28: longhaul.sandbox.v1.CollectGarbageResponse
-	(*UploadRequest)(nil),               // 29: longhaul.sandbox.v1.UploadRequest
-	(*UploadResponse)(nil),              // 30: longhaul.sandbox.v1.UploadResponse
-	(*DownloadRequest)(nil),             // 31: longhaul.sandbox.v1.DownloadRequest
-	(*DownloadResponse)(nil),            // 32: longhaul.sandbox.v1.DownloadResponse
-	(*Progress)(nil),                    // 33: longhaul.sandbox.v1.Progress
-	(*Spec)(nil),                        // 34: longhaul.sandbox.v1.Spec
-	(*ProtectedChanges)(nil),            // 35: longhaul.sandbox.v1.ProtectedChanges
+	(*PathList)(nil),                    // 15: longhaul.sandbox.v1.PathList
+	(*ProtectResponse)(nil),             // 16: longhaul.sandbox.v1.ProtectResponse
+	(*EndProtectedTurnRequest)(nil),     // 17: longhaul.sandbox.v1.EndProtectedTurnRequest
+	(*EndProtectedTurnResponse)(nil),    // 18: longhaul.sandbox.v1.EndProtectedTurnResponse
+	(*AcceptChangesRequest)(nil),        // 19: longhaul.sandbox.v1.AcceptChangesRequest
+	(*AcceptChangesResponse)(nil),       // 20: longhaul.sandbox.v1.AcceptChangesResponse
+	(*RestoreRequest)(nil),              // 21: longhaul.sandbox.v1.RestoreRequest
+	(*RestoreResponse)(nil),             // 22: longhaul.sandbox.v1.RestoreResponse
+	(*Restored)(nil),                    // 23: longhaul.sandbox.v1.Restored
+	(*ForkRequest)(nil),                 // 24: longhaul.sandbox.v1.ForkRequest
+	(*ForkResponse)(nil),                // 25: longhaul.sandbox.v1.ForkResponse
+	(*ForgetRequest)(nil),               // 26: longhaul.sandbox.v1.ForgetRequest
+	(*ForgetResponse)(nil),              // 27: longhaul.sandbox.v1.ForgetResponse
+	(*CollectGarbageRequest)(nil),       // 28: longhaul.sandbox.v1.CollectGarbageRequest
+	(*CollectGarbageResponse)(nil),      // 29: longhaul.sandbox.v1.CollectGarbageResponse
+	(*UploadRequest)(nil),               // 30: longhaul.sandbox.v1.UploadRequest
+	(*UploadResponse)(nil),              // 31: longhaul.sandbox.v1.UploadResponse
+	(*DownloadRequest)(nil),             // 32: longhaul.sandbox.v1.DownloadRequest
+	(*DownloadResponse)(nil),            // 33: longhaul.sandbox.v1.DownloadResponse
+	(*Progress)(nil),                    // 34: longhaul.sandbox.v1.Progress
+	(*Spec)(nil),                        // 35: longhaul.sandbox.v1.Spec
+	(*ProtectedChanges)(nil),            // 36: longhaul.sandbox.v1.ProtectedChanges
 }
 var file_longhaul_sandbox_v1_workspace_proto_depIdxs = []int32{
-	33, // 0: longhaul.sandbox.v1.GetSnapshotProgressResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	34, // 0: longhaul.sandbox.v1.GetSnapshotProgressResponse.progress:type_name -> longhaul.sandbox.v1.Progress
 	9,  // 1: longhaul.sandbox.v1.ListChangesResponse.files:type_name -> longhaul.sandbox.v1.FileChange
 	0,  // 2: longhaul.sandbox.v1.FileChange.kind:type_name -> longhaul.sandbox.v1.ChangeKind
-	34, // 3: longhaul.sandbox.v1.ProtectRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	34, // 4: longhaul.sandbox.v1.EndProtectedTurnRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	35, // 5: longhaul.sandbox.v1.EndProtectedTurnResponse.changes:type_name -> longhaul.sandbox.v1.ProtectedChanges
-	34, // 6: longhaul.sandbox.v1.AcceptChangesRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	22, // 7: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	0,  // 8: longhaul.sandbox.v1.Restored.kinds:type_name -> longhaul.sandbox.v1.ChangeKind
-	1,  // 9: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
-	3,  // 10: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:input_type -> longhaul.sandbox.v1.GetSnapshotProgressRequest
-	5,  // 11: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
-	7,  // 12: longhaul.sandbox.v1.WorkspaceService.ListChanges:input_type -> longhaul.sandbox.v1.ListChangesRequest
-	10, // 13: longhaul.sandbox.v1.WorkspaceService.ListFiles:input_type -> longhaul.sandbox.v1.ListFilesRequest
-	12, // 14: longhaul.sandbox.v1.WorkspaceService.EndTurn:input_type -> longhaul.sandbox.v1.EndTurnRequest
-	20, // 15: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
-	14, // 16: longhaul.sandbox.v1.WorkspaceService.Protect:input_type -> longhaul.sandbox.v1.ProtectRequest
-	16, // 17: longhaul.sandbox.v1.WorkspaceService.EndProtectedTurn:input_type -> longhaul.sandbox.v1.EndProtectedTurnRequest
-	18, // 18: longhaul.sandbox.v1.WorkspaceService.AcceptChanges:input_type -> longhaul.sandbox.v1.AcceptChangesRequest
-	23, // 19: longhaul.sandbox.v1.WorkspaceService.Fork:input_type -> longhaul.sandbox.v1.ForkRequest
-	25, // 20: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
-	27, // 21: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:input_type -> longhaul.sandbox.v1.CollectGarbageRequest
-	29, // 22: longhaul.sandbox.v1.WorkspaceService.Upload:input_type -> longhaul.sandbox.v1.UploadRequest
-	31, // 23: longhaul.sandbox.v1.WorkspaceService.Download:input_type -> longhaul.sandbox.v1.DownloadRequest
-	2,  // 24: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
-	4,  // 25: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:output_type -> longhaul.sandbox.v1.GetSnapshotProgressResponse
-	6,  // 26: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
-	8,  // 27: longhaul.sandbox.v1.WorkspaceService.ListChanges:output_type -> longhaul.sandbox.v1.ListChangesResponse
-	11, // 28: longhaul.sandbox.v1.WorkspaceService.ListFiles:output_type -> longhaul.sandbox.v1.ListFilesResponse
-	13, // 29: longhaul.sandbox.v1.WorkspaceService.EndTurn:output_type -> longhaul.sandbox.v1.EndTurnResponse
-	21, // 30: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
-	15, // 31: longhaul.sandbox.v1.WorkspaceService.Protect:output_type -> longhaul.sandbox.v1.ProtectResponse
-	17, // 32: longhaul.sandbox.v1.WorkspaceService.EndProtectedTurn:output_type -> longhaul.sandbox.v1.EndProtectedTurnResponse
-	19, // 33: longhaul.sandbox.v1.WorkspaceService.AcceptChanges:output_type -> longhaul.sandbox.v1.AcceptChangesResponse
-	24, // 34: longhaul.sandbox.v1.WorkspaceService.Fork:output_type -> longhaul.sandbox.v1.ForkResponse
-	26, // 35: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
-	28, // 36: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:output_type -> longhaul.sandbox.v1.CollectGarbageResponse
-	30, // 37: longhaul.sandbox.v1.WorkspaceService.Upload:output_type -> longhaul.sandbox.v1.UploadResponse
-	32, // 38: longhaul.sandbox.v1.WorkspaceService.Download:output_type -> longhaul.sandbox.v1.DownloadResponse
-	24, // [24:39] is the sub-list for method output_type
-	9,  // [9:24] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	35, // 3: longhaul.sandbox.v1.ProtectRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	15, // 4: longhaul.sandbox.v1.ProtectRequest.unlanded:type_name -> longhaul.sandbox.v1.PathList
+	35, // 5: longhaul.sandbox.v1.EndProtectedTurnRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	36, // 6: longhaul.sandbox.v1.EndProtectedTurnResponse.changes:type_name -> longhaul.sandbox.v1.ProtectedChanges
+	35, // 7: longhaul.sandbox.v1.AcceptChangesRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	23, // 8: longhaul.sandbox.v1.RestoreResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	0,  // 9: longhaul.sandbox.v1.Restored.kinds:type_name -> longhaul.sandbox.v1.ChangeKind
+	1,  // 10: longhaul.sandbox.v1.WorkspaceService.Checkpoint:input_type -> longhaul.sandbox.v1.CheckpointRequest
+	3,  // 11: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:input_type -> longhaul.sandbox.v1.GetSnapshotProgressRequest
+	5,  // 12: longhaul.sandbox.v1.WorkspaceService.Diff:input_type -> longhaul.sandbox.v1.DiffRequest
+	7,  // 13: longhaul.sandbox.v1.WorkspaceService.ListChanges:input_type -> longhaul.sandbox.v1.ListChangesRequest
+	10, // 14: longhaul.sandbox.v1.WorkspaceService.ListFiles:input_type -> longhaul.sandbox.v1.ListFilesRequest
+	12, // 15: longhaul.sandbox.v1.WorkspaceService.EndTurn:input_type -> longhaul.sandbox.v1.EndTurnRequest
+	21, // 16: longhaul.sandbox.v1.WorkspaceService.Restore:input_type -> longhaul.sandbox.v1.RestoreRequest
+	14, // 17: longhaul.sandbox.v1.WorkspaceService.Protect:input_type -> longhaul.sandbox.v1.ProtectRequest
+	17, // 18: longhaul.sandbox.v1.WorkspaceService.EndProtectedTurn:input_type -> longhaul.sandbox.v1.EndProtectedTurnRequest
+	19, // 19: longhaul.sandbox.v1.WorkspaceService.AcceptChanges:input_type -> longhaul.sandbox.v1.AcceptChangesRequest
+	24, // 20: longhaul.sandbox.v1.WorkspaceService.Fork:input_type -> longhaul.sandbox.v1.ForkRequest
+	26, // 21: longhaul.sandbox.v1.WorkspaceService.Forget:input_type -> longhaul.sandbox.v1.ForgetRequest
+	28, // 22: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:input_type -> longhaul.sandbox.v1.CollectGarbageRequest
+	30, // 23: longhaul.sandbox.v1.WorkspaceService.Upload:input_type -> longhaul.sandbox.v1.UploadRequest
+	32, // 24: longhaul.sandbox.v1.WorkspaceService.Download:input_type -> longhaul.sandbox.v1.DownloadRequest
+	2,  // 25: longhaul.sandbox.v1.WorkspaceService.Checkpoint:output_type -> longhaul.sandbox.v1.CheckpointResponse
+	4,  // 26: longhaul.sandbox.v1.WorkspaceService.GetSnapshotProgress:output_type -> longhaul.sandbox.v1.GetSnapshotProgressResponse
+	6,  // 27: longhaul.sandbox.v1.WorkspaceService.Diff:output_type -> longhaul.sandbox.v1.DiffResponse
+	8,  // 28: longhaul.sandbox.v1.WorkspaceService.ListChanges:output_type -> longhaul.sandbox.v1.ListChangesResponse
+	11, // 29: longhaul.sandbox.v1.WorkspaceService.ListFiles:output_type -> longhaul.sandbox.v1.ListFilesResponse
+	13, // 30: longhaul.sandbox.v1.WorkspaceService.EndTurn:output_type -> longhaul.sandbox.v1.EndTurnResponse
+	22, // 31: longhaul.sandbox.v1.WorkspaceService.Restore:output_type -> longhaul.sandbox.v1.RestoreResponse
+	16, // 32: longhaul.sandbox.v1.WorkspaceService.Protect:output_type -> longhaul.sandbox.v1.ProtectResponse
+	18, // 33: longhaul.sandbox.v1.WorkspaceService.EndProtectedTurn:output_type -> longhaul.sandbox.v1.EndProtectedTurnResponse
+	20, // 34: longhaul.sandbox.v1.WorkspaceService.AcceptChanges:output_type -> longhaul.sandbox.v1.AcceptChangesResponse
+	25, // 35: longhaul.sandbox.v1.WorkspaceService.Fork:output_type -> longhaul.sandbox.v1.ForkResponse
+	27, // 36: longhaul.sandbox.v1.WorkspaceService.Forget:output_type -> longhaul.sandbox.v1.ForgetResponse
+	29, // 37: longhaul.sandbox.v1.WorkspaceService.CollectGarbage:output_type -> longhaul.sandbox.v1.CollectGarbageResponse
+	31, // 38: longhaul.sandbox.v1.WorkspaceService.Upload:output_type -> longhaul.sandbox.v1.UploadResponse
+	33, // 39: longhaul.sandbox.v1.WorkspaceService.Download:output_type -> longhaul.sandbox.v1.DownloadResponse
+	25, // [25:40] is the sub-list for method output_type
+	10, // [10:25] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_workspace_proto_init() }
@@ -1974,7 +2043,7 @@ func file_longhaul_sandbox_v1_workspace_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_workspace_proto_rawDesc), len(file_longhaul_sandbox_v1_workspace_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -78,7 +78,8 @@ type WorkspaceServiceClient interface {
 	Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error)
 	// Protect comes before each turn, and each resume of one. The first call with patterns saves the files
 	// that match as the session's baseline. A later one takes into it what the user has changed in a live
-	// folder since the last turn, and the files that only its new patterns match. Safe to retry.
+	// folder since the last turn, and the files that only its new patterns match. A version that the model of
+	// an earlier session left in the same folder, or on the same branch, is not saved: that session's is. Safe to retry.
 	Protect(ctx context.Context, in *ProtectRequest, opts ...grpc.CallOption) (*ProtectResponse, error)
 	// EndProtectedTurn notes that what differs from the baseline is the model's. So are later changes, until the
 	// session has no sandbox, if this call is not made or a process is still running in one. Safe to retry.
@@ -332,7 +333,8 @@ type WorkspaceServiceServer interface {
 	Restore(context.Context, *RestoreRequest) (*RestoreResponse, error)
 	// Protect comes before each turn, and each resume of one. The first call with patterns saves the files
 	// that match as the session's baseline. A later one takes into it what the user has changed in a live
-	// folder since the last turn, and the files that only its new patterns match. Safe to retry.
+	// folder since the last turn, and the files that only its new patterns match. A version that the model of
+	// an earlier session left in the same folder, or on the same branch, is not saved: that session's is. Safe to retry.
 	Protect(context.Context, *ProtectRequest) (*ProtectResponse, error)
 	// EndProtectedTurn notes that what differs from the baseline is the model's. So are later changes, until the
 	// session has no sandbox, if this call is not made or a process is still running in one. Safe to retry.

@@ -39,14 +39,14 @@ func (c *Clone) Merge(ctx context.Context, request *orchestratorv1.MergeBranchRe
 		if err := e.recover(ctx); err != nil {
 			return err
 		}
-		warnings, err := e.protect(ctx, workspace.AddPatterns(e.work.GetProtect(), request.GetProtect()))
+		protected, err := e.protect(ctx, workspace.AddPatterns(e.work.GetProtect(), request.GetProtect()))
 		if err != nil {
 			return err
 		}
 		if response.Notices, err = e.follow(ctx, request.GetBranch()); err != nil {
 			return err
 		}
-		response.Notices = append(warnings, response.GetNotices()...)
+		response.Notices = append(protected.GetNotices(), response.GetNotices()...)
 		if err := e.mergeForLanding(ctx, checkout, request.GetName()); err != nil {
 			return err
 		}

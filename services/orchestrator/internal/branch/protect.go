@@ -13,29 +13,53 @@ import (
 // usersFolder is where clone.sh puts the user's versions of files, for sandboxd to read.
 const usersFolder = ".git/longhaul-accepted"
 
+// maxUnlanded keeps a request within the size of a gRPC message.
+const maxUnlanded = 10_000
+
 func (c *Clone) protection() sandbox.Protection {
 	return sandbox.Protection{Client: c.host.Workspaces(), SessionID: c.id, Spec: c.spec}
 }
 
 // protect replaces the session's patterns, unless there are no new ones. The caller stores the record.
-func (e *editor) protect(ctx context.Context, patterns []string) (notices []string, err error) {
+// The response is nil if nothing has changed.
+func (e *editor) protect(ctx context.Context, patterns []string) (*sandboxv1.ProtectResponse, error) {
 	if len(patterns) == 0 || slices.Equal(patterns, e.work.GetProtect()) {
 		return nil, nil
 	}
-	response, err := e.clone.protection().Begin(ctx, patterns)
+	protection := e.clone.protection()
+	protection.Unlanded = e.unlanded(ctx)
+	response, err := protection.Begin(ctx, patterns)
 	if err == nil {
 		e.work.Protect = patterns
 	}
-	return response.GetNotices(), err
+	return response, err
 }
 
-// protectTurn also allows what the branch has done so far to files that were not protected then.
+// unlanded is nil if git cannot tell, which excuses none of an earlier session's changes.
+func (e *editor) unlanded(ctx context.Context) *sandboxv1.PathList {
+	landed := e.clone.spec.GetBranch().GetLanded()
+	if landed == "" || checkHashes(landed) != nil {
+		return nil
+	}
+	files, err := e.changes(ctx, landed, e.work.GetTip())
+	if err != nil || len(files) > maxUnlanded {
+		return nil
+	}
+	list := &sandboxv1.PathList{}
+	for _, file := range files {
+		list.Paths = append(list.Paths, file.GetPath())
+	}
+	return list
+}
+
+// protectTurn also allows what the branch has done so far to files that were not protected then, in this session or an earlier one.
 func (e *editor) protectTurn(ctx context.Context, patterns []string) (notices []string, err error) {
 	before := e.work.GetProtect()
-	if notices, err = e.protect(ctx, patterns); !slices.Equal(before, e.work.GetProtect()) {
-		e.work.Allowed = append(e.work.GetAllowed(), &sandboxv1.AllowedChange{To: e.work.GetTip(), Except: before})
+	response, err := e.protect(ctx, patterns)
+	if response != nil {
+		e.work.Allowed = append(e.work.GetAllowed(), &sandboxv1.AllowedChange{To: e.work.GetTip(), Except: before, Inherited: response.GetInherited()})
 	}
-	return notices, err
+	return response.GetNotices(), err
 }
 
 // acceptLanding accepts what the user's branch has changed since the baseline last took from it.

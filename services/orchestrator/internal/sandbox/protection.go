@@ -24,12 +24,14 @@ type Protection struct {
 	Client    sandboxv1.WorkspaceServiceClient
 	SessionID string
 	Spec      *sandboxv1.Spec
+	// Unlanded is as in ProtectRequest.
+	Unlanded *sandboxv1.PathList
 }
 
 // Begin is WorkspaceService.Protect.
 func (p Protection) Begin(ctx context.Context, patterns []string) (*sandboxv1.ProtectResponse, error) {
 	response, err := retry.Do(ctx, WhileRestarting, func() (*sandboxv1.ProtectResponse, error) {
-		return p.Client.Protect(ctx, &sandboxv1.ProtectRequest{SessionId: p.SessionID, Spec: p.Spec, Patterns: patterns})
+		return p.Client.Protect(ctx, &sandboxv1.ProtectRequest{SessionId: p.SessionID, Spec: p.Spec, Patterns: patterns, Unlanded: p.Unlanded})
 	})
 	if status.Code(err) == codes.Unimplemented {
 		err = errCannotProtect

@@ -4,7 +4,7 @@
 //
 //	uploads/ID            an uploaded workspace
 //	claims/ID/SESSION     an empty file for each session that needs the upload
-//	protected/SESSION     the baseline of a session's protected files, and when a command could last change them
+//	protected/SESSION     the baseline of a session's protected files, where they are, and when a command could last change them
 //	copies/NAME           a protected copy of a workspace, for as long as NAME.lock is held
 package folders
 

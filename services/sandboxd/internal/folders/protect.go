@@ -65,7 +65,10 @@ func (s *Server) editBaseline(session string, spec *sandboxv1.Spec, create bool,
 	if err := edit(baseline, folder); err != nil {
 		return coded(err)
 	}
-	return coded(baseline.Save())
+	if err := baseline.Save(); err != nil {
+		return coded(err)
+	}
+	return coded(s.savePlace(session, spec))
 }
 
 // Protect implements WorkspaceService.
@@ -84,13 +87,17 @@ func (s *Server) Protect(ctx context.Context, request *sandboxv1.ProtectRequest)
 		}
 		if len(patterns) > 0 && !slices.Equal(patterns, baseline.Patterns) {
 			baseline.Subfolder = spec.GetBranch().GetSubfolder()
-			notices, err := baseline.Protect(ctx, folder, patterns)
+			notices, err := baseline.Protect(ctx, folder, patterns, s.past(ctx, request))
 			if err != nil {
 				return err
 			}
 			response.Notices = append(response.Notices, notices...)
 		}
-		response.Patterns = baseline.Patterns
+		if response.Patterns = baseline.Patterns; spec.GetBranch() != nil {
+			for _, name := range baseline.Inherited() {
+				response.Inherited = append(response.Inherited, []byte(name))
+			}
+		}
 		return nil
 	})
 	if err == nil {
@@ -101,15 +108,24 @@ func (s *Server) Protect(ctx context.Context, request *sandboxv1.ProtectRequest)
 	return response, err
 }
 
-// acceptUsersEdits takes into the baseline what has changed while no command could run.
-func (s *Server) acceptUsersEdits(ctx context.Context, session string, baseline *workspace.Baseline, folder *workspace.Workspace) ([]string, error) {
+// unexposed gives the test for a change in a live folder that was made while no command of the session could run.
+func (s *Server) unexposed(session string) (func(changed time.Time) bool, error) {
 	exposed, err := os.Stat(s.exposedPath(session))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	changes, err := baseline.Attribute(ctx, folder, func(changed time.Time) bool {
+	return func(changed time.Time) bool {
 		return exposed == nil || changed.After(exposed.ModTime().Add(2*undo.AliveEvery))
-	})
+	}, nil
+}
+
+// acceptUsersEdits takes into the baseline what has changed while no command could run.
+func (s *Server) acceptUsersEdits(ctx context.Context, session string, baseline *workspace.Baseline, folder *workspace.Workspace) ([]string, error) {
+	byUser, err := s.unexposed(session)
+	if err != nil {
+		return nil, err
+	}
+	changes, err := baseline.Attribute(ctx, folder, byUser)
 	var named []workspace.Skipped
 	for _, file := range changes.User {
 		named = append(named, workspace.Skipped{Path: file.Path, Reason: "taken for yours, so the check uses them as they are"})
@@ -126,7 +142,7 @@ func (s *Server) EndProtectedTurn(ctx context.Context, request *sandboxv1.EndPro
 	// This is asked first: a process that ends during the scan may have written behind it.
 	running := s.HasProcesses(ctx, session)
 	err := s.editBaseline(session, request.GetSpec(), false, func(baseline *workspace.Baseline, folder *workspace.Workspace) error {
-		changes, err := baseline.Attribute(ctx, folder, func(time.Time) bool { return false })
+		changes, err := baseline.Attribute(ctx, folder, never)
 		response.Changes = protectedChanges(changes.Model)
 		return err
 	})
@@ -170,6 +186,10 @@ func (s *Server) forkBaseline(session, newSession string) error {
 	draft := s.baselinePath(newSession) + ".draft"
 	defer os.RemoveAll(draft)
 	if err := errors.Join(os.RemoveAll(draft), os.Mkdir(draft, 0o700), os.CopyFS(draft, os.DirFS(s.baselinePath(session)))); err != nil {
+		return err
+	}
+	// A fork has no say about any place until it has had a turn there.
+	if err := os.RemoveAll(filepath.Join(draft, placeFile)); err != nil {
 		return err
 	}
 	return os.Rename(draft, s.baselinePath(newSession))
