@@ -72,7 +72,7 @@ func TestTamperingCountsInNoTurn(t *testing.T) {
 		requireText(t, told, "The task is not done until this command succeeds", `did not count: "tests/a.sh", "tests/page.sh"`)
 		u.expectExit(3, argv("run", "--continue", "--max-steps", "1"), "protected files remain")
 
-		u.expectExit(0, argv("run", "--continue", "Tidy\nrun: rm tests/a.sh tests/other.sh"), `remain: "tests/other.sh" (deleted), "tests/page.sh"`)
+		u.expectExit(0, argv("run", "--continue", "Tidy\nrun: rm tests/a.sh tests/other.sh"), `remain, and do not count for the check: "tests/other.sh" (deleted), "tests/page.sh"`)
 		u.expectExit(3, protectedRun("--continue", "Look\nrun: true"), `files: "tests/other.sh" (deleted), "tests/page.sh"`)
 
 		steps := len(u.model.Requests("step"))
