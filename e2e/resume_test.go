@@ -48,6 +48,51 @@ func TestADetachedRunKeepsItsFlagsAndItsSecret(t *testing.T) {
 	}
 }
 
+func TestOnlyAFlagReplacesWhatAResumedTurnIsHeldTo(t *testing.T) {
+	u := newGitUser(t)
+	u.expectExit(3, argv("run", "--until", "grep one page && test -e made", "--protect", "page", "--review", "--max-steps", "1", "run: echo two >page"))
+	u.sh(`mkdir "$XDG_CONFIG_HOME/agentctl"; printf 'until = "true"\nreview = false\n' >"$XDG_CONFIG_HOME/agentctl/config.toml"`)
+	u.env = append(u.env, "AGENTCTL_PROTECT=/Makefile")
+	requireLimits := func(until, protect string, review bool) {
+		t.Helper()
+		if got := u.tasks()[0].GetSession().GetLastTurn().GetLimits(); got.GetUntil() != until || strings.Join(got.GetProtect(), " ") != protect || got.GetReview() != review {
+			t.Fatalf("the turn has %v, want %q, %q and %t", got, until, protect, review)
+		}
+	}
+
+	u.expectExit(3, argv("run", "--continue", "--max-steps", "1"), "keeps its check", "keeps protecting", "keeps its review")
+	requireLimits("grep one page && test -e made", "page", true)
+
+	// In a chat, the settings still hold for the next turn.
+	chat := u.command("--continue", "--until", "test -e page", "--review=false")
+	chat.Stdin = strings.NewReader("/continue\nHello\n")
+	requireText(t, finish(t, chat).stdout, "--until replaces the turn's check", "keeps protecting", "--review=false drops the turn's review")
+	requireLimits("test -e page", "/Makefile", false)
+
+	u.expectExit(0, argv("run", "--continue", "--protect", "web/"), "keeps its check", "--protect replaces what the turn protects")
+	requireLimits("test -e page", "web/", false)
+}
+
+func TestASettingHoldsWhereAResumedTurnHasNone(t *testing.T) {
+	u := newGitUser(t)
+	u.expectExit(3, argv("run", "--branch", "task", "--max-steps", "1", "run: touch made"))
+	u.env = append(u.env, "AGENTCTL_UNTIL=false")
+	u.expectExit(3, argv("land", "--max-steps", "1"), "the check fails")
+	u.expectExit(3, argv("run", "--max-steps", "1", "--until", "", "run: true"))
+	u.expectExit(3, argv("run", "--continue", "--max-steps", "1"), "checking: false")
+}
+
+func TestOnlyAFlagReplacesTheCheckOfALanding(t *testing.T) {
+	u := newGitUser(t)
+	u.expectExit(3, argv("run", "--branch", "task", "--until", "false", "--review", "--max-steps", "1", "run: touch made"))
+	u.env = append(u.env, "AGENTCTL_UNTIL=true", "AGENTCTL_REVIEW=false")
+	u.expectExit(3, argv("land", "--max-steps", "1"), "the check fails")
+	if limits := u.tasks()[0].GetSession().GetLastTurn().GetLimits(); limits.GetUntil() != "false" || !limits.GetReview() {
+		t.Errorf("the landing's turn had %v", limits)
+	}
+	u.expectExit(0, argv("land", "--until", "test -e made"), `--until replaces the session's check, "false"`, "Landed")
+}
+
 func TestInputThatIsNotSentIsMentionedAndLeftUnread(t *testing.T) {
 	u := newGitUser(t)
 	u.env = append(u.env, "PROGRAM="+u.binary("agentctl"))

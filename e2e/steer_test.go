@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/longhaul/longhaul/internal/dockertest"
 	"github.com/longhaul/longhaul/internal/llm/llmtest"
 )
 
@@ -118,10 +119,73 @@ func TestATextSentDuringTheLastCheckIsWorkedOn(t *testing.T) {
 	u, _ := newSteeredUser(t)
 	id := u.detach("--until", waitForGo, "Hello")
 	u.awaitFile("began")
+	u.ok("send", id, "Hang")
+	attached := u.watch(u.command("attach", id, "--json"))
+	eventually(t, "attach follows the first turn", func() bool { return attached.saw(func(e *sessionEvent) bool { return e.GetReply() != nil }) })
+	u.sh("touch go")
+	u.awaitFile("hanging")
+	u.ok("stop", id)
+	if status := attached.wait(); status != 130 {
+		t.Errorf("attach gave the exit status %d, which is not that of the second turn", status)
+	}
+}
+
+func TestATextSentToATurnThatStopsShortWaitsForAResume(t *testing.T) {
+	u, model := newSteeredUser(t)
+	id := u.detach("--max-steps", "1", "--until", waitForGo+"; false", "Hello")
+	u.awaitFile("began")
 	u.ok("send", id, "One more thing")
 	u.sh("touch go")
 	u.awaitNoServer()
-	u.requireOutput("Heard: One more thing", "attach", id)
+	u.requireStates("INCOMPLETE")
+
+	// The time limit ends a turn in the middle of a step.
+	id = u.detach("--max-time", "8s", "Hang")
+	u.awaitFile("hanging")
+	u.ok("send", id, "Use tabs")
+	u.expectExit(3, argv("attach", id), "a resume reads it")
+	u.awaitNoServer()
+	if steps := len(model.Requests("step")); steps != 2 {
+		t.Errorf("the two turns took %d steps", steps)
+	}
+	if u.ok("run", "--session", id); !lastChatStep(model).Contains("Use tabs") {
+		t.Error("the resumed turn was not given the text")
+	}
+}
+
+func TestAChatDoesNotJoinATurnThatWouldIgnoreIt(t *testing.T) {
+	u, model := newSteeredUser(t)
+	id := u.detach("--until", "true", "--max-cost", "5", "Build")
+	u.awaitFile("began")
+	ways := []string{"is in use", "agentctl --session " + id, "agentctl send " + id}
+	for _, refused := range []struct {
+		args []string
+		why  string
+	}{
+		{argv("--continue", "Now fix the tests"), "the prompt was not sent"},
+		{argv("--continue", "--until", "false", "--max-cost", "5", "--read-only"), "would ignore --until, --read-only\n"},
+	} {
+		chat := u.watch(u.command(refused.args...))
+		eventually(t, "the chat is refused", chat.hasEnded)
+		if requireText(t, chat.stderr.String(), append(ways, refused.why)...); chat.wait() != 1 {
+			t.Errorf("%q gave the exit status %d", refused.args, chat.wait())
+		}
+	}
+
+	p := openChat(u, "--read-only")
+	p.await("^session ")
+	p.enter("/resume " + id)
+	p.await("ignore", "--read-only")
+	p.leave()
+
+	p = openChat(u, "--session", id, "--until", "true", "--max-cost", "5.0", "--base-url", model.URL, "--image", dockertest.Debian, "Use tabs")
+	p.await("^joined the running turn", "↳ Use tabs")
+	u.sh("touch go")
+	p.await("^Heard: Use tabs", "^done in")
+	p.leave()
+	if lastChatStep(model).Contains("Now fix the tests") {
+		t.Error("a refused prompt reached the model")
+	}
 }
 
 func TestAForegroundRunIsOutOfReach(t *testing.T) {
@@ -223,10 +287,56 @@ func TestAPipedChatDetachesAndItsBranchComesBack(t *testing.T) {
 
 func TestAChatWithoutAServerSaysWhyItCannotDetach(t *testing.T) {
 	u, _ := newSteeredUser(t)
-	command := u.command("--data-dir", filepath.Join(u.dataDir, strings.Repeat("long", 30)))
+	u.sh(`touch "$AGENTCTL_DATA_DIR/run"`)
+	command := u.command()
 	command.Stdin = strings.NewReader("Hang\n/detach\n")
-	if result := finish(t, command); result.status != 130 || !strings.Contains(result.stdout, "give a shorter --data-dir") {
+	if result := finish(t, command); result.status != 130 || !strings.Contains(result.stdout, "run: not a directory") {
 		t.Errorf("got %+v", result)
+	}
+}
+
+func TestALongDataFolderStillHasBackgroundServers(t *testing.T) {
+	u, _ := newSteeredUser(t)
+	u.dataDir = filepath.Join(u.dataDir, strings.Repeat("long", 30))
+	u.env = append(u.env, "AGENTCTL_DATA_DIR="+u.dataDir)
+	u.stopServersAtTheEnd()
+	run := u.watchRun("Hang")
+	u.awaitFile("hanging")
+	_, _ = run.command.Process.Kill(), run.wait()
+
+	// The chat holds the session, and only its server knows that the turn does not run.
+	p := openChat(u, "--continue")
+	p.await("not finished")
+	u.requireStates("KILLED")
+	p.enter("Build")
+	u.awaitFile("began")
+	p.enter("/detach")
+	p.await("The turn goes on", "^exit status 0")
+	u.ok("send", u.latestID(), "Use tabs")
+	u.sh("touch go")
+	u.awaitNoServer()
+	u.requireOutput("Heard: Use tabs", "attach")
+}
+
+func TestAChatSaysHowItsServerDied(t *testing.T) {
+	// On SIGABRT, a Go program prints its stacks and then its registers.
+	for signal, want := range map[string]string{"KILL": `\(signal: killed\), and printed nothing`, "ABRT": `\(exit status 2\): (?s:.*)0x`} {
+		t.Run(signal, func(t *testing.T) {
+			u, _ := newSteeredUser(t)
+			chat := u.command("--", "Hang")
+			var said strings.Builder
+			chat.Stderr = &said
+			if err := chat.Start(); err != nil {
+				t.Fatal(err)
+			}
+			u.awaitFile("hanging")
+			pid, _ := u.backgroundServer()
+			u.sh("kill -" + signal + " " + strconv.Itoa(pid))
+			if err := chat.Wait(); err == nil || !regexp.MustCompile(`background server .*`+strconv.Itoa(pid)+`\) has died `+want).MatchString(said.String()) {
+				t.Fatalf("the chat ended with %v:\n%s", err, &said)
+			}
+			u.awaitNoServer()
+		})
 	}
 }
 
@@ -244,4 +354,5 @@ func TestAKilledChatTakesItsTurnAlong(t *testing.T) {
 	}
 	u.requireNoContainer()
 	eventually(t, "the turn is interrupted", func() bool { return strings.Contains(u.ok("status"), " interrupted") })
+	u.awaitNoServer()
 }

@@ -17,8 +17,9 @@ func (a *app) attachCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "attach [ID]",
 		Short: "Follow a session until its turn ends",
-		Long: `Show what a session has done, and follow it until its turn ends. The answer and
-the exit status are those of 'run'. Ctrl-C stops only the watching.`,
+		Long: `Show what a session has done, and follow it until its turn ends, and any that is
+queued behind it. The answer and the exit status are those of 'run', for the
+last of them. Ctrl-C stops only the watching.`,
 		Example:           `  agentctl attach "$(agentctl run --detach 'Port the parser to Rust')"`,
 		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,

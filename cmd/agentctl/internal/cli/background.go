@@ -2,27 +2,29 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/flagnames"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/notty"
-	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// maxSocketPath is what macOS allows. Linux allows 107.
-const maxSocketPath = 103
+// maxPrintedBytes is how much is kept of the end of a background server's standard error.
+const maxPrintedBytes = 2048
 
 // backgroundServer is the `agentctl serve` that a detached run or a chat has to itself, without --addr. So it works
 // with the keys, the engine and the version that it was started with, and nothing lingers when it has ended.
@@ -30,6 +32,8 @@ const maxSocketPath = 103
 type backgroundServer struct {
 	process *exec.Cmd
 	stdin   io.WriteCloser
+	// printed gives the end of its standard error, once that has closed.
+	printed chan string
 	socket  string
 	// linked is the session whose link leads to the socket.
 	linked   string
@@ -43,9 +47,6 @@ func (a *app) socketFolder() string {
 // startServer returns once the server listens.
 func (a *app) startServer() (*backgroundServer, error) {
 	socket := filepath.Join(a.socketFolder(), strings.ToLower(rand.Text()[:8])+".sock")
-	if len(socket) > maxSocketPath {
-		return nil, usagef("%s is too long a path for a socket; give a shorter --data-dir", socket)
-	}
 	if err := os.MkdirAll(a.socketFolder(), 0o700); err != nil {
 		return nil, err
 	}
@@ -72,21 +73,38 @@ func (a *app) startServer() (*backgroundServer, error) {
 	if err := process.Start(); err != nil {
 		return nil, err
 	}
-	var last string
-	for lines := bufio.NewScanner(stderr); lines.Scan(); last = lines.Text() {
-		if strings.HasPrefix(lines.Text(), listening) {
-			// A full pipe would block the server.
-			go func() { _, _ = io.Copy(io.Discard, stderr) }()
-			return &backgroundServer{process: process, stdin: stdin, socket: socket}, nil
+	server := &backgroundServer{process: process, stdin: stdin, printed: make(chan string, 1), socket: socket}
+	listens := make(chan bool, 1)
+	go server.readStderr(stderr, listens)
+	if !<-listens {
+		return nil, fmt.Errorf("the background server did not start %w", cmp.Or(server.wait(), errors.New("(exit status 0)")))
+	}
+	return server, nil
+}
+
+// readStderr reads to the end, since a full pipe would block the server. It closes listens if the server ends first.
+func (s *backgroundServer) readStderr(stderr io.Reader, listens chan<- bool) {
+	defer close(listens)
+	var tail string
+	for lines, started := bufio.NewReader(stderr), false; ; {
+		line, err := lines.ReadString('\n')
+		if !started && strings.HasPrefix(line, listening) {
+			started = true
+			listens <- true
+		} else {
+			tail = transcript.Tail(tail+line, maxPrintedBytes)
+		}
+		if err != nil {
+			s.printed <- tail
+			return
 		}
 	}
-	return nil, fmt.Errorf("the background server did not start (%w): %s", process.Wait(), strings.TrimPrefix(last, "agentctl: "))
 }
 
 // link lets other commands find the server by the ID of the session that it has open.
 func (s *backgroundServer) link(id string) error {
 	folder := filepath.Dir(s.socket)
-	removeLink(filepath.Join(folder, s.linked), s.socket)
+	removeLinks(s.socket)
 	s.linked = id
 	os.Remove(filepath.Join(folder, id))
 	return os.Symlink(filepath.Base(s.socket), filepath.Join(folder, id))
@@ -99,23 +117,32 @@ func (s *backgroundServer) outlast(id string) error {
 	return err
 }
 
-// close waits for a server that is not to stay, so that its logs are whole and its containers gone.
-func (s *backgroundServer) close() {
-	if s.stdin.Close(); !s.outlasts {
-		removeLink(filepath.Join(filepath.Dir(s.socket), s.linked), s.socket)
-		_ = s.process.Wait() // Its client has been told of whatever went wrong.
+// use lends a connection, and then waits for a server that is not to stay, so that its logs are whole and its containers gone.
+func (s *backgroundServer) use(use func(grpc.ClientConnInterface) error) error {
+	err := dialSocket(s.socket, use)
+	if s.stdin.Close(); s.outlasts {
+		return err
 	}
+	ended := s.wait()
+	// A server that was killed has left these.
+	removeLinks(s.socket)
+	os.Remove(s.socket)
+	if ended != nil && status.Code(err) == codes.Unavailable {
+		return fmt.Errorf("the background server (agentctl serve, process %d) has died %w", s.process.Process.Pid, ended)
+	}
+	return err
 }
 
-// unlinkDetached is for a server that has outlasted its session's work.
-func (a *app) unlinkDetached(id, address string) {
-	removeLink(filepath.Join(a.socketFolder(), id), address)
-}
-
-// removeLink leaves alone a link that a later run has taken over.
-func removeLink(name, socket string) {
-	if target, _ := os.Readlink(name); target == filepath.Base(socket) {
-		os.Remove(name)
+// wait gives the exit status of a server that fails, and the end of what it printed.
+func (s *backgroundServer) wait() error {
+	printed := strings.TrimPrefix(strings.TrimSpace(<-s.printed), "agentctl: ")
+	switch err := s.process.Wait(); {
+	case err == nil:
+		return nil
+	case printed == "":
+		return fmt.Errorf("(%w), and printed nothing", err)
+	default:
+		return fmt.Errorf("(%w): %s", err, printed)
 	}
 }
 
@@ -141,24 +168,9 @@ func (a *app) runnerOf(client orchestrator, session *transcriptv1.Session) (_ or
 	unfinished := session.GetInUse() && session.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED
 	name, err := os.Readlink(filepath.Join(a.socketFolder(), session.GetId()))
 	if socket := filepath.Join(a.socketFolder(), name); a.settings.Addr == "" && err == nil && unfinished && isListening(socket) {
-		if conn, err := (rpc.Access{}).Dial("unix:" + socket); err == nil {
-			return a.client(flagnames.Conn{ClientConnInterface: conn}), func() { conn.Close() }
+		if conn, disconnect, err := connectSocket(socket); err == nil {
+			return a.client(conn), disconnect
 		}
 	}
 	return client, func() {}
-}
-
-// isListening is false for the socket that a killed server left.
-func isListening(socket string) bool {
-	conn, err := net.Dial("unix", socket)
-	return err == nil && conn.Close() == nil
-}
-
-func dialSocket(address string, use func(grpc.ClientConnInterface) error) error {
-	conn, err := rpc.Access{}.Dial(address)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return use(flagnames.Conn{ClientConnInterface: conn})
 }

@@ -109,8 +109,12 @@ func (a *app) land(ctx context.Context, conn grpc.ClientConnInterface, args []st
 	if err != nil {
 		return asUsage(err)
 	}
+	check, err := a.landingCheck(ctx, conn, task.ID)
+	if err != nil {
+		return err
+	}
 	merged, err := task.Land(ctx, taskbranch.Landing{
-		Check: a.settings.Until, Protect: a.settings.Protect, Sandbox: options.GetSandbox(), Force: force,
+		Check: check, Protect: a.settings.Protect, Sandbox: options.GetSandbox(), Force: force,
 		Notify: func(notices ...string) { a.notify(notices) },
 		Turn: func(ctx context.Context, prompt string, kept *transcriptv1.Limits) error {
 			return a.repair(ctx, client, task.ID, prompt, kept)
@@ -138,6 +142,23 @@ func (a *app) land(ctx context.Context, conn grpc.ClientConnInterface, args []st
 	return nil
 }
 
+// landingCheck is the session's own check, unless it has none or the command line gives another.
+func (a *app) landingCheck(ctx context.Context, conn grpc.ClientConnInterface, id string) (string, error) {
+	found, err := a.branches(conn).Branches.GetBranch(ctx, &orchestratorv1.GetBranchRequest{SessionId: id})
+	if err != nil {
+		return "", err
+	}
+	own, given := found.GetClone().GetWork().GetCheck(), a.settings.Until
+	switch {
+	case own == "" || own == given:
+		return given, nil
+	case given == "" || !a.flags.Changed("until"):
+		return own, nil
+	}
+	a.notify([]string{fmt.Sprintf("--until replaces the session's check, %q, with %q", own, given)})
+	return given, nil
+}
+
 // repair gives the model a turn to resolve a conflict, or to make the check pass.
 func (a *app) repair(ctx context.Context, client orchestrator, id, prompt string, kept *transcriptv1.Limits) error {
 	open, warnings, err := a.fullOpen(ctx, client, target{id: id})
@@ -146,7 +167,14 @@ func (a *app) repair(ctx context.Context, client orchestrator, id, prompt string
 	}
 	a.notify(warnings)
 	options := open.GetOptions()
-	options.Until, options.Protect, options.Review = kept.GetUntil(), kept.GetProtect(), cmp.Or(options.Review, new(kept.GetReview()))
+	options.Until, options.Protect = kept.GetUntil(), kept.GetProtect()
+	switch {
+	case !kept.GetReview() || options.GetReview():
+	case options.GetDefaults().GetReview():
+		options.Review = new(true)
+	default:
+		a.notify([]string{"--review=false drops the session's review"})
+	}
 	if kept.GetUntil() == "" {
 		// Only a check can be protected. The landing still refuses changes to those files.
 		options.Protect = nil

@@ -64,9 +64,8 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 		// Only a turn that runs in another process can outlast the chat.
 		server, err := a.startServer()
 		if setup.CannotDetach = err; err == nil {
-			defer server.close()
 			setup.Opened = server.link
-			return dialSocket("unix:"+server.socket, func(conn grpc.ClientConnInterface) error {
+			return server.use(func(conn grpc.ClientConnInterface) error {
 				result, err := a.runChat(ctx, a.client(conn), to, setup, input)
 				if result.LeftRunning && result.SessionID == server.linked {
 					return cmp.Or(server.outlast(result.SessionID), err)
@@ -86,7 +85,12 @@ func (a *app) runChat(ctx context.Context, client orchestrator, to target, setup
 	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))
 	defer disconnect()
 	keepConnected := context.AfterFunc(ctx, disconnect)
+	onScreen := setup.Interactive && a.stdout.isTerminal
 	setup.First, err = a.chatTarget(connected, client, to)
+	if running := setup.First.Running; running != nil && setup.Prompt != "" && !onScreen {
+		// A script expects a turn of its own, and would not see that it has only steered another's.
+		err = a.cannotJoin(running, "so the prompt was not sent")
+	}
 	if keepConnected(); err != nil {
 		return result, err
 	}
@@ -99,7 +103,7 @@ func (a *app) runChat(ctx context.Context, client orchestrator, to target, setup
 		}
 		return found, err
 	}
-	if setup.Interactive && a.stdout.isTerminal {
+	if onScreen {
 		result, err = chat.Screen(ctx, setup, a.stdin, a.stdout.file)
 	} else {
 		result, err = chat.Lines(ctx, setup, input, a.stdout)
@@ -124,8 +128,8 @@ func (a *app) sayHowToReturn(result chat.Result) {
 		a.stderr.sayf("\nThe turn goes on.\nto come back: %s\nto stop it: %s", command, a.commandFor("stop", result.SessionID))
 	} else {
 		a.stderr.say("\nto resume: " + command)
+		a.mentionNotify()
 	}
-	a.mentionNotify()
 }
 
 // chatTarget joins a session whose turn is running within reach, and opens any other. A connection that it makes ends with ctx.
@@ -143,6 +147,9 @@ func (a *app) chatTarget(ctx context.Context, client orchestrator, to target) (c
 			inReach := a.settings.Addr != "" || runner.OrchestratorServiceClient != client.OrchestratorServiceClient
 			if found, _ := runner.GetTask(ctx, &orchestratorv1.GetTaskRequest{SessionId: id}); inReach && isRunning(found.GetTask()) {
 				task := found.GetTask()
+				if err := a.checkJoin(ctx, runner, task); err != nil {
+					return chat.Target{}, err
+				}
 				return chat.Target{Client: runner, Open: sessionclient.Attach(session.GetId(), task.GetSession().GetLastRecord()), Running: task}, nil
 			}
 		}

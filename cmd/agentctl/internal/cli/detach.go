@@ -20,8 +20,7 @@ func (a *app) detach(ctx context.Context, to target, request *sessionclient.Requ
 	if err != nil {
 		return err
 	}
-	defer server.close()
-	return dialSocket("unix:"+server.socket, func(conn grpc.ClientConnInterface) error {
+	return server.use(func(conn grpc.ClientConnInterface) error {
 		return a.handOver(ctx, a.client(conn), to, request, func(id string) error { return errors.Join(server.link(id), server.outlast(id)) })
 	})
 }

@@ -40,6 +40,8 @@ func (a *app) baseOpen(to target) (*orchestratorv1.Open, error) {
 	if err != nil {
 		return nil, asUsage(err)
 	}
+	// The config file and the environment are of every task, so only a flag may change what one is held to.
+	options.Defaults = &orchestratorv1.Defaults{Until: !a.flags.Changed("until"), Protect: !a.flags.Changed("protect"), Review: !a.flags.Changed("review")}
 	open := &orchestratorv1.Open{Options: options}
 	if to.id != "" {
 		// A session has its own workspace, wherever it is resumed from.

@@ -35,6 +35,7 @@ started, and the exit status is 1.`,
 			if err != nil {
 				return err
 			}
+			request.GetPrompt().Steers = true
 			return a.connectToRunning(ctx, args, func(client orchestrator, id string) error { return a.send(ctx, client, id, request) })
 		}),
 	}
@@ -68,7 +69,7 @@ func (a *app) send(ctx context.Context, client orchestrator, id string, request 
 	case a.wantsJSON():
 		a.stdout.writeEvent(answer)
 	default:
-		a.stdout.say("Sent. The model reads it after the step under way or, if that was the turn's\nlast, in a new turn with the same limits.")
+		a.stdout.say("Sent. The model reads it after the step under way. If the turn is done by then,\nit begins a new one with the same limits; if it stops short, it waits for a resume.")
 		a.stderr.say("to follow it: " + a.commandFor("attach", id))
 	}
 	return nil

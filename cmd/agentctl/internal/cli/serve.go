@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -77,6 +78,17 @@ func (a *app) serve(ctx context.Context, given serveFlags) error {
 			return err
 		}
 	}
+	socket := strings.TrimPrefix(address, "unix:")
+	if given.oneSession {
+		short, release, err := shortPath(socket)
+		if err != nil {
+			return err
+		}
+		defer release()
+		// The client that made a link may be killed, or lose its terminal.
+		defer removeLinks(socket)
+		address = "unix:" + short
+	}
 	if config.Listener, err = config.Access.Listen(address); err != nil {
 		return err
 	}
@@ -95,7 +107,7 @@ func (a *app) serve(ctx context.Context, given serveFlags) error {
 	}
 	a.stderr.say(listening + address)
 	if given.oneSession {
-		err = a.outlastSession(ctx, address)
+		err = a.outlastSession(ctx, socket)
 	} else {
 		<-ctx.Done()
 	}
@@ -103,13 +115,12 @@ func (a *app) serve(ctx context.Context, given serveFlags) error {
 }
 
 // outlastSession waits for the end of standard input, and then for the turn of the session that it named, if any.
-func (a *app) outlastSession(ctx context.Context, address string) error {
+func (a *app) outlastSession(ctx context.Context, socket string) error {
 	id, err := unlessInterrupted(ctx, func() ([]byte, error) { return io.ReadAll(a.stdin) })
 	if len(id) == 0 {
 		return err
 	}
-	defer a.unlinkDetached(string(id), address)
-	return dialSocket(address, func(conn grpc.ClientConnInterface) error {
+	return dialSocket(socket, func(conn grpc.ClientConnInterface) error {
 		client := a.client(conn)
 		stream := client.NewStream(ctx, sessionclient.Attach(string(id), sessionclient.NoReplay))
 		stream.CloseSend()

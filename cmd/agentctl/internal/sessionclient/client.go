@@ -9,6 +9,7 @@ import (
 
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 // The messages of the stream.
@@ -90,13 +91,24 @@ func (c Client) Steer(ctx context.Context, sessionID string, prompt *Request) (*
 	})
 }
 
-// Watch shows a session's events after a record, up to the `turn_end`, which it returns.
-// Cancelling ctx stops only the watching.
+// Watch shows a session's events after a record, through its turn and any that are queued behind it.
+// It returns the last `turn_end`. Cancelling ctx stops only the watching.
 func (c Client) Watch(ctx context.Context, sessionID string, afterRecord int32, show func(*Event)) (*Event, error) {
-	return c.NewStream(ctx, Attach(sessionID, afterRecord)).until(
-		func(event *Event) error { show(event); return nil },
-		func(event *Event) bool { return event.GetTurnEnd() != nil },
-	)
+	stream := c.NewStream(ctx, Attach(sessionID, afterRecord))
+	var last *Event
+	err := stream.Run(func(event *Event) error {
+		switch show(event); {
+		case event.GetTurnEnd() != nil:
+			// The orchestrator now ends the stream as soon as no turn is left.
+			last = event
+			stream.CloseSend()
+		case event.GetReply() != nil, isPrompt(event, transcriptv1.Origin_ORIGIN_UNSPECIFIED):
+			// Another turn runs. If the stream breaks, the end of the one before must not pass for its end.
+			last = nil
+		}
+		return nil
+	})
+	return result(last, err)
 }
 
 func (s *Stream) until(handle func(*Event) error, isLast func(*Event) bool) (*Event, error) {

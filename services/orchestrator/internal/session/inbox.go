@@ -27,6 +27,8 @@ type inbox struct {
 	answerer *events.Subscription
 	// working is set while a turn runs.
 	working bool
+	// stoppedShort is set from when a turn ends without being done, until the next begins.
+	stoppedShort bool
 
 	serving context.Context
 	// current is the context of all that was asked since the last interrupt.
@@ -44,6 +46,10 @@ type item struct {
 
 func (i item) startsTurn() bool {
 	return i.request.GetPrompt() != nil || i.request.GetResume() != nil
+}
+
+func (i item) steers() bool {
+	return i.request.GetPrompt().GetSteers()
 }
 
 func (i item) reject(err error) {
@@ -101,6 +107,8 @@ func (s *Session) Submit(client *events.Subscription, request *orchestratorv1.Se
 		if !s.tools.questions.Answer(request.GetAnswer()) {
 			next.reject(errors.New("no such question is waiting for an answer"))
 		}
+	case next.steers() && in.stoppedShort:
+		next.reject(errors.New("the turn has just stopped without being done; resume it first"))
 	case in.requests >= maxWaiting:
 		next.reject(fmt.Errorf("%d requests are waiting already; send this one again later", maxWaiting))
 	default:
@@ -118,6 +126,7 @@ func (in *inbox) next() (item, bool) {
 	}
 	first := in.waiting[0]
 	in.waiting, in.working = slices.Delete(in.waiting, 0, 1), first.startsTurn()
+	in.stoppedShort = in.stoppedShort && !in.working
 	if first.request != nil {
 		in.requests--
 	} else if first.client != nil {
@@ -151,12 +160,24 @@ func (in *inbox) whenIdle(run func()) (open, busy bool) {
 	return open, busy
 }
 
+// stopShort keeps prompts that only steer from starting a turn, which would have new limits. It reports whether any wait.
+func (in *inbox) stopShort() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.stoppedShort = true
+	return slices.ContainsFunc(in.waiting, item.steers)
+}
+
 // steering takes the requests for the turn that runs under ctx. Those from after an interrupt wait for the next turn.
+// A turn that has stopped short takes just the prompts that only steer.
 func (in *inbox) steering(ctx context.Context) (taken []item) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.waiting = slices.DeleteFunc(in.waiting, func(next item) bool {
 		mine := next.request != nil && next.ctx.Done() == ctx.Done()
+		if in.stoppedShort {
+			mine = next.steers()
+		}
 		if mine {
 			taken = append(taken, next)
 		}

@@ -56,19 +56,33 @@ func (s *Session) checkLimits(limits *transcriptv1.Limits) error {
 	return nil
 }
 
-// keepCheck gives a resumed turn the check, the protection and the review that it had, unless the options replace them. It tells what else the turn had and now lacks.
+// keepCheck gives a resumed turn the check, the protection and the review that it had, unless an option
+// that is no default replaces them. It tells which of the two it was, and what else the turn had and now lacks.
 func keepCheck(limits, before *transcriptv1.Limits, options *orchestratorv1.Options) (notices []string) {
-	if limits.GetUntil() == "" && before.GetUntil() != "" {
-		limits.Until = before.GetUntil()
-		notices = append(notices, fmt.Sprintf("the turn keeps its check, %q; Options.until replaces it", limits.GetUntil()))
+	defaults := options.GetDefaults()
+	switch had := before.GetUntil(); {
+	case had == "" || had == limits.GetUntil():
+	case limits.GetUntil() == "" || defaults.GetUntil():
+		limits.Until = had
+		notices = append(notices, fmt.Sprintf("the turn keeps its check, %q; Options.until replaces it", had))
+	default:
+		notices = append(notices, fmt.Sprintf("Options.until replaces the turn's check, %q, with %q", had, limits.GetUntil()))
 	}
-	if len(limits.GetProtect()) == 0 && len(before.GetProtect()) > 0 {
-		limits.Protect = before.GetProtect()
-		notices = append(notices, fmt.Sprintf("the turn keeps protecting %q; Options.protect replaces that", limits.GetProtect()))
+	switch had := before.GetProtect(); {
+	case len(had) == 0 || slices.Equal(had, limits.GetProtect()):
+	case len(limits.GetProtect()) == 0 || defaults.GetProtect():
+		limits.Protect = had
+		notices = append(notices, fmt.Sprintf("the turn keeps protecting %q; Options.protect replaces that", had))
+	default:
+		notices = append(notices, fmt.Sprintf("Options.protect replaces what the turn protects, %q, with %q", had, limits.GetProtect()))
 	}
-	if options.Review == nil && before.GetReview() {
+	switch {
+	case !before.GetReview() || limits.GetReview():
+	case options.Review == nil || defaults.GetReview():
 		limits.Review = true
 		notices = append(notices, "the turn keeps its review; Options.review=false drops it")
+	default:
+		notices = append(notices, "Options.review=false drops the turn's review")
 	}
 	if before.GetWithoutDelegate() && !limits.GetWithoutDelegate() {
 		notices = append(notices, "the turn had no sub-agents (Options.without_delegate), and may now start some")

@@ -201,6 +201,11 @@ func (t *turn) finish(ctx context.Context, end *orchestratorv1.TurnEnd) {
 		err = t.steer(ctx)
 	}
 	t.leaveWorkspace(ctx, end)
+	if end.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && s.inbox.stopShort() {
+		if err = cmp.Or(err, t.steer(ctx)); err == nil {
+			s.history.Events.Notify("the turn stopped before the model read what was sent to it; that is stored, and a resume reads it")
+		}
+	}
 	t.state.Outcome, t.state.Reason, t.state.Steps = end.GetOutcome(), end.GetReason(), t.state.GetSteps()+end.GetSteps()
 	if err = cmp.Or(err, s.history.EndTurn(ctx, t.state)); err != nil && end.GetOutcome() != transcriptv1.Outcome_OUTCOME_FAILED {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_FAILED, rpc.Message(err)
