@@ -192,6 +192,17 @@ func TestATreeHasOneBudgetAndStopsTogether(t *testing.T) {
 	equal(t, "children", len(c.children()), 2)
 }
 
+func TestAReaderThatNeverBeganIsSaidNotToHaveRun(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, llmtest.Options{}, byPurpose(llmtest.InOrder(reply{Hang: true}), together(slices.Repeat([]reply{call("delegate", "task", "look")}, 5)...))).withDocker()
+	c := w.open()
+	c.say("go")
+	w.awaitRequests("delegate", 4)
+	c.interrupt()
+	c.ends(interrupted)
+	contains(t, c.results()[4], "not run")
+}
+
 func TestDelegateIsOfferedOnlyWhereItApplies(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(reply{Text: "ok"})).withDocker()

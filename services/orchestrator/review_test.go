@@ -76,12 +76,38 @@ func TestOnlyAVerdictApproves(t *testing.T) {
 	equal(t, "but other files need another", len(w.model.Requests("review")), 6)
 }
 
+func TestAnApprovalOfFilesThatHaveChangedDoesNotCount(t *testing.T) {
+	t.Parallel()
+	var w *world
+	w = newWorld(t, llmtest.Options{}, byPurpose(func(llmtest.Request) reply {
+		_ = os.WriteFile(filepath.Join(w.options.Sandbox.Workspace, "a"), []byte("broken\n"), 0o644)
+		return approval
+	}, bash("echo good >a"), reply{Text: "done"}, call("give_up", "reason", "something writes to a"))).withDocker()
+	w.options.Review = new(true)
+	equal(t, "approved", w.open().turn("go", incomplete).GetReview().GetApproved(), false)
+	contains(t, w.lastStep().Last().Text, "does not count")
+}
+
+func TestAReviewerCanReadAllOfALongPromptAndIsSparedBinaries(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, llmtest.Options{Window: 16_000}, byPurpose(llmtest.InOrder(call("history_search", "query", "quokka"), approval),
+		bash("head -c 3000 /dev/urandom >a.bin; echo text >b"), reply{Text: "done"})).withDocker()
+	w.options.Review = new(true)
+	w.open().turn(filler(10_000)+"Never feed the quokka. "+filler(10_000), done)
+	reviews := w.model.Requests("review")
+	contains(t, reviews[1].Last().Text, "Never feed the quokka")
+	diff := reviews[0].Last().Text
+	contains(t, diff, "a.bin", "+text")
+	equal(t, "the binary's content is left out", len(diff) < 600, true)
+}
+
 func TestTheModelIsToldItsCheckAndMayGiveUp(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(call("give_up", "reason", " "), call("give_up", "reason", "the test wants\na database"), reply{Text: "ok"})).withDocker()
+	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(call("give_up", "reason", " "), together(call("give_up", "reason", "the test wants\na database"), bash("echo later")), reply{Text: "ok"})).withDocker()
 	w.options.Until = "make verify"
 	c := w.open()
 	equal(t, "reason", c.turn("go", incomplete).GetReason(), "the model gave up: the test wants a database")
+	contains(t, c.results()[2], "not run")
 	contains(t, w.model.Requests("step")[0].Messages[0].Text, "$ make verify")
 	c.leave()
 

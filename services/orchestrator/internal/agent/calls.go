@@ -34,6 +34,10 @@ type answered struct {
 	err     error
 }
 
+func notRun(call *transcriptv1.ToolCall, why error) answered {
+	return answered{result: transcript.Result(call, transcriptv1.ToolStatus_TOOL_STATUS_INTERRUPTED, "[not run: the turn was stopped first]"), err: why}
+}
+
 // FinishStep runs the calls of the last reply that have no result yet. The caller must know that none would run twice.
 func (l *Loop) FinishStep(ctx context.Context, task Task) (done bool, err error) {
 	reply, calls := transcript.OpenStep(l.History.Context.GetMessages())
@@ -53,8 +57,7 @@ func (l *Loop) runCalls(ctx context.Context, task Task, reply llm.Reply, calls [
 	for i, call := range calls {
 		limit := min(h.Budget.GetResult(), max(room-least*int32(len(calls)-1-i), least))
 		if len(unstored) == 0 {
-			unstored = []answered{{result: transcript.Result(call, transcriptv1.ToolStatus_TOOL_STATUS_INTERRUPTED, "[not run: the turn was stopped first]")}}
-			if stopped = cmp.Or(stopped, ctx.Err()); stopped == nil {
+			if unstored = []answered{notRun(call, stopped)}; stopped == nil {
 				unstored = l.runNext(ctx, task, reply, calls[i:], limit)
 			}
 		}
@@ -109,6 +112,9 @@ func (l *Loop) runNext(ctx context.Context, task Task, reply llm.Reply, calls []
 
 // runCall always gives a result.
 func (l *Loop) runCall(ctx context.Context, run RunFunc, reply llm.Reply, call *transcriptv1.ToolCall, limit int32) answered {
+	if ctx.Err() != nil {
+		return notRun(call, ctx.Err())
+	}
 	h := l.History
 	ctx, recorded := telemetry.Tool(ctx, call)
 	h.Events.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_ToolCall{ToolCall: call}})

@@ -35,14 +35,15 @@ func (h *History) completeRequest(ctx context.Context, request *compactorv1.Comp
 		request.Jobs = h.Jobs()
 	}
 	if through := request.GetContext().GetCompaction().GetSeenThrough(); through > 0 && h.store != nil {
-		request.Earlier, err = h.Dialogue(ctx, through)
+		request.Earlier, err = h.Dialogue(ctx, &storev1.ReadLogRequest{Last: through})
 	}
 	return err
 }
 
-// Dialogue reads the user's messages up to a record, or all for 0, each with the reply before it. It is safe for concurrent use.
-func (h *History) Dialogue(ctx context.Context, through int32) ([]*transcriptv1.Message, error) {
-	return dialogue(Read(ctx, h.store, &storev1.ReadLogRequest{SessionId: h.Session.GetId(), Last: through, DialogueOnly: true}))
+// Dialogue reads the user's messages in a range of the log, each with the reply before it. It is safe for concurrent use.
+func (h *History) Dialogue(ctx context.Context, request *storev1.ReadLogRequest) ([]*transcriptv1.Message, error) {
+	request.SessionId, request.DialogueOnly = h.Session.GetId(), true
+	return dialogue(Read(ctx, h.store, request))
 }
 
 // dropOldImages takes the data out of the images that the request has no room for. It changes only copies of the messages.

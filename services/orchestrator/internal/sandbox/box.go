@@ -159,6 +159,21 @@ func (b *Box) Use(ctx context.Context, work func(id string) error) error {
 	return err
 }
 
+// Touch keeps a container that has been used from being removed as idle. It starts none.
+func (b *Box) Touch(ctx context.Context) {
+	b.mu.Lock()
+	id := b.used
+	b.mu.Unlock()
+	if id == "" {
+		return
+	}
+	// If it is gone, the next Use finds that out.
+	if stream, err := b.Client.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: id, Command: ":"}); err == nil {
+		for range rpc.Each(stream) {
+		}
+	}
+}
+
 // IsLost reports whether err says that the container, or the service that held it, is gone.
 func IsLost(err error) bool {
 	_, neverStarted := errors.AsType[*StartError](err)

@@ -159,7 +159,10 @@ func (c *child) describe() *transcriptv1.Session {
 }
 
 // BeforeStep implements agent.Task.
-func (c *child) BeforeStep(context.Context, int32) error {
+func (c *child) BeforeStep(ctx context.Context, _ int32) error {
+	if parent := c.turn.session.tools; c.toolbox.box != parent.box && len(parent.jobs.Running()) > 0 {
+		parent.box.Touch(ctx)
+	}
 	c.toolbox.box.Warm()
 	return c.turn.steps.take()
 }

@@ -65,7 +65,7 @@ func (t *turn) delegate(ctx context.Context, call tools.Call, args delegateArgum
 // Concurrently implements agent.Concurrent. Readers need neither the parent's sandbox nor its snapshot.
 func (t *turn) Concurrently(call *transcriptv1.ToolCall) agent.RunFunc {
 	model := t.session.history.Model()
-	if call.GetName() != transcript.ToolDelegate || !t.session.canDelegate(model) || model.GetSingleSlot() {
+	if call.GetName() != transcript.ToolDelegate || !t.session.canDelegate(model) || model.GetSingleSlot() || t.gaveUp != nil {
 		return nil
 	}
 	if args, err := toolargs.Decode[delegateArguments](delegateSchema, call.GetArguments()); err != nil || args.Write {

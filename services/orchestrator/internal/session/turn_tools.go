@@ -62,6 +62,9 @@ func (t *turn) giveUpTool() tools.Tool {
 
 // RunTool implements agent.Task.
 func (t *turn) RunTool(ctx context.Context, call tools.Call) (tools.Result, error) {
+	if t.gaveUp != nil {
+		return tools.Failure("not run, as you had given up"), nil
+	}
 	return t.useTools(ctx, call, t.tools(call.Settings.GetModel(), t.state.GetLimits()).Run)
 }
 
