@@ -23,6 +23,8 @@ type services struct {
 	u       *user
 	folder  string
 	running map[string]*exec.Cmd
+	// flags are added at each start of the service that they are for.
+	flags map[string][]string
 }
 
 // startServices makes the user's commands clients of the four binaries. Serve the model first.
@@ -61,7 +63,7 @@ func (s *services) start(name string) {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	command := exec.Command(s.u.binary(name), append(args, "--listen", s.address(name))...)
+	command := exec.Command(s.u.binary(name), slices.Concat(args, s.flags[name], []string{"--listen", s.address(name)})...)
 	command.Env, command.Stderr = s.u.env, log
 	if err := command.Start(); err != nil {
 		t.Fatal(err)

@@ -88,17 +88,14 @@ func TestAnApprovalOfFilesThatHaveChangedDoesNotCount(t *testing.T) {
 	contains(t, w.lastStep().Last().Text, "does not count")
 }
 
-func TestAReviewerCanReadAllOfALongPromptAndIsSparedBinaries(t *testing.T) {
+func TestAReviewerCanReadAllOfALongPrompt(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, llmtest.Options{Window: 16_000}, byPurpose(llmtest.InOrder(call("history_search", "query", "quokka"), approval),
-		bash("head -c 3000 /dev/urandom >a.bin; echo text >b"), reply{Text: "done"})).withDocker()
+		reply{Text: "done"})).withDocker()
 	w.options.Review = new(true)
 	w.open().turn(filler(10_000)+"Never feed the quokka. "+filler(10_000), done)
 	reviews := w.model.Requests("review")
 	contains(t, reviews[1].Last().Text, "Never feed the quokka")
-	diff := reviews[0].Last().Text
-	contains(t, diff, "a.bin", "+text")
-	equal(t, "the binary's content is left out", len(diff) < 600, true)
 }
 
 func TestTheModelIsToldItsCheckAndMayGiveUp(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/hostgit"
+	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -27,7 +28,7 @@ type Landing struct {
 	Check   string
 	Protect []string
 	Sandbox *sandboxv1.Spec
-	// Force lands changes to protected files too.
+	// Force lands changes to protected files too, and work that its reviewer has not approved.
 	Force  bool
 	Notify func(notices ...string)
 	// Turn has the model work on a prompt, under the check, the protection and the review that are given. It fails unless the turn is done.
@@ -37,12 +38,15 @@ type Landing struct {
 // Land merges the checked-out branch into the task's in the sandbox, runs the check there, and then fast-forwards the user's branch.
 func (t *Task) Land(ctx context.Context, landing Landing) (*orchestratorv1.MergeBranchResponse, error) {
 	r := t.Repository
-	onto := r.Branch(ctx)
+	onto, turn := r.Branch(ctx), t.session.GetLastTurn()
 	switch {
 	case t.session.GetInUse() && t.session.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED:
 		return nil, fmt.Errorf("session %s is in use; wait for it with 'agentctl attach %[1]s', or stop it", t.ID)
 	case onto == "" || r.Commit(ctx, "HEAD") == "":
 		return nil, errors.New("no branch is checked out; switch to the one that the task should land on")
+	case turn.GetLimits().GetReview() && !turn.GetReview().GetApproved() && !landing.Force:
+		return nil, fmt.Errorf("the reviewer has not approved the task's latest turn (%s); resume it, or read the changes and give --force",
+			transcript.Line(cmp.Or(turn.GetReview().GetFindings(), "there is no verdict"), 300))
 	}
 	if t.session.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE {
 		landing.Notify("the task's latest turn did not finish, so its work may be partial")
