@@ -315,3 +315,17 @@ func requireJSONKept(t *testing.T, released, current string) {
 		t.Errorf("the JSON has changed (-released +new):\n%s", changed)
 	}
 }
+
+func TestAReleasedOrchestratorIsNotTrustedWithSafeguardsThatItLacks(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	model := serveReleasedModel(u)
+	u.released = []string{"orchestrator"}
+	u.startServices()
+	for _, flag := range []string{"--review", "--max-time=1h", "--protect=tests/"} {
+		u.expectExit(1, argv("run", "--until", "true", flag, "Write a."), "too old")
+	}
+	if sent := model.Requests(); len(sent) > 0 {
+		t.Errorf("%d requests were made", len(sent))
+	}
+}

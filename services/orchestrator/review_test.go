@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/longhaul/longhaul/internal/llm/llmtest"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -110,10 +111,27 @@ func TestTheModelIsToldItsCheckAndMayGiveUp(t *testing.T) {
 
 	// The opening expects a resume, which would keep the check.
 	w.options.Until = ""
-	w.open(c.id).turn("something else", done)
+	c = w.open(c.id)
+	c.turn("something else", done)
+	contains(t, c.notices(), "does not have the unfinished one's check")
 	sent := w.lastStep()
 	equal(t, "give_up without a check", slices.Contains(sent.Tools, "give_up"), false)
 	equal(t, "the check is still named", strings.Contains(sent.Messages[len(sent.Messages)-2].Text, "make verify"), false)
+}
+
+func TestALateSteerIsHeldToTheCheckThatAResumeKept(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(call("give_up", "reason", "later"), call("bash", "command", "sleep 999", "background", true), reply{Text: "done"})).withDocker()
+	w.options.Until = "true"
+	c := w.open()
+	c.turn("go", incomplete)
+	c.leave()
+	w.options.Until = ""
+	c = w.open(c.id)
+	c.resume().ends(done)
+	contains(t, c.notices(), `is not checked: "sleep 999"`)
+	c.send(&request{Request: &orchestratorv1.SessionRequest_Prompt{Prompt: &orchestratorv1.Prompt{Text: "and this", Steers: true}}})
+	equal(t, "checked", c.ends(done).GetCheck().GetPassed(), true)
 }
 
 func TestAFailedCheckIsStoredWhileTheTurnRuns(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
 func (a *app) compactCommand() *cobra.Command {
@@ -32,7 +33,9 @@ func (a *app) compact(ctx context.Context, client orchestrator, args []string) e
 	if err != nil {
 		return err
 	}
-	open.WithoutSandbox, open.Options.Sandbox, open.Options.WorkspaceNamed = true, nil, false
+	// No turn runs, so no other option applies.
+	open.WithoutSandbox = true
+	open.Options = &orchestratorv1.Options{Model: open.GetOptions().GetModel(), Policy: open.GetOptions().GetPolicy(), Prices: open.GetOptions().GetPrices()}
 	focus := transcript.Clean(strings.Join(args[1:], " "))
 	shown := &progress{out: a.stderr}
 	answer, err := client.Do(ctx, open, sessionclient.Compact(focus), a.renderer(shown))

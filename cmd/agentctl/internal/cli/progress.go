@@ -37,7 +37,8 @@ type progress struct {
 	streamed     strings.Builder
 	lastStreamed string
 	// midLine is set while the cursor is after streamed text or a bar.
-	midLine bool
+	midLine  bool
+	sawReply bool
 	// activity is what the last bar was for, and tenths how far it had come.
 	activity string
 	tenths   int64
@@ -56,6 +57,7 @@ func (p *progress) show(next *event) {
 	case next.GetText() != "":
 		p.stream(next.GetText())
 	case next.GetReply() != nil:
+		p.sawReply = true
 		p.reply(next.GetReply())
 	case next.GetPrompt().GetEnvironment():
 		// The user knows the date and their own flags.
@@ -64,6 +66,9 @@ func (p *progress) show(next *event) {
 		p.line("· to the model: " + display.Short(next.GetPrompt().GetText(), p.out.width()-18))
 	case next.GetPrompt() != nil && p.withPrompts:
 		p.line("> " + display.Short(next.GetPrompt().GetText(), p.out.width()-4))
+	case next.GetToolCall() != nil && !p.sawReply:
+		// It is of a step that was begun earlier.
+		p.line("→ " + display.Call(next.GetToolCall(), p.out.width()-4))
 	case next.GetToolCall() != nil:
 		p.call(next.GetToolCall().GetId())
 	case next.GetToolResult() != nil:

@@ -1,8 +1,10 @@
 package sessionclient
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -175,7 +177,7 @@ func (s *Stream) connect(open *orchestratorv1.Open, handle func(*Event) error) e
 	// A send that fails says only that the stream has ended. Receiving says why.
 	_ = conn.Send(&Request{Request: &orchestratorv1.SessionRequest_Open{Open: open}})
 	for received, err := range rpc.Each(conn) {
-		if err != nil {
+		if err = cmp.Or(err, checkHeeded(open.GetOptions(), received.GetOpened())); err != nil {
 			return err
 		}
 		for _, event := range s.track(received) {
@@ -186,6 +188,15 @@ func (s *Stream) connect(open *orchestratorv1.Open, handle func(*Event) error) e
 		if received.GetOpened() != nil {
 			sending.Go(func() { s.drainOutbox(ctx, conn) })
 		}
+	}
+	return nil
+}
+
+// checkHeeded keeps a turn from running without what an older orchestrator has passed over.
+func checkHeeded(options *orchestratorv1.Options, opened *orchestratorv1.Opened) error {
+	asked := len(options.GetProtect()) > 0 || options.GetReview() || options.GetMaxTime() != nil || options.GetNotifyUrl() != ""
+	if asked && opened != nil && !opened.GetHeedsSafeguards() {
+		return errors.New("the orchestrator is too old for --protect, --review, --max-time and --notify; upgrade it")
 	}
 	return nil
 }

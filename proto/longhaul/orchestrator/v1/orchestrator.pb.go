@@ -1938,9 +1938,11 @@ type Opened struct {
 	ContextTokens int32  `protobuf:"varint,4,opt,name=context_tokens,json=contextTokens,proto3" json:"context_tokens,omitempty"`
 	Image         string `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
 	// The model's todo list.
-	Todos         []*v1.Todo `protobuf:"bytes,6,rep,name=todos,proto3" json:"todos,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Todos []*v1.Todo `protobuf:"bytes,6,rep,name=todos,proto3" json:"todos,omitempty"`
+	// The orchestrator heeds Options.protect, review, max_time and notify_url. Where this is not set, it has passed over them.
+	HeedsSafeguards bool `protobuf:"varint,7,opt,name=heeds_safeguards,json=heedsSafeguards,proto3" json:"heeds_safeguards,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Opened) Reset() {
@@ -2013,6 +2015,13 @@ func (x *Opened) GetTodos() []*v1.Todo {
 		return x.Todos
 	}
 	return nil
+}
+
+func (x *Opened) GetHeedsSafeguards() bool {
+	if x != nil {
+		return x.HeedsSafeguards
+	}
+	return false
 }
 
 type ToolOutput struct {
@@ -4633,14 +4642,15 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x18\n" +
-	"\achoices\x18\x03 \x03(\tR\achoices\"\xa1\x02\n" +
+	"\achoices\x18\x03 \x03(\tR\achoices\"\xcc\x02\n" +
 	"\x06Opened\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x123\n" +
 	"\x05model\x18\x02 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06budget\x18\x03 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\x12%\n" +
 	"\x0econtext_tokens\x18\x04 \x01(\x05R\rcontextTokens\x12\x14\n" +
 	"\x05image\x18\x05 \x01(\tR\x05image\x122\n" +
-	"\x05todos\x18\x06 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05todos\"B\n" +
+	"\x05todos\x18\x06 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05todos\x12)\n" +
+	"\x10heeds_safeguards\x18\a \x01(\bR\x0fheedsSafeguards\"B\n" +
 	"\n" +
 	"ToolOutput\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +

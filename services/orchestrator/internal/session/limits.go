@@ -41,6 +41,18 @@ func likelyLimits(options *orchestratorv1.Options, last *transcriptv1.Turn) *tra
 	return limits
 }
 
+// limitsFor are those of the turn that a prompt begins.
+func (s *Session) limitsFor(prompt *orchestratorv1.Prompt) *transcriptv1.Limits {
+	limits, before := limitsOf(s.options), s.lastTurn.GetLimits()
+	if prompt.GetSteers() {
+		// It came too late for the last turn, and is held to the same standard.
+		keepCheck(limits, before, s.options)
+	} else if s.lastTurn.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && isJudged(before) && !isJudged(limits) {
+		s.history.Events.Notify("a prompt begins a new turn, which does not have the unfinished one's check or review; Options.until and Options.review give it one")
+	}
+	return limits
+}
+
 var errProtectAlone = errors.New("Options.protect guards a check, and there is none; add Options.until")
 
 // checkLimits refuses a turn that could not be judged as the user has asked.

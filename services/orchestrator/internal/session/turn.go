@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"google.golang.org/protobuf/proto"
 
@@ -72,7 +73,7 @@ func (t *turn) run(first item) {
 }
 
 func (t *turn) begin(ctx context.Context, request *orchestratorv1.SessionRequest) error {
-	s, limits := t.session, limitsOf(t.session.options)
+	s, limits := t.session, t.session.limitsFor(request.GetPrompt())
 	if err := s.checkLimits(limits); err != nil {
 		return err
 	}
@@ -108,7 +109,9 @@ func (t *turn) resume(ctx context.Context) (done bool, err error) {
 		return false, err
 	}
 	state := reopened(last, s.history.Session)
-	state.Limits = limits
+	if state.Limits = limits; !limits.GetReview() {
+		state.Review = nil
+	}
 	used, err := s.resumeBudget(ctx, state, last)
 	if err != nil {
 		return false, err
@@ -186,6 +189,11 @@ func (t *turn) leaveWorkspace(ctx context.Context, end *orchestratorv1.TurnEnd) 
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, transcript.Clean(rpc.Message(err))
 	} else if err != nil {
 		notices = append(notices, rpc.Message(err))
+	}
+	if isJudged(t.state.GetLimits()) {
+		for _, job := range t.session.tools.jobs.Running() {
+			notices = append(notices, fmt.Sprintf("a job is still running, and what it changes is not checked: %q", job.GetCommand()))
+		}
 	}
 	for _, notice := range notices {
 		t.session.history.Events.Notify(notice)
