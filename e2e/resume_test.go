@@ -77,7 +77,7 @@ func TestASettingHoldsWhereAResumedTurnHasNone(t *testing.T) {
 	u := newGitUser(t)
 	u.expectExit(3, argv("run", "--branch", "task", "--max-steps", "1", "run: touch made"))
 	u.env = append(u.env, "AGENTCTL_UNTIL=false")
-	u.expectExit(3, argv("land", "--max-steps", "1"), "the check fails")
+	u.expectExit(3, argv("land", "--force", "--max-steps", "1"), "the check fails")
 	u.expectExit(3, argv("run", "--max-steps", "1", "--until", "", "run: true"))
 	u.expectExit(3, argv("run", "--continue", "--max-steps", "1"), "checking: false")
 }
@@ -86,11 +86,11 @@ func TestOnlyAFlagReplacesTheCheckOfALanding(t *testing.T) {
 	u := newGitUser(t)
 	u.expectExit(3, argv("run", "--branch", "task", "--until", "false", "--review", "--max-steps", "1", "run: touch made"))
 	u.env = append(u.env, "AGENTCTL_UNTIL=true", "AGENTCTL_REVIEW=false")
-	u.expectExit(3, argv("land", "--max-steps", "1"), "the check fails")
+	u.expectExit(3, argv("land", "--force", "--max-steps", "1"), "the check fails")
 	if limits := u.tasks()[0].GetSession().GetLastTurn().GetLimits(); limits.GetUntil() != "false" || !limits.GetReview() {
 		t.Errorf("the landing's turn had %v", limits)
 	}
-	u.expectExit(0, argv("land", "--until", "test -e made"), `--until replaces the session's check, "false"`, "Landed")
+	u.expectExit(0, argv("land", "--force", "--until", "test -e made"), `--until replaces the session's check, "false"`, "Landed")
 }
 
 func TestInputThatIsNotSentIsMentionedAndLeftUnread(t *testing.T) {

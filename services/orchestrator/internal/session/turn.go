@@ -3,7 +3,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
@@ -92,64 +91,6 @@ func (t *turn) begin(ctx context.Context, request *orchestratorv1.SessionRequest
 	}
 	news, err := s.workspace.BeginTurn(ctx, t.state, request.GetPrompt().GetText())
 	return cmp.Or(err, t.tell(ctx, news))
-}
-
-// resume reports whether the turn is done without another step.
-func (t *turn) resume(ctx context.Context) (done bool, err error) {
-	s, limits := t.session, limitsOf(t.session.options)
-	last, wasDone := s.lastTurn, s.lastTurn.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE
-	switch {
-	case last == nil:
-		return false, errors.New("the session has no turn to finish; give a prompt")
-	case wasDone && !isJudged(limits):
-		return true, nil
-	}
-	s.history.Events.Warn(keepCheck(limits, last.GetLimits(), s.options)...)
-	if err := cmp.Or(s.checkLimits(limits), s.closeStep(ctx, s.history.Model())); err != nil {
-		return false, err
-	}
-	state := reopened(last, s.history.Session)
-	if state.Limits = limits; !limits.GetReview() {
-		state.Review = nil
-	}
-	used, err := s.resumeBudget(ctx, state, last)
-	if err != nil {
-		return false, err
-	}
-	if err := t.start(ctx, state, used, "", nil); err != nil {
-		return false, err
-	}
-	news, err := s.workspace.BeginTurn(ctx, state, "")
-	if err == nil && s.history.AwaitsChild() {
-		_, err = t.loop.FinishStep(ctx, t)
-	}
-	if err == nil {
-		err = s.history.Add(ctx, s.environment.notices(s.history.Context, limits)...)
-	}
-	// The workspace gives its news only once.
-	if err = cmp.Or(err, t.tell(ctx, news)); err != nil || news != "" || !wasDone && state.GetAnswer() == "" {
-		return false, err
-	}
-	return t.judge(ctx)
-}
-
-// reopened is a session's last turn as a resume takes it up.
-func reopened(last *transcriptv1.Turn, session *transcriptv1.Session) *transcriptv1.Turn {
-	state := proto.CloneOf(last)
-	state.Outcome, state.Reason, state.Derived = transcriptv1.Outcome_OUTCOME_UNSPECIFIED, "", false
-	state.Worked = history.Worked(last, session.GetUpdatedAt().AsTime())
-	if state.GetReview().GetRejections() >= maxRejections {
-		state.Review.Rejections = 0
-	}
-	return state
-}
-
-// closeStep answers the calls that a kill left open, unless a resume can finish them.
-func (s *Session) closeStep(ctx context.Context, model *transcriptv1.Model) error {
-	if s.history.AwaitsChild() && s.canDelegate(model) {
-		return nil
-	}
-	return s.history.AnswerOpenCalls(ctx)
 }
 
 func (t *turn) start(ctx context.Context, state *transcriptv1.Turn, used spent, requestID string, messages []*transcriptv1.Message) error {
