@@ -23,6 +23,7 @@ const (
 	ToolSkill         = "skill"
 	ToolAskUser       = "ask_user"
 	ToolDelegate      = "delegate"
+	ToolVerdict       = "verdict"
 )
 
 // Readable is a message as the history tools search and show it: its uncapped text, then its calls.

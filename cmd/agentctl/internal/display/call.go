@@ -37,7 +37,7 @@ func Call(call *transcriptv1.ToolCall, width int) string {
 		if arguments.Until != "" {
 			subject += " until " + arguments.Until
 		}
-	case name == "verdict" && arguments.Approve:
+	case name == transcript.ToolVerdict && arguments.Approve:
 		subject = "approve"
 	}
 	return Short(plain.Line(call.GetName())+" "+subject, width)

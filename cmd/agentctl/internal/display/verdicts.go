@@ -7,10 +7,10 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// ProtectedChanges comes before the Files of a turn's protected changes.
+// ProtectedChanges comes before the names of a turn's protected changes.
 const ProtectedChanges = "changes to protected files remain, and do not count for the check: "
 
-// Check gives the result of a check, and its command. Like Review and Files, it is empty for nil.
+// Check gives the result of a check, and its command. Like Review, it is empty for nil.
 func Check(check *transcriptv1.Check) string {
 	switch {
 	case check == nil:

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/longhaul/longhaul/internal/gitfiles"
 )
 
 var (
@@ -30,7 +32,7 @@ type importer struct {
 // expand puts each import in the place of its line, or after the line if that has other words.
 func (m importer) expand(path, text string) string {
 	m.seen[path] = true
-	if m.repository == "" && isWithin(m.places.Workspace, path) && !isWithin(m.places.Workspace, m.places.Config) {
+	if m.repository == "" && gitfiles.Within(m.places.Workspace, path) && !gitfiles.Within(m.places.Workspace, m.places.Config) {
 		// The user has imported a file that the model can write, which must not have the user's reach.
 		m.repository = m.places.Workspace
 	}
@@ -99,10 +101,10 @@ func (m importer) take(from, path string) (string, error) {
 func (m importer) read(from, path string) (string, error) {
 	folder := m.places.Workspace
 	switch {
-	case isWithin(folder, path):
+	case gitfiles.Within(folder, path):
 	case m.repository == "":
 		return readText(os.DirFS(filepath.Dir(path)), filepath.Base(path))
-	case !isWithin(m.repository, path):
+	case !gitfiles.Within(m.repository, path):
 		return "", errors.New("it lies outside the repository")
 	default:
 		folder = m.repository
@@ -114,13 +116,8 @@ func (m importer) read(from, path string) (string, error) {
 	defer root.Close()
 	name, _ := filepath.Rel(folder, path)
 	text, err := readText(root.FS(), filepath.ToSlash(name))
-	if err == nil && folder != m.places.Workspace && isWithin(m.places.Workspace, from) && !strings.EqualFold(filepath.Ext(path), ".md") {
+	if err == nil && folder != m.places.Workspace && gitfiles.Within(m.places.Workspace, from) && !strings.EqualFold(filepath.Ext(path), ".md") {
 		return "", errors.New("a workspace's file can import only Markdown from outside the workspace")
 	}
 	return text, err
-}
-
-func isWithin(folder, path string) bool {
-	name, err := filepath.Rel(folder, path)
-	return err == nil && filepath.IsLocal(name)
 }

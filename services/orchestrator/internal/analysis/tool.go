@@ -53,11 +53,7 @@ func Tool(services agent.Services, settings *analysisv1.Settings, prices models.
 
 // show tells an analysis's progress to the agent's clients.
 func show(call tools.Call, event *Event) {
-	output := func(line string) {
-		call.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_ToolOutput{
-			ToolOutput: &orchestratorv1.ToolOutput{ToolCallId: call.GetId(), Text: line + "\n"},
-		}})
-	}
+	output := func(line string) { call.PublishOutput(line + "\n") }
 	switch {
 	case event.GetProgress() != nil:
 		call.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_Progress{Progress: event.GetProgress()}})

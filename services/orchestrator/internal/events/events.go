@@ -60,6 +60,14 @@ func Of(record *transcriptv1.Record) *Event {
 	return event
 }
 
+// AddResults gives the end of a turn what the turn has come to. The turn may be nil.
+func AddResults(end *orchestratorv1.TurnEnd, turn *transcriptv1.Turn) {
+	if turn != nil {
+		end.Turn, end.Answer, end.Check = turn.GetPrompt(), turn.GetAnswer(), turn.GetCheck()
+		end.Review, end.ProtectedChanges, end.FilesChanged = turn.GetReview(), turn.GetProtectedChanges(), turn.FilesChanged
+	}
+}
+
 // Notice is the event that tells the user something.
 func Notice(text string) *Event {
 	return &Event{Event: &orchestratorv1.SessionResponse_Notice{Notice: transcript.Clean(text)}}

@@ -114,6 +114,17 @@ func LastTurn(session *transcriptv1.Session, context *transcriptv1.Context) *tra
 	return cmp.Or(session.GetLastTurn(), transcript.LastTurn(context, session.GetOutcome(), session.GetOutcomeReason()))
 }
 
+// LastTotals is the bill of a session's latest turn; nil if that has had no charge.
+func LastTotals(found *storev1.GetSessionResponse) *transcriptv1.Totals {
+	latest := found.GetSession().GetLastTurn()
+	for _, turn := range slices.Backward(found.GetTurns()) {
+		if latest == nil || turn.GetTurn() == latest.GetPrompt() {
+			return turn.GetTotals()
+		}
+	}
+	return nil
+}
+
 func (l *Log) lease(ctx context.Context, id string) (*transcriptv1.Session, error) {
 	leased, release := context.WithCancel(context.WithoutCancel(ctx))
 	stream, err := l.store.Lease(leased, &storev1.LeaseRequest{SessionId: id, Renew: l.fence})

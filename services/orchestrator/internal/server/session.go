@@ -164,10 +164,8 @@ func (s *Server) sendEnding(stream sessionStream, id string) error {
 		return err
 	}
 	turn := history.LastTurn(found.GetSession(), loaded)
-	end := &orchestratorv1.TurnEnd{
-		Outcome: turn.GetOutcome(), Reason: turn.GetReason(), Answer: turn.GetAnswer(), Steps: turn.GetSteps(), Turn: turn.GetPrompt(), Check: turn.GetCheck(),
-		Review: turn.GetReview(), ProtectedChanges: turn.GetProtectedChanges(), FilesChanged: filesChanged(turn), Totals: lastTotals(found),
-	}
+	end := &orchestratorv1.TurnEnd{Outcome: turn.GetOutcome(), Reason: turn.GetReason(), Steps: turn.GetSteps(), Totals: history.LastTotals(found)}
+	events.AddResults(end, turn)
 	if end.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, "no orchestrator is working on the turn"
 	}

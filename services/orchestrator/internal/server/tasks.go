@@ -2,13 +2,13 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -64,17 +64,17 @@ func (s *Server) GetTask(ctx context.Context, request *orchestratorv1.GetTaskReq
 	if err != nil {
 		return nil, err
 	}
-	turn, spec := session.GetLastTurn(), loaded.GetSettings().GetSandbox()
+	turn, spec := cmp.Or(session.GetLastTurn(), &transcriptv1.Turn{}), loaded.GetSettings().GetSandbox()
 	task := &orchestratorv1.Task{
 		Session: session, State: s.stateOf(session), Reason: session.GetOutcomeReason(), Branch: spec.GetBranch().GetName(),
-		Worked: turn.GetWorked(), Totals: lastTotals(found), FilesChanged: filesChanged(turn), Model: loaded.GetSettings().GetModel(),
+		Worked: turn.GetWorked(), Totals: history.LastTotals(found), FilesChanged: turn.FilesChanged, Model: loaded.GetSettings().GetModel(),
 	}
 	switch task.GetState() {
 	case orchestratorv1.TaskState_TASK_STATE_KILLED:
-		task.Worked, task.FilesChanged = workedUntil(turn, session.GetUpdatedAt().AsTime()), nil
+		task.Worked, task.FilesChanged = history.Worked(turn, session.GetUpdatedAt().AsTime()), nil
 		task.Reason = "the process that ran the turn ended before the turn did"
 	case orchestratorv1.TaskState_TASK_STATE_RUNNING:
-		task.Worked, task.FilesChanged = workedUntil(turn, time.Now()), nil
+		task.Worked, task.FilesChanged = history.Worked(turn, time.Now()), nil
 		if request.GetCountFiles() {
 			task.FilesChanged = s.countFiles(ctx, session.GetId(), spec)
 		}
@@ -97,32 +97,6 @@ func (s *Server) stateOf(session *transcriptv1.Session) orchestratorv1.TaskState
 	default:
 		return orchestratorv1.TaskState_TASK_STATE_KILLED
 	}
-}
-
-// workedUntil is for a turn that has not ended. It is nil if the log does not say when that began.
-func workedUntil(turn *transcriptv1.Turn, end time.Time) *durationpb.Duration {
-	if turn.GetRunningSince() == nil {
-		return nil
-	}
-	return durationpb.New(turn.GetWorked().AsDuration() + max(end.Sub(turn.GetRunningSince().AsTime()), 0))
-}
-
-func filesChanged(turn *transcriptv1.Turn) *int32 {
-	if turn == nil {
-		return nil
-	}
-	return turn.FilesChanged
-}
-
-// lastTotals is the bill of a session's latest turn; nil if that has had no charge.
-func lastTotals(found *storev1.GetSessionResponse) *transcriptv1.Totals {
-	latest := found.GetSession().GetLastTurn()
-	for _, turn := range slices.Backward(found.GetTurns()) {
-		if latest == nil || turn.GetTurn() == latest.GetPrompt() {
-			return turn.GetTotals()
-		}
-	}
-	return nil
 }
 
 // countFiles is nil if the count would take long, or a container of its own.

@@ -10,6 +10,7 @@ import (
 
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
 )
 
@@ -27,8 +28,7 @@ func (l *stepLimit) take() error {
 }
 
 // withTimeLimit sets no deadline, which a service could see pass, and report, before the cause is set here.
-func withTimeLimit(ctx context.Context, limits *transcriptv1.Limits) (_ context.Context, stop func()) {
-	most := limits.GetMaxTime().AsDuration()
+func withTimeLimit(ctx context.Context, most time.Duration) (_ context.Context, stop func()) {
 	if most <= 0 {
 		return ctx, func() {}
 	}
@@ -55,12 +55,7 @@ func (s *Session) resumeBudget(ctx context.Context, state, last *transcriptv1.Tu
 	if err != nil {
 		return spent{}, err
 	}
-	total, carriesOver := spent{steps: last.GetSteps()}, false
-	for _, turn := range found.GetTurns() {
-		if turn.GetTurn() == last.GetPrompt() {
-			total.dollars = turn.GetTotals().GetCostUsd()
-		}
-	}
+	total, carriesOver := spent{history.LastTotals(found).GetCostUsd(), last.GetSteps()}, false
 	children, err := s.history.Children(ctx)
 	for _, child := range children {
 		if child.GetParent().GetTurn() == last.GetPrompt() {

@@ -175,7 +175,7 @@ func (r *reviewTask) verdictTool() tools.Tool {
 		Approve  bool   `json:"approve"`
 		Findings string `json:"findings"`
 	}
-	return tools.Define("verdict", "End the review. The agent gets the findings, so say what is wrong and where.",
+	return tools.Define(transcript.ToolVerdict, "End the review. The agent gets the findings, so say what is wrong and where.",
 		`{"type":"object","properties":{"approve":{"type":"boolean"},"findings":{"type":"string"}},"required":["approve"]}`,
 		func(_ context.Context, _ tools.Call, args arguments) (tools.Result, error) {
 			findings := transcript.Head(strings.TrimSpace(transcript.Clean(args.Findings)), maxFindingsBytes)

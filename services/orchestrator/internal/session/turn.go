@@ -37,7 +37,7 @@ type turn struct {
 // run works on a prompt or a `resume`, and tells how that ended.
 func (t *turn) run(first item) {
 	s := t.session
-	ctx, stop := withTimeLimit(first.ctx, limitsOf(s.options))
+	ctx, stop := withTimeLimit(first.ctx, s.options.GetMaxTime().AsDuration())
 	defer stop()
 	ctx, recorded := telemetry.Turn(ctx)
 	t.asked, t.loop = first.ctx, &agent.Loop{History: s.history, Caller: s.caller, Request: llm.Request{Purpose: llm.PurposeStep}}
@@ -60,8 +60,7 @@ func (t *turn) run(first item) {
 		t.finish(ctx, end)
 	}
 	if t.state != nil || done {
-		end.Turn, end.Answer, end.Check = s.lastTurn.GetPrompt(), s.lastTurn.GetAnswer(), s.lastTurn.GetCheck()
-		end.Review, end.ProtectedChanges, end.FilesChanged = s.lastTurn.GetReview(), s.lastTurn.GetProtectedChanges(), s.lastTurn.FilesChanged
+		events.AddResults(end, s.lastTurn)
 	}
 	end.Totals = s.history.Bill.Totals()
 	s.history.Bill.StartTurn(0, nil)

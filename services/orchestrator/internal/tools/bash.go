@@ -123,11 +123,12 @@ type liveOutput struct {
 }
 
 func (o *liveOutput) Write(chunk []byte) (int, error) {
-	o.call.publishOutput(string(chunk))
+	o.call.PublishOutput(string(chunk))
 	return o.all.Write(chunk)
 }
 
-func (c Call) publishOutput(text string) {
+// PublishOutput shows clients the next piece of what the call prints.
+func (c Call) PublishOutput(text string) {
 	if text != "" {
 		c.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_ToolOutput{
 			ToolOutput: &orchestratorv1.ToolOutput{ToolCallId: c.GetId(), Text: text},

@@ -115,9 +115,9 @@ func (f *follower) see(text string) {
 		f.shown, f.second = 0, time.Now()
 	}
 	if room := liveBytesPerSecond - f.shown; len(text) <= room {
-		f.call.publishOutput(text)
+		f.call.PublishOutput(text)
 	} else if room >= 0 {
-		f.call.publishOutput(transcript.Head(text, room) + "\n[…]\n")
+		f.call.PublishOutput(transcript.Head(text, room) + "\n[…]\n")
 	}
 	f.shown += len(text)
 	if f.until == nil || text == "" {
