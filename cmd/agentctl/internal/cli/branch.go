@@ -71,7 +71,7 @@ func (a *app) landCommand() *cobra.Command {
 		Long: `Merge your current branch into the task's, in the sandbox, run the session's
 check there, and only then fast-forward your branch. A conflict or a failing
 check goes back to the model as a turn. Nothing that the task wrote runs here.
-A branch that has changed files under --protect is refused.`,
+A branch that has changed files under --protect, or fails its --review, is refused.`,
 		Example:           "  agentctl land\n  agentctl land 3f9a --until 'make test' --max-cost 2",
 		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
@@ -82,7 +82,7 @@ A branch that has changed files under --protect is refused.`,
 	config.AddFlags(command.Flags(), sessionFlags...)
 	command.Flags().Lookup("until").Usage = "the `COMMAND` that must succeed (default: the session's latest --until)"
 	command.Flags().Lookup("protect").Usage = "protect files that match `GLOB`, besides those that the session does (repeatable)"
-	command.Flags().BoolVar(&force, "force", false, "land changes to protected files too; the check still runs without them")
+	command.Flags().BoolVar(&force, "force", false, "land changes to protected files, and work that its reviewer has not approved; the check must still pass")
 	for _, name := range []string{"branch", "workspace", "read-only", "git-write"} {
 		command.Flags().Lookup(name).Hidden = true
 	}
