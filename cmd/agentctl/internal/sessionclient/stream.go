@@ -207,6 +207,10 @@ func (s *Stream) track(event *Event) []*Event {
 	s.lastRecord = max(s.lastRecord, event.GetRecord())
 	session := event.GetOpened().GetSession()
 	if event.GetOpened() != nil && !s.opened {
+		if s.ctx.Err() != nil {
+			// It crossed a Stop, which has abandoned the stream.
+			return nil
+		}
 		s.opened, s.sessionID, s.lastRecord, s.tracker.recordsBefore = true, session.GetId(), session.GetLastRecord(), session.GetLastRecord()
 		if attach := s.open.GetAttach(); attach != nil {
 			s.lastRecord = min(s.lastRecord, attach.GetAfterRecord())
