@@ -41,7 +41,7 @@ func (a *app) checkJoin(ctx context.Context, runner orchestrator, task *orchestr
 	return nil
 }
 
-// flagsMet tells, by flag, whether a turn has what the options ask for. It lacks --notify, whose URL is never stored.
+// flagsMet tells, by flag, whether a turn has what the options ask for. It lacks --notify and --branch-file, which are never stored.
 func flagsMet(asked *orchestratorv1.Options, settings *transcriptv1.Settings, limits *transcriptv1.Limits) map[string]bool {
 	model, policy, spec := settings.GetModel(), settings.GetPolicy(), settings.GetSandbox()
 	askedModel, askedPolicy, askedSpec := asked.GetModel(), asked.GetPolicy(), asked.GetSandbox()
@@ -76,6 +76,12 @@ func flagsMet(asked *orchestratorv1.Options, settings *transcriptv1.Settings, li
 		"publish":    slices.Equal(askedSpec.GetPublish(), spec.GetPublish()),
 		"read-only":  askedSpec.GetReadOnly() == spec.GetReadOnly(),
 		"git-write":  askedSpec.GetGitWrite() == spec.GetGitWrite(),
+
+		"container":    askedSpec.GetContainer() == spec.GetContainer(),
+		"devcontainer": askedSpec.GetDevcontainer() == spec.GetDevcontainer(),
+		"setup":        askedSpec.GetSetup() == spec.GetSetup(),
+		"allow-host":   slices.Equal(askedSpec.GetAllowHosts(), spec.GetAllowHosts()),
+		"add-host":     slices.Equal(askedSpec.GetAddHosts(), spec.GetAddHosts()),
 		// Only the names are stored.
 		"env": !slices.ContainsFunc(askedSpec.GetEnv(), func(pair string) bool {
 			name, _, _ := strings.Cut(pair, "=")

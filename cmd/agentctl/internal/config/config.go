@@ -76,6 +76,13 @@ type Settings struct {
 	Publish    []string `toml:"publish"`
 	ReadOnly   *bool    `toml:"read_only"`
 	GitWrite   *bool    `toml:"git_write"`
+
+	Container    string   `toml:"container"`
+	Devcontainer *bool    `toml:"devcontainer"`
+	Setup        *string  `toml:"setup"`
+	AllowHosts   []string `toml:"allow_host"`
+	AddHosts     []string `toml:"add_host"`
+	BranchFiles  []string `toml:"branch_file"`
 	// Branch is of one task, so the file cannot set it.
 	Branch string `toml:"-"`
 

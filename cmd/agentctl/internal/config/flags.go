@@ -86,8 +86,14 @@ func (s *Settings) flags() []flag {
 		{Workspace, "workspace", text(&s.Workspace), "`FOLDER` to work in (default: the current one)"},
 		{Image, "image", replacing(&s.Image, &s.Dockerfile), "the sandbox's `IMAGE` (default: chosen from the workspace)"},
 		{Sandbox, "branch", text(&s.Branch), "work in a private clone; the result is the git branch `NAME`"},
+		{Sandbox, "branch-file", texts(&s.BranchFiles), "give that clone an ignored `FILE`, such as .env (repeatable)"},
 		{Sandbox, "dockerfile", replacing(&s.Dockerfile, &s.Image), "build the sandbox's image from this `FILE`"},
+		{Sandbox, "devcontainer", boolean(&s.Devcontainer), "build and set up what devcontainer.json describes"},
+		{Sandbox, "container", replacing(&s.Container, &s.Image), "work in the running container of this `NAME`"},
+		{Sandbox, "setup", optionalText(&s.Setup), "run this `COMMAND` in the sandbox before the first step"},
 		{Sandbox, "network", text(&s.Network), "the sandbox's `NETWORK`; none cuts it off (default bridge)"},
+		{Sandbox, "allow-host", texts(&s.AllowHosts), "reach only hosts that match `PATTERN`: NAME[:PORT] or *.DOMAIN[:PORT] (repeatable)"},
+		{Sandbox, "add-host", texts(&s.AddHosts), "let `NAME[:ADDRESS]` stand for this machine, or that address (repeatable)"},
 		{Sandbox, "env", texts(&s.Env), "set `NAME[=VALUE]` in the sandbox; a bare NAME passes yours on (repeatable)"},
 		{Sandbox, "mount", mounts(&s.Mounts), "mount `SOURCE:TARGET[:ro]` in the sandbox (repeatable)"},
 		{Sandbox, "publish", texts(&s.Publish), "publish `[HOST:]PORT` of the sandbox, on loopback (repeatable)"},
@@ -155,6 +161,14 @@ func (f field) setFromVariable(value string) error {
 func text(into *string) field {
 	return field{set: func(values []string) error {
 		*into = values[0]
+		return nil
+	}}
+}
+
+// optionalText tells an empty text, which clears a session's own, from none.
+func optionalText(into **string) field {
+	return field{set: func(values []string) error {
+		*into = &values[0]
 		return nil
 	}}
 }

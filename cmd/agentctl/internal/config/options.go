@@ -124,6 +124,7 @@ func (s *Settings) policy() *transcriptv1.Policy {
 func (s *Settings) sandbox() (spec *sandboxv1.Spec, err error) {
 	spec = &sandboxv1.Spec{
 		Image: s.Image, Dockerfile: s.Dockerfile, Network: s.Network, Publish: s.Publish, ReadOnly: s.ReadOnly, GitWrite: s.GitWrite,
+		Container: s.Container, Devcontainer: s.Devcontainer, Setup: s.Setup, AllowHosts: s.AllowHosts, AddHosts: s.AddHosts,
 	}
 	if s.Workspace != "" {
 		if spec.Workspace, err = s.Folder(); err != nil {

@@ -49,6 +49,13 @@ var names = map[string]string{
 	"Spec.git_write":  "--git-write",
 	"Spec.branch":     "--branch",
 
+	"Spec.setup":        "--setup",
+	"Spec.allow_hosts":  "--allow-host",
+	"Spec.add_hosts":    "--add-host",
+	"Spec.container":    "--container",
+	"Spec.devcontainer": "--devcontainer",
+	"Checkout.files":    "--branch-file",
+
 	"Settings.image":                       "analyze.image",
 	"Settings.worker_model":                "analyze.worker_model",
 	"Settings.worker_model.context_window": "analyze.worker_window",

@@ -215,8 +215,8 @@ type MergeBranchRequest struct {
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// Empty for the latest Options.until that the session was given, if any.
 	Check string `protobuf:"bytes,4,opt,name=check,proto3" json:"check,omitempty"`
-	// Its image, Dockerfile, network and mounts replace the session's for this call, where given.
-	// The session does not remember its `env`.
+	// Its image, Dockerfile, network, hosts, mounts and set-up replace the session's for this call, where given.
+	// The session does not remember its `env`. The set-up runs before a check.
 	Sandbox *v11.Spec `protobuf:"bytes,5,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// As Options.checkout: where the task's branch is in the client's repository, if it has moved. It is taken in first.
 	Branch *v11.Checkout `protobuf:"bytes,6,opt,name=branch,proto3" json:"branch,omitempty"`

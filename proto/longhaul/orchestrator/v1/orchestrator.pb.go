@@ -1394,6 +1394,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Question
 	//	*SessionResponse_Child
 	//	*SessionResponse_Synced
+	//	*SessionResponse_Setup
 	Event         isSessionResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1657,6 +1658,15 @@ func (x *SessionResponse) GetSynced() *Sync {
 	return nil
 }
 
+func (x *SessionResponse) GetSetup() *SetupProgress {
+	if x != nil {
+		if x, ok := x.Event.(*SessionResponse_Setup); ok {
+			return x.Setup
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Event interface {
 	isSessionResponse_Event()
 }
@@ -1767,6 +1777,11 @@ type SessionResponse_Synced struct {
 	Synced *Sync `protobuf:"bytes,25,opt,name=synced,proto3,oneof"`
 }
 
+type SessionResponse_Setup struct {
+	// Before `opened`. A set-up command that fails ends the stream with FAILED_PRECONDITION.
+	Setup *SetupProgress `protobuf:"bytes,26,opt,name=setup,proto3,oneof"`
+}
+
 func (*SessionResponse_Opened) isSessionResponse_Event() {}
 
 func (*SessionResponse_Prompt) isSessionResponse_Event() {}
@@ -1813,6 +1828,63 @@ func (*SessionResponse_Child) isSessionResponse_Event() {}
 
 func (*SessionResponse_Synced) isSessionResponse_Event() {}
 
+func (*SessionResponse_Setup) isSessionResponse_Event() {}
+
+// SetupProgress has one of its two fields.
+type SetupProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A set-up command begins to run.
+	Command string `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
+	// The next piece of its output. It may hold terminal escape sequences.
+	Output        string `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetupProgress) Reset() {
+	*x = SetupProgress{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetupProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetupProgress) ProtoMessage() {}
+
+func (x *SetupProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetupProgress.ProtoReflect.Descriptor instead.
+func (*SetupProgress) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *SetupProgress) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *SetupProgress) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
 // ChildProgress is a sub-agent or a reviewer as it stands.
 type ChildProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1826,7 +1898,7 @@ type ChildProgress struct {
 
 func (x *ChildProgress) Reset() {
 	*x = ChildProgress{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +1910,7 @@ func (x *ChildProgress) String() string {
 func (*ChildProgress) ProtoMessage() {}
 
 func (x *ChildProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +1923,7 @@ func (x *ChildProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildProgress.ProtoReflect.Descriptor instead.
 func (*ChildProgress) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ChildProgress) GetSession() *v1.Session {
@@ -1880,7 +1952,7 @@ type Question struct {
 
 func (x *Question) Reset() {
 	*x = Question{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +1964,7 @@ func (x *Question) String() string {
 func (*Question) ProtoMessage() {}
 
 func (x *Question) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +1977,7 @@ func (x *Question) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Question.ProtoReflect.Descriptor instead.
 func (*Question) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Question) GetToolCallId() string {
@@ -1941,13 +2013,15 @@ type Opened struct {
 	Todos []*v1.Todo `protobuf:"bytes,6,rep,name=todos,proto3" json:"todos,omitempty"`
 	// The orchestrator heeds Options.protect, review, max_time and notify_url. Where this is not set, it has passed over them.
 	HeedsSafeguards bool `protobuf:"varint,7,opt,name=heeds_safeguards,json=heedsSafeguards,proto3" json:"heeds_safeguards,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// It also heeds Spec's fields from `setup` on, and Checkout.files.
+	HeedsEnvironment bool `protobuf:"varint,8,opt,name=heeds_environment,json=heedsEnvironment,proto3" json:"heeds_environment,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1959,7 +2033,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1972,7 +2046,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Opened) GetSession() *v1.Session {
@@ -2024,6 +2098,13 @@ func (x *Opened) GetHeedsSafeguards() bool {
 	return false
 }
 
+func (x *Opened) GetHeedsEnvironment() bool {
+	if x != nil {
+		return x.HeedsEnvironment
+	}
+	return false
+}
+
 type ToolOutput struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	ToolCallId string                 `protobuf:"bytes,1,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
@@ -2035,7 +2116,7 @@ type ToolOutput struct {
 
 func (x *ToolOutput) Reset() {
 	*x = ToolOutput{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2047,7 +2128,7 @@ func (x *ToolOutput) String() string {
 func (*ToolOutput) ProtoMessage() {}
 
 func (x *ToolOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2060,7 +2141,7 @@ func (x *ToolOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutput.ProtoReflect.Descriptor instead.
 func (*ToolOutput) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ToolOutput) GetToolCallId() string {
@@ -2087,7 +2168,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2099,7 +2180,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2112,7 +2193,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CompactionStarted) GetTrigger() v1.Trigger {
@@ -2143,7 +2224,7 @@ type UsageReport struct {
 
 func (x *UsageReport) Reset() {
 	*x = UsageReport{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2155,7 +2236,7 @@ func (x *UsageReport) String() string {
 func (*UsageReport) ProtoMessage() {}
 
 func (x *UsageReport) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2168,7 +2249,7 @@ func (x *UsageReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageReport.ProtoReflect.Descriptor instead.
 func (*UsageReport) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *UsageReport) GetCharge() *v1.Charge {
@@ -2223,13 +2304,14 @@ type TurnEnd struct {
 	Review           *v1.Review   `protobuf:"bytes,8,opt,name=review,proto3" json:"review,omitempty"`
 	ProtectedChanges *v1.FileList `protobuf:"bytes,9,opt,name=protected_changes,json=protectedChanges,proto3" json:"protected_changes,omitempty"`
 	FilesChanged     *int32       `protobuf:"varint,10,opt,name=files_changed,json=filesChanged,proto3,oneof" json:"files_changed,omitempty"`
+	RefusedHosts     []string     `protobuf:"bytes,11,rep,name=refused_hosts,json=refusedHosts,proto3" json:"refused_hosts,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
 
 func (x *TurnEnd) Reset() {
 	*x = TurnEnd{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2241,7 +2323,7 @@ func (x *TurnEnd) String() string {
 func (*TurnEnd) ProtoMessage() {}
 
 func (x *TurnEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2254,7 +2336,7 @@ func (x *TurnEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnd.ProtoReflect.Descriptor instead.
 func (*TurnEnd) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TurnEnd) GetOutcome() v1.Outcome {
@@ -2327,6 +2409,13 @@ func (x *TurnEnd) GetFilesChanged() int32 {
 	return 0
 }
 
+func (x *TurnEnd) GetRefusedHosts() []string {
+	if x != nil {
+		return x.RefusedHosts
+	}
+	return nil
+}
+
 type Retry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Reason        string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -2337,7 +2426,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2349,7 +2438,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2362,7 +2451,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Retry) GetReason() string {
@@ -2388,7 +2477,7 @@ type TodoList struct {
 
 func (x *TodoList) Reset() {
 	*x = TodoList{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2400,7 +2489,7 @@ func (x *TodoList) String() string {
 func (*TodoList) ProtoMessage() {}
 
 func (x *TodoList) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2413,7 +2502,7 @@ func (x *TodoList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TodoList.ProtoReflect.Descriptor instead.
 func (*TodoList) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *TodoList) GetItems() []*v1.Todo {
@@ -2439,7 +2528,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2451,7 +2540,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2464,7 +2553,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListSessionsRequest) GetWorkspace() string {
@@ -2504,7 +2593,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2516,7 +2605,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2529,7 +2618,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*v1.Session {
@@ -2548,7 +2637,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2560,7 +2649,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2573,7 +2662,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -2593,7 +2682,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2605,7 +2694,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2618,7 +2707,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetSessionResponse) GetSession() *v1.Session {
@@ -2645,7 +2734,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2657,7 +2746,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2670,7 +2759,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListTasksRequest) GetLimit() int32 {
@@ -2691,7 +2780,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2703,7 +2792,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2716,7 +2805,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -2744,7 +2833,7 @@ type GetTaskRequest struct {
 
 func (x *GetTaskRequest) Reset() {
 	*x = GetTaskRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2756,7 +2845,7 @@ func (x *GetTaskRequest) String() string {
 func (*GetTaskRequest) ProtoMessage() {}
 
 func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2769,7 +2858,7 @@ func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskRequest.ProtoReflect.Descriptor instead.
 func (*GetTaskRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetTaskRequest) GetSessionId() string {
@@ -2795,7 +2884,7 @@ type GetTaskResponse struct {
 
 func (x *GetTaskResponse) Reset() {
 	*x = GetTaskResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2807,7 +2896,7 @@ func (x *GetTaskResponse) String() string {
 func (*GetTaskResponse) ProtoMessage() {}
 
 func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2820,7 +2909,7 @@ func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskResponse.ProtoReflect.Descriptor instead.
 func (*GetTaskResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetTaskResponse) GetTask() *Task {
@@ -2855,7 +2944,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2867,7 +2956,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2880,7 +2969,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Task) GetSession() *v1.Session {
@@ -2956,7 +3045,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2968,7 +3057,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2981,7 +3070,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReadLogRequest) GetSessionId() string {
@@ -3007,7 +3096,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3019,7 +3108,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3032,7 +3121,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReadLogResponse) GetRecord() *v1.Record {
@@ -3051,7 +3140,7 @@ type GetContextRequest struct {
 
 func (x *GetContextRequest) Reset() {
 	*x = GetContextRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3063,7 +3152,7 @@ func (x *GetContextRequest) String() string {
 func (*GetContextRequest) ProtoMessage() {}
 
 func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3076,7 +3165,7 @@ func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextRequest.ProtoReflect.Descriptor instead.
 func (*GetContextRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetContextRequest) GetSessionId() string {
@@ -3101,7 +3190,7 @@ type GetContextResponse struct {
 
 func (x *GetContextResponse) Reset() {
 	*x = GetContextResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3113,7 +3202,7 @@ func (x *GetContextResponse) String() string {
 func (*GetContextResponse) ProtoMessage() {}
 
 func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3126,7 +3215,7 @@ func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextResponse.ProtoReflect.Descriptor instead.
 func (*GetContextResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetContextResponse) GetContext() *v1.Context {
@@ -3170,7 +3259,7 @@ type SearchSessionsRequest struct {
 
 func (x *SearchSessionsRequest) Reset() {
 	*x = SearchSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3182,7 +3271,7 @@ func (x *SearchSessionsRequest) String() string {
 func (*SearchSessionsRequest) ProtoMessage() {}
 
 func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3195,7 +3284,7 @@ func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsRequest.ProtoReflect.Descriptor instead.
 func (*SearchSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SearchSessionsRequest) GetSessionId() string {
@@ -3228,7 +3317,7 @@ type SearchSessionsResponse struct {
 
 func (x *SearchSessionsResponse) Reset() {
 	*x = SearchSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3240,7 +3329,7 @@ func (x *SearchSessionsResponse) String() string {
 func (*SearchSessionsResponse) ProtoMessage() {}
 
 func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3253,7 +3342,7 @@ func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsResponse.ProtoReflect.Descriptor instead.
 func (*SearchSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SearchSessionsResponse) GetHits() []*v1.SearchHit {
@@ -3275,7 +3364,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3287,7 +3376,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3300,7 +3389,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ImportSessionRequest) GetWorkspace() string {
@@ -3328,7 +3417,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3340,7 +3429,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3353,7 +3442,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{42}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ImportSessionResponse) GetSession() *v1.Session {
@@ -3379,7 +3468,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3391,7 +3480,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3404,7 +3493,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -3424,7 +3513,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3436,7 +3525,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3449,7 +3538,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ExportSessionResponse) GetLine() string {
@@ -3470,7 +3559,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3482,7 +3571,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3495,7 +3584,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -3521,7 +3610,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3533,7 +3622,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3546,7 +3635,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ForkSessionResponse) GetSession() *v1.Session {
@@ -3567,7 +3656,7 @@ type GetDiffRequest struct {
 
 func (x *GetDiffRequest) Reset() {
 	*x = GetDiffRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3579,7 +3668,7 @@ func (x *GetDiffRequest) String() string {
 func (*GetDiffRequest) ProtoMessage() {}
 
 func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3592,7 +3681,7 @@ func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
 func (*GetDiffRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *GetDiffRequest) GetSessionId() string {
@@ -3621,7 +3710,7 @@ type GetDiffResponse struct {
 
 func (x *GetDiffResponse) Reset() {
 	*x = GetDiffResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3633,7 +3722,7 @@ func (x *GetDiffResponse) String() string {
 func (*GetDiffResponse) ProtoMessage() {}
 
 func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3646,7 +3735,7 @@ func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
 func (*GetDiffResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *GetDiffResponse) GetDiff() []byte {
@@ -3678,7 +3767,7 @@ type UndoRequest struct {
 
 func (x *UndoRequest) Reset() {
 	*x = UndoRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +3779,7 @@ func (x *UndoRequest) String() string {
 func (*UndoRequest) ProtoMessage() {}
 
 func (x *UndoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3703,7 +3792,7 @@ func (x *UndoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
 func (*UndoRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *UndoRequest) GetSessionId() string {
@@ -3743,7 +3832,7 @@ type UndoResponse struct {
 
 func (x *UndoResponse) Reset() {
 	*x = UndoResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3755,7 +3844,7 @@ func (x *UndoResponse) String() string {
 func (*UndoResponse) ProtoMessage() {}
 
 func (x *UndoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3768,7 +3857,7 @@ func (x *UndoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
 func (*UndoResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *UndoResponse) GetRestored() *v11.Restored {
@@ -3788,7 +3877,7 @@ type UploadWorkspaceRequest struct {
 
 func (x *UploadWorkspaceRequest) Reset() {
 	*x = UploadWorkspaceRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3800,7 +3889,7 @@ func (x *UploadWorkspaceRequest) String() string {
 func (*UploadWorkspaceRequest) ProtoMessage() {}
 
 func (x *UploadWorkspaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3813,7 +3902,7 @@ func (x *UploadWorkspaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadWorkspaceRequest.ProtoReflect.Descriptor instead.
 func (*UploadWorkspaceRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *UploadWorkspaceRequest) GetChunk() []byte {
@@ -3834,7 +3923,7 @@ type UploadWorkspaceResponse struct {
 
 func (x *UploadWorkspaceResponse) Reset() {
 	*x = UploadWorkspaceResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3846,7 +3935,7 @@ func (x *UploadWorkspaceResponse) String() string {
 func (*UploadWorkspaceResponse) ProtoMessage() {}
 
 func (x *UploadWorkspaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3859,7 +3948,7 @@ func (x *UploadWorkspaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadWorkspaceResponse.ProtoReflect.Descriptor instead.
 func (*UploadWorkspaceResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *UploadWorkspaceResponse) GetUpload() string {
@@ -3885,7 +3974,7 @@ type DownloadWorkspaceRequest struct {
 
 func (x *DownloadWorkspaceRequest) Reset() {
 	*x = DownloadWorkspaceRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3897,7 +3986,7 @@ func (x *DownloadWorkspaceRequest) String() string {
 func (*DownloadWorkspaceRequest) ProtoMessage() {}
 
 func (x *DownloadWorkspaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3910,7 +3999,7 @@ func (x *DownloadWorkspaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadWorkspaceRequest.ProtoReflect.Descriptor instead.
 func (*DownloadWorkspaceRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *DownloadWorkspaceRequest) GetSessionId() string {
@@ -3932,7 +4021,7 @@ type DownloadWorkspaceResponse struct {
 
 func (x *DownloadWorkspaceResponse) Reset() {
 	*x = DownloadWorkspaceResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3944,7 +4033,7 @@ func (x *DownloadWorkspaceResponse) String() string {
 func (*DownloadWorkspaceResponse) ProtoMessage() {}
 
 func (x *DownloadWorkspaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3957,7 +4046,7 @@ func (x *DownloadWorkspaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadWorkspaceResponse.ProtoReflect.Descriptor instead.
 func (*DownloadWorkspaceResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{54}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *DownloadWorkspaceResponse) GetUpload() string {
@@ -3985,7 +4074,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3997,7 +4086,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4010,7 +4099,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{55}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -4036,7 +4125,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4048,7 +4137,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4061,7 +4150,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{56}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *DeleteSessionResponse) GetSessionId() string {
@@ -4082,7 +4171,7 @@ type PruneSessionsRequest struct {
 
 func (x *PruneSessionsRequest) Reset() {
 	*x = PruneSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4094,7 +4183,7 @@ func (x *PruneSessionsRequest) String() string {
 func (*PruneSessionsRequest) ProtoMessage() {}
 
 func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4107,7 +4196,7 @@ func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsRequest.ProtoReflect.Descriptor instead.
 func (*PruneSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{57}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *PruneSessionsRequest) GetOlderThan() *durationpb.Duration {
@@ -4135,7 +4224,7 @@ type PruneSessionsResponse struct {
 
 func (x *PruneSessionsResponse) Reset() {
 	*x = PruneSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4147,7 +4236,7 @@ func (x *PruneSessionsResponse) String() string {
 func (*PruneSessionsResponse) ProtoMessage() {}
 
 func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4160,7 +4249,7 @@ func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsResponse.ProtoReflect.Descriptor instead.
 func (*PruneSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{58}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *PruneSessionsResponse) GetDeletedIds() []string {
@@ -4186,7 +4275,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4198,7 +4287,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4211,7 +4300,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{59}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *DiagnoseRequest) GetOptions() *Options {
@@ -4230,7 +4319,7 @@ type DiagnoseResponse struct {
 
 func (x *DiagnoseResponse) Reset() {
 	*x = DiagnoseResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4242,7 +4331,7 @@ func (x *DiagnoseResponse) String() string {
 func (*DiagnoseResponse) ProtoMessage() {}
 
 func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4255,7 +4344,7 @@ func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseResponse.ProtoReflect.Descriptor instead.
 func (*DiagnoseResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{60}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *DiagnoseResponse) GetFindings() []*Finding {
@@ -4278,7 +4367,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4290,7 +4379,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4303,7 +4392,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{61}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Finding) GetSubject() string {
@@ -4337,7 +4426,7 @@ type ListModelsRequest struct {
 
 func (x *ListModelsRequest) Reset() {
 	*x = ListModelsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4349,7 +4438,7 @@ func (x *ListModelsRequest) String() string {
 func (*ListModelsRequest) ProtoMessage() {}
 
 func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4362,7 +4451,7 @@ func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsRequest.ProtoReflect.Descriptor instead.
 func (*ListModelsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{62}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListModelsRequest) GetModel() *v1.Model {
@@ -4381,7 +4470,7 @@ type ListModelsResponse struct {
 
 func (x *ListModelsResponse) Reset() {
 	*x = ListModelsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4393,7 +4482,7 @@ func (x *ListModelsResponse) String() string {
 func (*ListModelsResponse) ProtoMessage() {}
 
 func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4406,7 +4495,7 @@ func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsResponse.ProtoReflect.Descriptor instead.
 func (*ListModelsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{63}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListModelsResponse) GetModels() []*v1.Model {
@@ -4424,7 +4513,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4436,7 +4525,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4449,7 +4538,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{64}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{65}
 }
 
 type BackupResponse struct {
@@ -4462,7 +4551,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[65]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4474,7 +4563,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[65]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4487,7 +4576,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{65}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *BackupResponse) GetChunk() []byte {
@@ -4598,8 +4687,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06Answer\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\xe9\n" +
-	"\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\xaa\v\n" +
 	"\x0fSessionResponse\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\x05R\x06record\x12\x1d\n" +
 	"\n" +
@@ -4633,8 +4721,12 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\brejected\x18\x15 \x01(\tH\x00R\brejected\x12@\n" +
 	"\bquestion\x18\x16 \x01(\v2\".longhaul.orchestrator.v1.QuestionH\x00R\bquestion\x12?\n" +
 	"\x05child\x18\x18 \x01(\v2'.longhaul.orchestrator.v1.ChildProgressH\x00R\x05child\x128\n" +
-	"\x06synced\x18\x19 \x01(\v2\x1e.longhaul.orchestrator.v1.SyncH\x00R\x06syncedB\a\n" +
-	"\x05event\"\x89\x01\n" +
+	"\x06synced\x18\x19 \x01(\v2\x1e.longhaul.orchestrator.v1.SyncH\x00R\x06synced\x12?\n" +
+	"\x05setup\x18\x1a \x01(\v2'.longhaul.orchestrator.v1.SetupProgressH\x00R\x05setupB\a\n" +
+	"\x05event\"A\n" +
+	"\rSetupProgress\x12\x18\n" +
+	"\acommand\x18\x01 \x01(\tR\acommand\x12\x16\n" +
+	"\x06output\x18\x02 \x01(\tR\x06output\"\x89\x01\n" +
 	"\rChildProgress\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x12=\n" +
 	"\ttool_call\x18\x02 \x01(\v2 .longhaul.transcript.v1.ToolCallR\btoolCall\"Z\n" +
@@ -4642,7 +4734,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x18\n" +
-	"\achoices\x18\x03 \x03(\tR\achoices\"\xcc\x02\n" +
+	"\achoices\x18\x03 \x03(\tR\achoices\"\xf9\x02\n" +
 	"\x06Opened\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x123\n" +
 	"\x05model\x18\x02 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
@@ -4650,7 +4742,8 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x0econtext_tokens\x18\x04 \x01(\x05R\rcontextTokens\x12\x14\n" +
 	"\x05image\x18\x05 \x01(\tR\x05image\x122\n" +
 	"\x05todos\x18\x06 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05todos\x12)\n" +
-	"\x10heeds_safeguards\x18\a \x01(\bR\x0fheedsSafeguards\"B\n" +
+	"\x10heeds_safeguards\x18\a \x01(\bR\x0fheedsSafeguards\x12+\n" +
+	"\x11heeds_environment\x18\b \x01(\bR\x10heedsEnvironment\"B\n" +
 	"\n" +
 	"ToolOutput\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
@@ -4664,7 +4757,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x04turn\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x04turn\x128\n" +
 	"\asession\x18\x03 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\asession\x12%\n" +
 	"\x0econtext_tokens\x18\x04 \x01(\x05R\rcontextTokens\x126\n" +
-	"\x06budget\x18\x05 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xce\x03\n" +
+	"\x06budget\x18\x05 \x01(\v2\x1e.longhaul.transcript.v1.BudgetR\x06budget\"\xf3\x03\n" +
 	"\aTurnEnd\x129\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1f.longhaul.transcript.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -4676,7 +4769,8 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x06review\x18\b \x01(\v2\x1e.longhaul.transcript.v1.ReviewR\x06review\x12M\n" +
 	"\x11protected_changes\x18\t \x01(\v2 .longhaul.transcript.v1.FileListR\x10protectedChanges\x12(\n" +
 	"\rfiles_changed\x18\n" +
-	" \x01(\x05H\x00R\ffilesChanged\x88\x01\x01B\x10\n" +
+	" \x01(\x05H\x00R\ffilesChanged\x88\x01\x01\x12#\n" +
+	"\rrefused_hosts\x18\v \x03(\tR\frefusedHostsB\x10\n" +
 	"\x0e_files_changed\"N\n" +
 	"\x05Retry\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12-\n" +
@@ -4860,7 +4954,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_orchestrator_v1_orchestrator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
+var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
 var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(TaskState)(0),                    // 0: longhaul.orchestrator.v1.TaskState
 	(*SessionRequest)(nil),            // 1: longhaul.orchestrator.v1.SessionRequest
@@ -4880,83 +4974,84 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(*Pin)(nil),                       // 15: longhaul.orchestrator.v1.Pin
 	(*Answer)(nil),                    // 16: longhaul.orchestrator.v1.Answer
 	(*SessionResponse)(nil),           // 17: longhaul.orchestrator.v1.SessionResponse
-	(*ChildProgress)(nil),             // 18: longhaul.orchestrator.v1.ChildProgress
-	(*Question)(nil),                  // 19: longhaul.orchestrator.v1.Question
-	(*Opened)(nil),                    // 20: longhaul.orchestrator.v1.Opened
-	(*ToolOutput)(nil),                // 21: longhaul.orchestrator.v1.ToolOutput
-	(*CompactionStarted)(nil),         // 22: longhaul.orchestrator.v1.CompactionStarted
-	(*UsageReport)(nil),               // 23: longhaul.orchestrator.v1.UsageReport
-	(*TurnEnd)(nil),                   // 24: longhaul.orchestrator.v1.TurnEnd
-	(*Retry)(nil),                     // 25: longhaul.orchestrator.v1.Retry
-	(*TodoList)(nil),                  // 26: longhaul.orchestrator.v1.TodoList
-	(*ListSessionsRequest)(nil),       // 27: longhaul.orchestrator.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),      // 28: longhaul.orchestrator.v1.ListSessionsResponse
-	(*GetSessionRequest)(nil),         // 29: longhaul.orchestrator.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),        // 30: longhaul.orchestrator.v1.GetSessionResponse
-	(*ListTasksRequest)(nil),          // 31: longhaul.orchestrator.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),         // 32: longhaul.orchestrator.v1.ListTasksResponse
-	(*GetTaskRequest)(nil),            // 33: longhaul.orchestrator.v1.GetTaskRequest
-	(*GetTaskResponse)(nil),           // 34: longhaul.orchestrator.v1.GetTaskResponse
-	(*Task)(nil),                      // 35: longhaul.orchestrator.v1.Task
-	(*ReadLogRequest)(nil),            // 36: longhaul.orchestrator.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),           // 37: longhaul.orchestrator.v1.ReadLogResponse
-	(*GetContextRequest)(nil),         // 38: longhaul.orchestrator.v1.GetContextRequest
-	(*GetContextResponse)(nil),        // 39: longhaul.orchestrator.v1.GetContextResponse
-	(*SearchSessionsRequest)(nil),     // 40: longhaul.orchestrator.v1.SearchSessionsRequest
-	(*SearchSessionsResponse)(nil),    // 41: longhaul.orchestrator.v1.SearchSessionsResponse
-	(*ImportSessionRequest)(nil),      // 42: longhaul.orchestrator.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),     // 43: longhaul.orchestrator.v1.ImportSessionResponse
-	(*ExportSessionRequest)(nil),      // 44: longhaul.orchestrator.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),     // 45: longhaul.orchestrator.v1.ExportSessionResponse
-	(*ForkSessionRequest)(nil),        // 46: longhaul.orchestrator.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),       // 47: longhaul.orchestrator.v1.ForkSessionResponse
-	(*GetDiffRequest)(nil),            // 48: longhaul.orchestrator.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),           // 49: longhaul.orchestrator.v1.GetDiffResponse
-	(*UndoRequest)(nil),               // 50: longhaul.orchestrator.v1.UndoRequest
-	(*UndoResponse)(nil),              // 51: longhaul.orchestrator.v1.UndoResponse
-	(*UploadWorkspaceRequest)(nil),    // 52: longhaul.orchestrator.v1.UploadWorkspaceRequest
-	(*UploadWorkspaceResponse)(nil),   // 53: longhaul.orchestrator.v1.UploadWorkspaceResponse
-	(*DownloadWorkspaceRequest)(nil),  // 54: longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	(*DownloadWorkspaceResponse)(nil), // 55: longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	(*DeleteSessionRequest)(nil),      // 56: longhaul.orchestrator.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),     // 57: longhaul.orchestrator.v1.DeleteSessionResponse
-	(*PruneSessionsRequest)(nil),      // 58: longhaul.orchestrator.v1.PruneSessionsRequest
-	(*PruneSessionsResponse)(nil),     // 59: longhaul.orchestrator.v1.PruneSessionsResponse
-	(*DiagnoseRequest)(nil),           // 60: longhaul.orchestrator.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),          // 61: longhaul.orchestrator.v1.DiagnoseResponse
-	(*Finding)(nil),                   // 62: longhaul.orchestrator.v1.Finding
-	(*ListModelsRequest)(nil),         // 63: longhaul.orchestrator.v1.ListModelsRequest
-	(*ListModelsResponse)(nil),        // 64: longhaul.orchestrator.v1.ListModelsResponse
-	(*BackupRequest)(nil),             // 65: longhaul.orchestrator.v1.BackupRequest
-	(*BackupResponse)(nil),            // 66: longhaul.orchestrator.v1.BackupResponse
-	nil,                               // 67: longhaul.orchestrator.v1.Options.PricesEntry
-	(*v1.Model)(nil),                  // 68: longhaul.transcript.v1.Model
-	(*v1.Policy)(nil),                 // 69: longhaul.transcript.v1.Policy
-	(*v11.Spec)(nil),                  // 70: longhaul.sandbox.v1.Spec
-	(*v12.Settings)(nil),              // 71: longhaul.analysis.v1.Settings
-	(*durationpb.Duration)(nil),       // 72: google.protobuf.Duration
-	(*v11.Checkout)(nil),              // 73: longhaul.sandbox.v1.Checkout
-	(*v1.Image)(nil),                  // 74: longhaul.transcript.v1.Image
-	(*v1.Message)(nil),                // 75: longhaul.transcript.v1.Message
-	(*v1.ToolCall)(nil),               // 76: longhaul.transcript.v1.ToolCall
-	(*v1.Compaction)(nil),             // 77: longhaul.transcript.v1.Compaction
-	(*v11.Progress)(nil),              // 78: longhaul.sandbox.v1.Progress
-	(*v1.Session)(nil),                // 79: longhaul.transcript.v1.Session
-	(*v1.Budget)(nil),                 // 80: longhaul.transcript.v1.Budget
-	(*v1.Todo)(nil),                   // 81: longhaul.transcript.v1.Todo
-	(v1.Trigger)(0),                   // 82: longhaul.transcript.v1.Trigger
-	(*v1.Charge)(nil),                 // 83: longhaul.transcript.v1.Charge
-	(*v1.Totals)(nil),                 // 84: longhaul.transcript.v1.Totals
-	(v1.Outcome)(0),                   // 85: longhaul.transcript.v1.Outcome
-	(*v1.Check)(nil),                  // 86: longhaul.transcript.v1.Check
-	(*v1.Review)(nil),                 // 87: longhaul.transcript.v1.Review
-	(*v1.FileList)(nil),               // 88: longhaul.transcript.v1.FileList
-	(*v1.TurnTotals)(nil),             // 89: longhaul.transcript.v1.TurnTotals
-	(*v1.Record)(nil),                 // 90: longhaul.transcript.v1.Record
-	(*v1.Context)(nil),                // 91: longhaul.transcript.v1.Context
-	(*v1.SearchHit)(nil),              // 92: longhaul.transcript.v1.SearchHit
-	(*v11.Restored)(nil),              // 93: longhaul.sandbox.v1.Restored
-	(*v1.Prices)(nil),                 // 94: longhaul.transcript.v1.Prices
+	(*SetupProgress)(nil),             // 18: longhaul.orchestrator.v1.SetupProgress
+	(*ChildProgress)(nil),             // 19: longhaul.orchestrator.v1.ChildProgress
+	(*Question)(nil),                  // 20: longhaul.orchestrator.v1.Question
+	(*Opened)(nil),                    // 21: longhaul.orchestrator.v1.Opened
+	(*ToolOutput)(nil),                // 22: longhaul.orchestrator.v1.ToolOutput
+	(*CompactionStarted)(nil),         // 23: longhaul.orchestrator.v1.CompactionStarted
+	(*UsageReport)(nil),               // 24: longhaul.orchestrator.v1.UsageReport
+	(*TurnEnd)(nil),                   // 25: longhaul.orchestrator.v1.TurnEnd
+	(*Retry)(nil),                     // 26: longhaul.orchestrator.v1.Retry
+	(*TodoList)(nil),                  // 27: longhaul.orchestrator.v1.TodoList
+	(*ListSessionsRequest)(nil),       // 28: longhaul.orchestrator.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),      // 29: longhaul.orchestrator.v1.ListSessionsResponse
+	(*GetSessionRequest)(nil),         // 30: longhaul.orchestrator.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),        // 31: longhaul.orchestrator.v1.GetSessionResponse
+	(*ListTasksRequest)(nil),          // 32: longhaul.orchestrator.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),         // 33: longhaul.orchestrator.v1.ListTasksResponse
+	(*GetTaskRequest)(nil),            // 34: longhaul.orchestrator.v1.GetTaskRequest
+	(*GetTaskResponse)(nil),           // 35: longhaul.orchestrator.v1.GetTaskResponse
+	(*Task)(nil),                      // 36: longhaul.orchestrator.v1.Task
+	(*ReadLogRequest)(nil),            // 37: longhaul.orchestrator.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),           // 38: longhaul.orchestrator.v1.ReadLogResponse
+	(*GetContextRequest)(nil),         // 39: longhaul.orchestrator.v1.GetContextRequest
+	(*GetContextResponse)(nil),        // 40: longhaul.orchestrator.v1.GetContextResponse
+	(*SearchSessionsRequest)(nil),     // 41: longhaul.orchestrator.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil),    // 42: longhaul.orchestrator.v1.SearchSessionsResponse
+	(*ImportSessionRequest)(nil),      // 43: longhaul.orchestrator.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),     // 44: longhaul.orchestrator.v1.ImportSessionResponse
+	(*ExportSessionRequest)(nil),      // 45: longhaul.orchestrator.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),     // 46: longhaul.orchestrator.v1.ExportSessionResponse
+	(*ForkSessionRequest)(nil),        // 47: longhaul.orchestrator.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),       // 48: longhaul.orchestrator.v1.ForkSessionResponse
+	(*GetDiffRequest)(nil),            // 49: longhaul.orchestrator.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),           // 50: longhaul.orchestrator.v1.GetDiffResponse
+	(*UndoRequest)(nil),               // 51: longhaul.orchestrator.v1.UndoRequest
+	(*UndoResponse)(nil),              // 52: longhaul.orchestrator.v1.UndoResponse
+	(*UploadWorkspaceRequest)(nil),    // 53: longhaul.orchestrator.v1.UploadWorkspaceRequest
+	(*UploadWorkspaceResponse)(nil),   // 54: longhaul.orchestrator.v1.UploadWorkspaceResponse
+	(*DownloadWorkspaceRequest)(nil),  // 55: longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	(*DownloadWorkspaceResponse)(nil), // 56: longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	(*DeleteSessionRequest)(nil),      // 57: longhaul.orchestrator.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),     // 58: longhaul.orchestrator.v1.DeleteSessionResponse
+	(*PruneSessionsRequest)(nil),      // 59: longhaul.orchestrator.v1.PruneSessionsRequest
+	(*PruneSessionsResponse)(nil),     // 60: longhaul.orchestrator.v1.PruneSessionsResponse
+	(*DiagnoseRequest)(nil),           // 61: longhaul.orchestrator.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),          // 62: longhaul.orchestrator.v1.DiagnoseResponse
+	(*Finding)(nil),                   // 63: longhaul.orchestrator.v1.Finding
+	(*ListModelsRequest)(nil),         // 64: longhaul.orchestrator.v1.ListModelsRequest
+	(*ListModelsResponse)(nil),        // 65: longhaul.orchestrator.v1.ListModelsResponse
+	(*BackupRequest)(nil),             // 66: longhaul.orchestrator.v1.BackupRequest
+	(*BackupResponse)(nil),            // 67: longhaul.orchestrator.v1.BackupResponse
+	nil,                               // 68: longhaul.orchestrator.v1.Options.PricesEntry
+	(*v1.Model)(nil),                  // 69: longhaul.transcript.v1.Model
+	(*v1.Policy)(nil),                 // 70: longhaul.transcript.v1.Policy
+	(*v11.Spec)(nil),                  // 71: longhaul.sandbox.v1.Spec
+	(*v12.Settings)(nil),              // 72: longhaul.analysis.v1.Settings
+	(*durationpb.Duration)(nil),       // 73: google.protobuf.Duration
+	(*v11.Checkout)(nil),              // 74: longhaul.sandbox.v1.Checkout
+	(*v1.Image)(nil),                  // 75: longhaul.transcript.v1.Image
+	(*v1.Message)(nil),                // 76: longhaul.transcript.v1.Message
+	(*v1.ToolCall)(nil),               // 77: longhaul.transcript.v1.ToolCall
+	(*v1.Compaction)(nil),             // 78: longhaul.transcript.v1.Compaction
+	(*v11.Progress)(nil),              // 79: longhaul.sandbox.v1.Progress
+	(*v1.Session)(nil),                // 80: longhaul.transcript.v1.Session
+	(*v1.Budget)(nil),                 // 81: longhaul.transcript.v1.Budget
+	(*v1.Todo)(nil),                   // 82: longhaul.transcript.v1.Todo
+	(v1.Trigger)(0),                   // 83: longhaul.transcript.v1.Trigger
+	(*v1.Charge)(nil),                 // 84: longhaul.transcript.v1.Charge
+	(*v1.Totals)(nil),                 // 85: longhaul.transcript.v1.Totals
+	(v1.Outcome)(0),                   // 86: longhaul.transcript.v1.Outcome
+	(*v1.Check)(nil),                  // 87: longhaul.transcript.v1.Check
+	(*v1.Review)(nil),                 // 88: longhaul.transcript.v1.Review
+	(*v1.FileList)(nil),               // 89: longhaul.transcript.v1.FileList
+	(*v1.TurnTotals)(nil),             // 90: longhaul.transcript.v1.TurnTotals
+	(*v1.Record)(nil),                 // 91: longhaul.transcript.v1.Record
+	(*v1.Context)(nil),                // 92: longhaul.transcript.v1.Context
+	(*v1.SearchHit)(nil),              // 93: longhaul.transcript.v1.SearchHit
+	(*v11.Restored)(nil),              // 94: longhaul.sandbox.v1.Restored
+	(*v1.Prices)(nil),                 // 95: longhaul.transcript.v1.Prices
 }
 var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	2,   // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
@@ -4970,123 +5065,124 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	14,  // 8: longhaul.orchestrator.v1.SessionRequest.sync:type_name -> longhaul.orchestrator.v1.Sync
 	3,   // 9: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
 	4,   // 10: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
-	68,  // 11: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
-	69,  // 12: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
-	70,  // 13: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	69,  // 11: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
+	70,  // 12: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
+	71,  // 13: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
 	6,   // 14: longhaul.orchestrator.v1.Options.instructions:type_name -> longhaul.orchestrator.v1.Instructions
 	7,   // 15: longhaul.orchestrator.v1.Options.skills:type_name -> longhaul.orchestrator.v1.Skill
 	9,   // 16: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
-	71,  // 17: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
-	67,  // 18: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
-	72,  // 19: longhaul.orchestrator.v1.Options.max_time:type_name -> google.protobuf.Duration
-	73,  // 20: longhaul.orchestrator.v1.Options.checkout:type_name -> longhaul.sandbox.v1.Checkout
+	72,  // 17: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
+	68,  // 18: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
+	73,  // 19: longhaul.orchestrator.v1.Options.max_time:type_name -> google.protobuf.Duration
+	74,  // 20: longhaul.orchestrator.v1.Options.checkout:type_name -> longhaul.sandbox.v1.Checkout
 	5,   // 21: longhaul.orchestrator.v1.Options.defaults:type_name -> longhaul.orchestrator.v1.Defaults
 	8,   // 22: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
-	74,  // 23: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
-	20,  // 24: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
-	75,  // 25: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
-	75,  // 26: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
-	76,  // 27: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	21,  // 28: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
-	75,  // 29: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
-	22,  // 30: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
-	77,  // 31: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	23,  // 32: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
-	24,  // 33: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
-	25,  // 34: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
-	78,  // 35: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	26,  // 36: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
-	20,  // 37: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
-	19,  // 38: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
-	18,  // 39: longhaul.orchestrator.v1.SessionResponse.child:type_name -> longhaul.orchestrator.v1.ChildProgress
+	75,  // 23: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
+	21,  // 24: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
+	76,  // 25: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
+	76,  // 26: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
+	77,  // 27: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	22,  // 28: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
+	76,  // 29: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
+	23,  // 30: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
+	78,  // 31: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	24,  // 32: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
+	25,  // 33: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
+	26,  // 34: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
+	79,  // 35: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	27,  // 36: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
+	21,  // 37: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
+	20,  // 38: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
+	19,  // 39: longhaul.orchestrator.v1.SessionResponse.child:type_name -> longhaul.orchestrator.v1.ChildProgress
 	14,  // 40: longhaul.orchestrator.v1.SessionResponse.synced:type_name -> longhaul.orchestrator.v1.Sync
-	79,  // 41: longhaul.orchestrator.v1.ChildProgress.session:type_name -> longhaul.transcript.v1.Session
-	76,  // 42: longhaul.orchestrator.v1.ChildProgress.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	79,  // 43: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
-	68,  // 44: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
-	80,  // 45: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
-	81,  // 46: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
-	82,  // 47: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
-	83,  // 48: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
-	84,  // 49: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
-	84,  // 50: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
-	80,  // 51: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
-	85,  // 52: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
-	84,  // 53: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
-	86,  // 54: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
-	87,  // 55: longhaul.orchestrator.v1.TurnEnd.review:type_name -> longhaul.transcript.v1.Review
-	88,  // 56: longhaul.orchestrator.v1.TurnEnd.protected_changes:type_name -> longhaul.transcript.v1.FileList
-	72,  // 57: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
-	81,  // 58: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
-	79,  // 59: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	79,  // 60: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	89,  // 61: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	35,  // 62: longhaul.orchestrator.v1.ListTasksResponse.tasks:type_name -> longhaul.orchestrator.v1.Task
-	35,  // 63: longhaul.orchestrator.v1.GetTaskResponse.task:type_name -> longhaul.orchestrator.v1.Task
-	79,  // 64: longhaul.orchestrator.v1.Task.session:type_name -> longhaul.transcript.v1.Session
-	0,   // 65: longhaul.orchestrator.v1.Task.state:type_name -> longhaul.orchestrator.v1.TaskState
-	72,  // 66: longhaul.orchestrator.v1.Task.worked:type_name -> google.protobuf.Duration
-	84,  // 67: longhaul.orchestrator.v1.Task.totals:type_name -> longhaul.transcript.v1.Totals
-	79,  // 68: longhaul.orchestrator.v1.Task.children:type_name -> longhaul.transcript.v1.Session
-	68,  // 69: longhaul.orchestrator.v1.Task.model:type_name -> longhaul.transcript.v1.Model
-	90,  // 70: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	91,  // 71: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
-	80,  // 72: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	92,  // 73: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	79,  // 74: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	79,  // 75: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	93,  // 76: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	72,  // 77: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
-	4,   // 78: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
-	62,  // 79: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
-	68,  // 80: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
-	68,  // 81: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
-	94,  // 82: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
-	1,   // 83: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
-	27,  // 84: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
-	29,  // 85: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
-	31,  // 86: longhaul.orchestrator.v1.OrchestratorService.ListTasks:input_type -> longhaul.orchestrator.v1.ListTasksRequest
-	33,  // 87: longhaul.orchestrator.v1.OrchestratorService.GetTask:input_type -> longhaul.orchestrator.v1.GetTaskRequest
-	36,  // 88: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
-	38,  // 89: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
-	40,  // 90: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
-	42,  // 91: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
-	44,  // 92: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
-	46,  // 93: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
-	48,  // 94: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
-	50,  // 95: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
-	52,  // 96: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
-	54,  // 97: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	56,  // 98: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
-	58,  // 99: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
-	60,  // 100: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
-	63,  // 101: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
-	65,  // 102: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
-	17,  // 103: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
-	28,  // 104: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
-	30,  // 105: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
-	32,  // 106: longhaul.orchestrator.v1.OrchestratorService.ListTasks:output_type -> longhaul.orchestrator.v1.ListTasksResponse
-	34,  // 107: longhaul.orchestrator.v1.OrchestratorService.GetTask:output_type -> longhaul.orchestrator.v1.GetTaskResponse
-	37,  // 108: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
-	39,  // 109: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
-	41,  // 110: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
-	43,  // 111: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
-	45,  // 112: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
-	47,  // 113: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
-	49,  // 114: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
-	51,  // 115: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
-	53,  // 116: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
-	55,  // 117: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	57,  // 118: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
-	59,  // 119: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
-	61,  // 120: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
-	64,  // 121: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
-	66,  // 122: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
-	103, // [103:123] is the sub-list for method output_type
-	83,  // [83:103] is the sub-list for method input_type
-	83,  // [83:83] is the sub-list for extension type_name
-	83,  // [83:83] is the sub-list for extension extendee
-	0,   // [0:83] is the sub-list for field type_name
+	18,  // 41: longhaul.orchestrator.v1.SessionResponse.setup:type_name -> longhaul.orchestrator.v1.SetupProgress
+	80,  // 42: longhaul.orchestrator.v1.ChildProgress.session:type_name -> longhaul.transcript.v1.Session
+	77,  // 43: longhaul.orchestrator.v1.ChildProgress.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	80,  // 44: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
+	69,  // 45: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
+	81,  // 46: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
+	82,  // 47: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
+	83,  // 48: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
+	84,  // 49: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
+	85,  // 50: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
+	85,  // 51: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
+	81,  // 52: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
+	86,  // 53: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
+	85,  // 54: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
+	87,  // 55: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
+	88,  // 56: longhaul.orchestrator.v1.TurnEnd.review:type_name -> longhaul.transcript.v1.Review
+	89,  // 57: longhaul.orchestrator.v1.TurnEnd.protected_changes:type_name -> longhaul.transcript.v1.FileList
+	73,  // 58: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
+	82,  // 59: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
+	80,  // 60: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	80,  // 61: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	90,  // 62: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	36,  // 63: longhaul.orchestrator.v1.ListTasksResponse.tasks:type_name -> longhaul.orchestrator.v1.Task
+	36,  // 64: longhaul.orchestrator.v1.GetTaskResponse.task:type_name -> longhaul.orchestrator.v1.Task
+	80,  // 65: longhaul.orchestrator.v1.Task.session:type_name -> longhaul.transcript.v1.Session
+	0,   // 66: longhaul.orchestrator.v1.Task.state:type_name -> longhaul.orchestrator.v1.TaskState
+	73,  // 67: longhaul.orchestrator.v1.Task.worked:type_name -> google.protobuf.Duration
+	85,  // 68: longhaul.orchestrator.v1.Task.totals:type_name -> longhaul.transcript.v1.Totals
+	80,  // 69: longhaul.orchestrator.v1.Task.children:type_name -> longhaul.transcript.v1.Session
+	69,  // 70: longhaul.orchestrator.v1.Task.model:type_name -> longhaul.transcript.v1.Model
+	91,  // 71: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	92,  // 72: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
+	81,  // 73: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	93,  // 74: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	80,  // 75: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	80,  // 76: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	94,  // 77: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	73,  // 78: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
+	4,   // 79: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
+	63,  // 80: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
+	69,  // 81: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
+	69,  // 82: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
+	95,  // 83: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
+	1,   // 84: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
+	28,  // 85: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
+	30,  // 86: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
+	32,  // 87: longhaul.orchestrator.v1.OrchestratorService.ListTasks:input_type -> longhaul.orchestrator.v1.ListTasksRequest
+	34,  // 88: longhaul.orchestrator.v1.OrchestratorService.GetTask:input_type -> longhaul.orchestrator.v1.GetTaskRequest
+	37,  // 89: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
+	39,  // 90: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
+	41,  // 91: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
+	43,  // 92: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
+	45,  // 93: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
+	47,  // 94: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
+	49,  // 95: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
+	51,  // 96: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
+	53,  // 97: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
+	55,  // 98: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	57,  // 99: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
+	59,  // 100: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
+	61,  // 101: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
+	64,  // 102: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
+	66,  // 103: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
+	17,  // 104: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
+	29,  // 105: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
+	31,  // 106: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
+	33,  // 107: longhaul.orchestrator.v1.OrchestratorService.ListTasks:output_type -> longhaul.orchestrator.v1.ListTasksResponse
+	35,  // 108: longhaul.orchestrator.v1.OrchestratorService.GetTask:output_type -> longhaul.orchestrator.v1.GetTaskResponse
+	38,  // 109: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
+	40,  // 110: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
+	42,  // 111: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
+	44,  // 112: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
+	46,  // 113: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
+	48,  // 114: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
+	50,  // 115: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
+	52,  // 116: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
+	54,  // 117: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
+	56,  // 118: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	58,  // 119: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
+	60,  // 120: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
+	62,  // 121: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
+	65,  // 122: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
+	67,  // 123: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
+	104, // [104:124] is the sub-list for method output_type
+	84,  // [84:104] is the sub-list for method input_type
+	84,  // [84:84] is the sub-list for extension type_name
+	84,  // [84:84] is the sub-list for extension extendee
+	0,   // [0:84] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_orchestrator_proto_init() }
@@ -5135,16 +5231,17 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*SessionResponse_Question)(nil),
 		(*SessionResponse_Child)(nil),
 		(*SessionResponse_Synced)(nil),
+		(*SessionResponse_Setup)(nil),
 	}
-	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23].OneofWrappers = []any{}
-	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34].OneofWrappers = []any{}
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24].OneofWrappers = []any{}
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc), len(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   67,
+			NumMessages:   68,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

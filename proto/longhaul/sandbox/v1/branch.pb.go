@@ -426,7 +426,9 @@ type Checkout struct {
 	// Other refs for the clone to have, such as tags: full names, and the hashes of their objects.
 	Refs map[string]string `protobuf:"bytes,2,rep,name=refs,proto3" json:"refs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The user's ignore rules that no .gitignore holds.
-	Excludes      []byte `protobuf:"bytes,3,opt,name=excludes,proto3" json:"excludes,omitempty"`
+	Excludes []byte `protobuf:"bytes,3,opt,name=excludes,proto3" json:"excludes,omitempty"`
+	// Files that git ignores and that the clone needs, such as .env. They are never committed.
+	Files         []*GivenFile `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -482,6 +484,74 @@ func (x *Checkout) GetExcludes() []byte {
 	return nil
 }
 
+func (x *Checkout) GetFiles() []*GivenFile {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+type GivenFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative to the repository's top, with slashes.
+	Path          string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Content       []byte `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	Executable    bool   `protobuf:"varint,3,opt,name=executable,proto3" json:"executable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GivenFile) Reset() {
+	*x = GivenFile{}
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GivenFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GivenFile) ProtoMessage() {}
+
+func (x *GivenFile) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GivenFile.ProtoReflect.Descriptor instead.
+func (*GivenFile) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GivenFile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *GivenFile) GetContent() []byte {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+func (x *GivenFile) GetExecutable() bool {
+	if x != nil {
+		return x.Executable
+	}
+	return false
+}
+
 type Repository struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Relative, with slashes; "." for the repository itself.
@@ -499,7 +569,7 @@ type Repository struct {
 
 func (x *Repository) Reset() {
 	*x = Repository{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +581,7 @@ func (x *Repository) String() string {
 func (*Repository) ProtoMessage() {}
 
 func (x *Repository) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +594,7 @@ func (x *Repository) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repository.ProtoReflect.Descriptor instead.
 func (*Repository) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Repository) GetPath() string {
@@ -576,7 +646,7 @@ type CreateCloneRequest struct {
 
 func (x *CreateCloneRequest) Reset() {
 	*x = CreateCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +658,7 @@ func (x *CreateCloneRequest) String() string {
 func (*CreateCloneRequest) ProtoMessage() {}
 
 func (x *CreateCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +671,7 @@ func (x *CreateCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCloneRequest.ProtoReflect.Descriptor instead.
 func (*CreateCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CreateCloneRequest) GetId() string {
@@ -633,7 +703,7 @@ type CreateCloneResponse struct {
 
 func (x *CreateCloneResponse) Reset() {
 	*x = CreateCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +715,7 @@ func (x *CreateCloneResponse) String() string {
 func (*CreateCloneResponse) ProtoMessage() {}
 
 func (x *CreateCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +728,7 @@ func (x *CreateCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCloneResponse.ProtoReflect.Descriptor instead.
 func (*CreateCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{8}
 }
 
 type GetCloneRequest struct {
@@ -670,7 +740,7 @@ type GetCloneRequest struct {
 
 func (x *GetCloneRequest) Reset() {
 	*x = GetCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +752,7 @@ func (x *GetCloneRequest) String() string {
 func (*GetCloneRequest) ProtoMessage() {}
 
 func (x *GetCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +765,7 @@ func (x *GetCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCloneRequest.ProtoReflect.Descriptor instead.
 func (*GetCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetCloneRequest) GetId() string {
@@ -714,7 +784,7 @@ type GetCloneResponse struct {
 
 func (x *GetCloneResponse) Reset() {
 	*x = GetCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +796,7 @@ func (x *GetCloneResponse) String() string {
 func (*GetCloneResponse) ProtoMessage() {}
 
 func (x *GetCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +809,7 @@ func (x *GetCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCloneResponse.ProtoReflect.Descriptor instead.
 func (*GetCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetCloneResponse) GetClone() *Clone {
@@ -759,7 +829,7 @@ type UpdateCloneRequest struct {
 
 func (x *UpdateCloneRequest) Reset() {
 	*x = UpdateCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +841,7 @@ func (x *UpdateCloneRequest) String() string {
 func (*UpdateCloneRequest) ProtoMessage() {}
 
 func (x *UpdateCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +854,7 @@ func (x *UpdateCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCloneRequest.ProtoReflect.Descriptor instead.
 func (*UpdateCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *UpdateCloneRequest) GetId() string {
@@ -809,7 +879,7 @@ type UpdateCloneResponse struct {
 
 func (x *UpdateCloneResponse) Reset() {
 	*x = UpdateCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +891,7 @@ func (x *UpdateCloneResponse) String() string {
 func (*UpdateCloneResponse) ProtoMessage() {}
 
 func (x *UpdateCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -834,7 +904,7 @@ func (x *UpdateCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCloneResponse.ProtoReflect.Descriptor instead.
 func (*UpdateCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{12}
 }
 
 type DeleteCloneRequest struct {
@@ -846,7 +916,7 @@ type DeleteCloneRequest struct {
 
 func (x *DeleteCloneRequest) Reset() {
 	*x = DeleteCloneRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +928,7 @@ func (x *DeleteCloneRequest) String() string {
 func (*DeleteCloneRequest) ProtoMessage() {}
 
 func (x *DeleteCloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +941,7 @@ func (x *DeleteCloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCloneRequest.ProtoReflect.Descriptor instead.
 func (*DeleteCloneRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeleteCloneRequest) GetId() string {
@@ -889,7 +959,7 @@ type DeleteCloneResponse struct {
 
 func (x *DeleteCloneResponse) Reset() {
 	*x = DeleteCloneResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +971,7 @@ func (x *DeleteCloneResponse) String() string {
 func (*DeleteCloneResponse) ProtoMessage() {}
 
 func (x *DeleteCloneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +984,7 @@ func (x *DeleteCloneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCloneResponse.ProtoReflect.Descriptor instead.
 func (*DeleteCloneResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{14}
 }
 
 type StorePackRequest struct {
@@ -927,7 +997,7 @@ type StorePackRequest struct {
 
 func (x *StorePackRequest) Reset() {
 	*x = StorePackRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1009,7 @@ func (x *StorePackRequest) String() string {
 func (*StorePackRequest) ProtoMessage() {}
 
 func (x *StorePackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1022,7 @@ func (x *StorePackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StorePackRequest.ProtoReflect.Descriptor instead.
 func (*StorePackRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StorePackRequest) GetChunk() []byte {
@@ -971,7 +1041,7 @@ type StorePackResponse struct {
 
 func (x *StorePackResponse) Reset() {
 	*x = StorePackResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -983,7 +1053,7 @@ func (x *StorePackResponse) String() string {
 func (*StorePackResponse) ProtoMessage() {}
 
 func (x *StorePackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -996,7 +1066,7 @@ func (x *StorePackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StorePackResponse.ProtoReflect.Descriptor instead.
 func (*StorePackResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StorePackResponse) GetPack() string {
@@ -1015,7 +1085,7 @@ type TakePackRequest struct {
 
 func (x *TakePackRequest) Reset() {
 	*x = TakePackRequest{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1097,7 @@ func (x *TakePackRequest) String() string {
 func (*TakePackRequest) ProtoMessage() {}
 
 func (x *TakePackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1110,7 @@ func (x *TakePackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakePackRequest.ProtoReflect.Descriptor instead.
 func (*TakePackRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TakePackRequest) GetPack() string {
@@ -1059,7 +1129,7 @@ type TakePackResponse struct {
 
 func (x *TakePackResponse) Reset() {
 	*x = TakePackResponse{}
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1141,7 @@ func (x *TakePackResponse) String() string {
 func (*TakePackResponse) ProtoMessage() {}
 
 func (x *TakePackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_branch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1154,7 @@ func (x *TakePackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakePackResponse.ProtoReflect.Descriptor instead.
 func (*TakePackResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_sandbox_v1_branch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TakePackResponse) GetChunk() []byte {
@@ -1138,14 +1208,21 @@ const file_longhaul_sandbox_v1_branch_proto_rawDesc = "" +
 	"\x05start\x18\x02 \x01(\tR\x05start\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\tR\x03end\x12\x17\n" +
 	"\atook_in\x18\x04 \x01(\bR\x06tookIn\x12\x1a\n" +
-	"\bresolved\x18\x05 \x01(\bR\bresolved\"\xe1\x01\n" +
+	"\bresolved\x18\x05 \x01(\bR\bresolved\"\x97\x02\n" +
 	"\bCheckout\x12C\n" +
 	"\frepositories\x18\x01 \x03(\v2\x1f.longhaul.sandbox.v1.RepositoryR\frepositories\x12;\n" +
 	"\x04refs\x18\x02 \x03(\v2'.longhaul.sandbox.v1.Checkout.RefsEntryR\x04refs\x12\x1a\n" +
-	"\bexcludes\x18\x03 \x01(\fR\bexcludes\x1a7\n" +
+	"\bexcludes\x18\x03 \x01(\fR\bexcludes\x124\n" +
+	"\x05files\x18\x04 \x03(\v2\x1e.longhaul.sandbox.v1.GivenFileR\x05files\x1a7\n" +
 	"\tRefsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Y\n" +
+	"\tGivenFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n" +
+	"\acontent\x18\x02 \x01(\fR\acontent\x12\x1e\n" +
+	"\n" +
+	"executable\x18\x03 \x01(\bR\n" +
+	"executable\"\x8d\x01\n" +
 	"\n" +
 	"Repository\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
@@ -1197,55 +1274,57 @@ func file_longhaul_sandbox_v1_branch_proto_rawDescGZIP() []byte {
 	return file_longhaul_sandbox_v1_branch_proto_rawDescData
 }
 
-var file_longhaul_sandbox_v1_branch_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_longhaul_sandbox_v1_branch_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_longhaul_sandbox_v1_branch_proto_goTypes = []any{
 	(*Clone)(nil),               // 0: longhaul.sandbox.v1.Clone
 	(*CloneWork)(nil),           // 1: longhaul.sandbox.v1.CloneWork
 	(*AllowedChange)(nil),       // 2: longhaul.sandbox.v1.AllowedChange
 	(*CloneTurn)(nil),           // 3: longhaul.sandbox.v1.CloneTurn
 	(*Checkout)(nil),            // 4: longhaul.sandbox.v1.Checkout
-	(*Repository)(nil),          // 5: longhaul.sandbox.v1.Repository
-	(*CreateCloneRequest)(nil),  // 6: longhaul.sandbox.v1.CreateCloneRequest
-	(*CreateCloneResponse)(nil), // 7: longhaul.sandbox.v1.CreateCloneResponse
-	(*GetCloneRequest)(nil),     // 8: longhaul.sandbox.v1.GetCloneRequest
-	(*GetCloneResponse)(nil),    // 9: longhaul.sandbox.v1.GetCloneResponse
-	(*UpdateCloneRequest)(nil),  // 10: longhaul.sandbox.v1.UpdateCloneRequest
-	(*UpdateCloneResponse)(nil), // 11: longhaul.sandbox.v1.UpdateCloneResponse
-	(*DeleteCloneRequest)(nil),  // 12: longhaul.sandbox.v1.DeleteCloneRequest
-	(*DeleteCloneResponse)(nil), // 13: longhaul.sandbox.v1.DeleteCloneResponse
-	(*StorePackRequest)(nil),    // 14: longhaul.sandbox.v1.StorePackRequest
-	(*StorePackResponse)(nil),   // 15: longhaul.sandbox.v1.StorePackResponse
-	(*TakePackRequest)(nil),     // 16: longhaul.sandbox.v1.TakePackRequest
-	(*TakePackResponse)(nil),    // 17: longhaul.sandbox.v1.TakePackResponse
-	nil,                         // 18: longhaul.sandbox.v1.Checkout.RefsEntry
+	(*GivenFile)(nil),           // 5: longhaul.sandbox.v1.GivenFile
+	(*Repository)(nil),          // 6: longhaul.sandbox.v1.Repository
+	(*CreateCloneRequest)(nil),  // 7: longhaul.sandbox.v1.CreateCloneRequest
+	(*CreateCloneResponse)(nil), // 8: longhaul.sandbox.v1.CreateCloneResponse
+	(*GetCloneRequest)(nil),     // 9: longhaul.sandbox.v1.GetCloneRequest
+	(*GetCloneResponse)(nil),    // 10: longhaul.sandbox.v1.GetCloneResponse
+	(*UpdateCloneRequest)(nil),  // 11: longhaul.sandbox.v1.UpdateCloneRequest
+	(*UpdateCloneResponse)(nil), // 12: longhaul.sandbox.v1.UpdateCloneResponse
+	(*DeleteCloneRequest)(nil),  // 13: longhaul.sandbox.v1.DeleteCloneRequest
+	(*DeleteCloneResponse)(nil), // 14: longhaul.sandbox.v1.DeleteCloneResponse
+	(*StorePackRequest)(nil),    // 15: longhaul.sandbox.v1.StorePackRequest
+	(*StorePackResponse)(nil),   // 16: longhaul.sandbox.v1.StorePackResponse
+	(*TakePackRequest)(nil),     // 17: longhaul.sandbox.v1.TakePackRequest
+	(*TakePackResponse)(nil),    // 18: longhaul.sandbox.v1.TakePackResponse
+	nil,                         // 19: longhaul.sandbox.v1.Checkout.RefsEntry
 }
 var file_longhaul_sandbox_v1_branch_proto_depIdxs = []int32{
 	1,  // 0: longhaul.sandbox.v1.Clone.work:type_name -> longhaul.sandbox.v1.CloneWork
 	3,  // 1: longhaul.sandbox.v1.CloneWork.turns:type_name -> longhaul.sandbox.v1.CloneTurn
 	3,  // 2: longhaul.sandbox.v1.CloneWork.undone:type_name -> longhaul.sandbox.v1.CloneTurn
 	2,  // 3: longhaul.sandbox.v1.CloneWork.allowed:type_name -> longhaul.sandbox.v1.AllowedChange
-	5,  // 4: longhaul.sandbox.v1.Checkout.repositories:type_name -> longhaul.sandbox.v1.Repository
-	18, // 5: longhaul.sandbox.v1.Checkout.refs:type_name -> longhaul.sandbox.v1.Checkout.RefsEntry
-	0,  // 6: longhaul.sandbox.v1.CreateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
-	0,  // 7: longhaul.sandbox.v1.GetCloneResponse.clone:type_name -> longhaul.sandbox.v1.Clone
-	0,  // 8: longhaul.sandbox.v1.UpdateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
-	6,  // 9: longhaul.sandbox.v1.CloneService.CreateClone:input_type -> longhaul.sandbox.v1.CreateCloneRequest
-	8,  // 10: longhaul.sandbox.v1.CloneService.GetClone:input_type -> longhaul.sandbox.v1.GetCloneRequest
-	10, // 11: longhaul.sandbox.v1.CloneService.UpdateClone:input_type -> longhaul.sandbox.v1.UpdateCloneRequest
-	12, // 12: longhaul.sandbox.v1.CloneService.DeleteClone:input_type -> longhaul.sandbox.v1.DeleteCloneRequest
-	14, // 13: longhaul.sandbox.v1.CloneService.StorePack:input_type -> longhaul.sandbox.v1.StorePackRequest
-	16, // 14: longhaul.sandbox.v1.CloneService.TakePack:input_type -> longhaul.sandbox.v1.TakePackRequest
-	7,  // 15: longhaul.sandbox.v1.CloneService.CreateClone:output_type -> longhaul.sandbox.v1.CreateCloneResponse
-	9,  // 16: longhaul.sandbox.v1.CloneService.GetClone:output_type -> longhaul.sandbox.v1.GetCloneResponse
-	11, // 17: longhaul.sandbox.v1.CloneService.UpdateClone:output_type -> longhaul.sandbox.v1.UpdateCloneResponse
-	13, // 18: longhaul.sandbox.v1.CloneService.DeleteClone:output_type -> longhaul.sandbox.v1.DeleteCloneResponse
-	15, // 19: longhaul.sandbox.v1.CloneService.StorePack:output_type -> longhaul.sandbox.v1.StorePackResponse
-	17, // 20: longhaul.sandbox.v1.CloneService.TakePack:output_type -> longhaul.sandbox.v1.TakePackResponse
-	15, // [15:21] is the sub-list for method output_type
-	9,  // [9:15] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	6,  // 4: longhaul.sandbox.v1.Checkout.repositories:type_name -> longhaul.sandbox.v1.Repository
+	19, // 5: longhaul.sandbox.v1.Checkout.refs:type_name -> longhaul.sandbox.v1.Checkout.RefsEntry
+	5,  // 6: longhaul.sandbox.v1.Checkout.files:type_name -> longhaul.sandbox.v1.GivenFile
+	0,  // 7: longhaul.sandbox.v1.CreateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
+	0,  // 8: longhaul.sandbox.v1.GetCloneResponse.clone:type_name -> longhaul.sandbox.v1.Clone
+	0,  // 9: longhaul.sandbox.v1.UpdateCloneRequest.clone:type_name -> longhaul.sandbox.v1.Clone
+	7,  // 10: longhaul.sandbox.v1.CloneService.CreateClone:input_type -> longhaul.sandbox.v1.CreateCloneRequest
+	9,  // 11: longhaul.sandbox.v1.CloneService.GetClone:input_type -> longhaul.sandbox.v1.GetCloneRequest
+	11, // 12: longhaul.sandbox.v1.CloneService.UpdateClone:input_type -> longhaul.sandbox.v1.UpdateCloneRequest
+	13, // 13: longhaul.sandbox.v1.CloneService.DeleteClone:input_type -> longhaul.sandbox.v1.DeleteCloneRequest
+	15, // 14: longhaul.sandbox.v1.CloneService.StorePack:input_type -> longhaul.sandbox.v1.StorePackRequest
+	17, // 15: longhaul.sandbox.v1.CloneService.TakePack:input_type -> longhaul.sandbox.v1.TakePackRequest
+	8,  // 16: longhaul.sandbox.v1.CloneService.CreateClone:output_type -> longhaul.sandbox.v1.CreateCloneResponse
+	10, // 17: longhaul.sandbox.v1.CloneService.GetClone:output_type -> longhaul.sandbox.v1.GetCloneResponse
+	12, // 18: longhaul.sandbox.v1.CloneService.UpdateClone:output_type -> longhaul.sandbox.v1.UpdateCloneResponse
+	14, // 19: longhaul.sandbox.v1.CloneService.DeleteClone:output_type -> longhaul.sandbox.v1.DeleteCloneResponse
+	16, // 20: longhaul.sandbox.v1.CloneService.StorePack:output_type -> longhaul.sandbox.v1.StorePackResponse
+	18, // 21: longhaul.sandbox.v1.CloneService.TakePack:output_type -> longhaul.sandbox.v1.TakePackResponse
+	16, // [16:22] is the sub-list for method output_type
+	10, // [10:16] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_branch_proto_init() }
@@ -1260,7 +1339,7 @@ func file_longhaul_sandbox_v1_branch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_branch_proto_rawDesc), len(file_longhaul_sandbox_v1_branch_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

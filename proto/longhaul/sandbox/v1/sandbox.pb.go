@@ -132,7 +132,7 @@ func (EntryKind) EnumDescriptor() ([]byte, []int) {
 	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{1}
 }
 
-// Spec describes a sandbox. No field loosens its hardening.
+// Spec describes a sandbox. No field but `container` loosens its hardening.
 type Spec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The absolute path of the client's folder. It is mounted at /workspace, unless `upload` is set.
@@ -145,7 +145,8 @@ type Spec struct {
 	// "none", "bridge", or the name of a user-defined network. The service's operator
 	// chooses which of these are allowed, and the default.
 	Network string `protobuf:"bytes,4,opt,name=network,proto3" json:"network,omitempty"`
-	// NAME=VALUE pairs.
+	// NAME=VALUE pairs. In a value of PATH, and in no other, $NAME and ${NAME} stand for
+	// a variable of the image or of an earlier pair, so that PATH=/opt/bin:$PATH extends it.
 	Env    []string `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty"`
 	Mounts []*Mount `protobuf:"bytes,6,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	// Ports, written as for `docker run --publish`. With no address they are bound to loopback.
@@ -165,7 +166,24 @@ type Spec struct {
 	GitUser *GitUser `protobuf:"bytes,13,opt,name=git_user,json=gitUser,proto3" json:"git_user,omitempty"`
 	// Absolute paths of files or folders that commands must not see or change, such as the client's
 	// settings. One that lies outside every mount is ignored. One that is missing is made, as a folder.
-	Hidden        []string `protobuf:"bytes,14,rep,name=hidden,proto3" json:"hidden,omitempty"`
+	Hidden []string `protobuf:"bytes,14,rep,name=hidden,proto3" json:"hidden,omitempty"`
+	// A shell command that the orchestrator runs whenever it opens the session, before the first step. sandboxd ignores it.
+	Setup *string `protobuf:"bytes,15,opt,name=setup,proto3,oneof" json:"setup,omitempty"`
+	// If there are any, commands reach these hosts through an HTTP proxy, and nothing else. Each is
+	// HOST or HOST:PORT, where HOST is a name, an address, *.DOMAIN or *, and the ports are 80 and 443
+	// unless one is given. A wildcard leads to no private address. With the network "none", nothing is reached.
+	AllowHosts []string `protobuf:"bytes,16,rep,name=allow_hosts,json=allowHosts,proto3" json:"allow_hosts,omitempty"`
+	// Names for /etc/hosts, each NAME or NAME:ADDRESS. A bare name stands for the engine's machine.
+	AddHosts []string `protobuf:"bytes,17,rep,name=add_hosts,json=addHosts,proto3" json:"add_hosts,omitempty"`
+	// The name or ID of a running container to work in, with its user, folder and environment, and
+	// `env` on top. It has no hardening but its own. INVALID_ARGUMENT unless the service's operator
+	// allows it, and together with a field that only a container of the service's making can honour.
+	Container string `protobuf:"bytes,18,opt,name=container,proto3" json:"container,omitempty"`
+	// Take the image or Dockerfile, the environment and the set-up commands from the workspace's
+	// devcontainer.json: see PrepareResponse. `image` or `dockerfile` still chooses the image.
+	Devcontainer *bool `protobuf:"varint,19,opt,name=devcontainer,proto3,oneof" json:"devcontainer,omitempty"`
+	// The image that was last built for the session. The orchestrator sets it; sandboxd ignores it.
+	BuiltImage    string `protobuf:"bytes,20,opt,name=built_image,json=builtImage,proto3" json:"built_image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,6 +314,48 @@ func (x *Spec) GetHidden() []string {
 		return x.Hidden
 	}
 	return nil
+}
+
+func (x *Spec) GetSetup() string {
+	if x != nil && x.Setup != nil {
+		return *x.Setup
+	}
+	return ""
+}
+
+func (x *Spec) GetAllowHosts() []string {
+	if x != nil {
+		return x.AllowHosts
+	}
+	return nil
+}
+
+func (x *Spec) GetAddHosts() []string {
+	if x != nil {
+		return x.AddHosts
+	}
+	return nil
+}
+
+func (x *Spec) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *Spec) GetDevcontainer() bool {
+	if x != nil && x.Devcontainer != nil {
+		return *x.Devcontainer
+	}
+	return false
+}
+
+func (x *Spec) GetBuiltImage() string {
+	if x != nil {
+		return x.BuiltImage
+	}
+	return ""
 }
 
 // Branch describes a task's private clone. See CloneService.
@@ -552,7 +612,10 @@ type CheckResponse struct {
 	ImageReason  string `protobuf:"bytes,4,opt,name=image_reason,json=imageReason,proto3" json:"image_reason,omitempty"`
 	ImagePresent bool   `protobuf:"varint,5,opt,name=image_present,json=imagePresent,proto3" json:"image_present,omitempty"`
 	// Why an absent image cannot be pulled, and what to do. Empty if it can.
-	ImageProblem  string `protobuf:"bytes,6,opt,name=image_problem,json=imageProblem,proto3" json:"image_problem,omitempty"`
+	ImageProblem string `protobuf:"bytes,6,opt,name=image_problem,json=imageProblem,proto3" json:"image_problem,omitempty"`
+	// As in PrepareResponse.
+	Notices       []string           `protobuf:"bytes,7,rep,name=notices,proto3" json:"notices,omitempty"`
+	Container     *ExistingContainer `protobuf:"bytes,8,opt,name=container,proto3" json:"container,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -629,6 +692,20 @@ func (x *CheckResponse) GetImageProblem() string {
 	return ""
 }
 
+func (x *CheckResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+func (x *CheckResponse) GetContainer() *ExistingContainer {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
 type PrepareRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Spec          *Spec                  `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
@@ -683,7 +760,21 @@ type PrepareResponse struct {
 	// With `image`: the git branch that is checked out in the workspace, if there is one.
 	GitBranch string `protobuf:"bytes,3,opt,name=git_branch,json=gitBranch,proto3" json:"git_branch,omitempty"`
 	// With `image`: what commands can do with the workspace's repository.
-	GitAccess     GitAccess `protobuf:"varint,4,opt,name=git_access,json=gitAccess,proto3,enum=longhaul.sandbox.v1.GitAccess" json:"git_access,omitempty"`
+	GitAccess GitAccess `protobuf:"varint,4,opt,name=git_access,json=gitAccess,proto3,enum=longhaul.sandbox.v1.GitAccess" json:"git_access,omitempty"`
+	// With `image`, as are all that follow: the service heeds Spec's fields from `allow_hosts` on. An older one passes over them.
+	HeedsEnvironment bool `protobuf:"varint,5,opt,name=heeds_environment,json=heedsEnvironment,proto3" json:"heeds_environment,omitempty"`
+	// The network that the sandbox gets, which the service chooses if the spec names none.
+	Network string `protobuf:"bytes,6,opt,name=network,proto3" json:"network,omitempty"`
+	// The image was built from a Dockerfile in the caller's files.
+	Built bool `protobuf:"varint,7,opt,name=built,proto3" json:"built,omitempty"`
+	// From devcontainer.json: NAME=VALUE pairs to put before those of Spec.env for Start, and
+	// shell commands to run in order, before Spec.setup.
+	Env   []string `protobuf:"bytes,8,rep,name=env,proto3" json:"env,omitempty"`
+	Setup []string `protobuf:"bytes,9,rep,name=setup,proto3" json:"setup,omitempty"`
+	// What the user should know, such as what devcontainer.json has that is left out.
+	Notices []string `protobuf:"bytes,10,rep,name=notices,proto3" json:"notices,omitempty"`
+	// Present just with Spec.container.
+	Container     *ExistingContainer `protobuf:"bytes,11,opt,name=container,proto3" json:"container,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -757,6 +848,55 @@ func (x *PrepareResponse) GetGitAccess() GitAccess {
 	return GitAccess_GIT_ACCESS_UNSPECIFIED
 }
 
+func (x *PrepareResponse) GetHeedsEnvironment() bool {
+	if x != nil {
+		return x.HeedsEnvironment
+	}
+	return false
+}
+
+func (x *PrepareResponse) GetNetwork() string {
+	if x != nil {
+		return x.Network
+	}
+	return ""
+}
+
+func (x *PrepareResponse) GetBuilt() bool {
+	if x != nil {
+		return x.Built
+	}
+	return false
+}
+
+func (x *PrepareResponse) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *PrepareResponse) GetSetup() []string {
+	if x != nil {
+		return x.Setup
+	}
+	return nil
+}
+
+func (x *PrepareResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+func (x *PrepareResponse) GetContainer() *ExistingContainer {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
 type isPrepareResponse_Event interface {
 	isPrepareResponse_Event()
 }
@@ -774,6 +914,70 @@ func (*PrepareResponse_Progress) isPrepareResponse_Event() {}
 
 func (*PrepareResponse_Image) isPrepareResponse_Event() {}
 
+// ExistingContainer describes the container that Spec.container names.
+type ExistingContainer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where commands and relative paths start.
+	Folder string `protobuf:"bytes,1,opt,name=folder,proto3" json:"folder,omitempty"`
+	// As the engine has it: a name, or numbers. Empty for root.
+	User string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// The folder is a mount of Spec.workspace, so the snapshots of that show what commands change.
+	SharesWorkspace bool `protobuf:"varint,3,opt,name=shares_workspace,json=sharesWorkspace,proto3" json:"shares_workspace,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ExistingContainer) Reset() {
+	*x = ExistingContainer{}
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExistingContainer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExistingContainer) ProtoMessage() {}
+
+func (x *ExistingContainer) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExistingContainer.ProtoReflect.Descriptor instead.
+func (*ExistingContainer) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ExistingContainer) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+func (x *ExistingContainer) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ExistingContainer) GetSharesWorkspace() bool {
+	if x != nil {
+		return x.SharesWorkspace
+	}
+	return false
+}
+
 // Progress tells how a pull or a build is going.
 type Progress struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -787,7 +991,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +1003,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +1016,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Progress) GetActivity() string {
@@ -846,13 +1050,15 @@ type StartRequest struct {
 	// (see WorkspaceService.Protect). It goes with the container. FAILED_PRECONDITION if nothing is
 	// protected; RESOURCE_EXHAUSTED if the disk has no room for it.
 	ProtectedCopy bool `protobuf:"varint,3,opt,name=protected_copy,json=protectedCopy,proto3" json:"protected_copy,omitempty"`
+	// Spec.allow_hosts holds only from CloseNetwork on. Until then the sandbox has all of Spec.network.
+	OpenNetwork   bool `protobuf:"varint,4,opt,name=open_network,json=openNetwork,proto3" json:"open_network,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1070,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1083,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StartRequest) GetSessionId() string {
@@ -901,18 +1107,28 @@ func (x *StartRequest) GetProtectedCopy() bool {
 	return false
 }
 
+func (x *StartRequest) GetOpenNetwork() bool {
+	if x != nil {
+		return x.OpenNetwork
+	}
+	return false
+}
+
 type StartResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	// What the copy lacks. It is present just if `protected_copy` was honoured, which an older service does not do.
 	ProtectedChanges *ProtectedChanges `protobuf:"bytes,2,opt,name=protected_changes,json=protectedChanges,proto3" json:"protected_changes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Alone, in a later message: what a command was refused, as the entry of Spec.allow_hosts that would
+	// allow it. Each is sent once, and at most 100 are.
+	RefusedHost   string `protobuf:"bytes,3,opt,name=refused_host,json=refusedHost,proto3" json:"refused_host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +1140,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +1153,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StartResponse) GetSandboxId() string {
@@ -954,6 +1170,93 @@ func (x *StartResponse) GetProtectedChanges() *ProtectedChanges {
 	return nil
 }
 
+func (x *StartResponse) GetRefusedHost() string {
+	if x != nil {
+		return x.RefusedHost
+	}
+	return ""
+}
+
+type CloseNetworkRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseNetworkRequest) Reset() {
+	*x = CloseNetworkRequest{}
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseNetworkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseNetworkRequest) ProtoMessage() {}
+
+func (x *CloseNetworkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseNetworkRequest.ProtoReflect.Descriptor instead.
+func (*CloseNetworkRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *CloseNetworkRequest) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+type CloseNetworkResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseNetworkResponse) Reset() {
+	*x = CloseNetworkResponse{}
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseNetworkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseNetworkResponse) ProtoMessage() {}
+
+func (x *CloseNetworkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseNetworkResponse.ProtoReflect.Descriptor instead.
+func (*CloseNetworkResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
+}
+
 // ProtectedChanges names the protected files that the model has changed, made or deleted.
 type ProtectedChanges struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -966,7 +1269,7 @@ type ProtectedChanges struct {
 
 func (x *ProtectedChanges) Reset() {
 	*x = ProtectedChanges{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -978,7 +1281,7 @@ func (x *ProtectedChanges) String() string {
 func (*ProtectedChanges) ProtoMessage() {}
 
 func (x *ProtectedChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -991,7 +1294,7 @@ func (x *ProtectedChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtectedChanges.ProtoReflect.Descriptor instead.
 func (*ProtectedChanges) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ProtectedChanges) GetFiles() []*ProtectedChanges_File {
@@ -1017,7 +1320,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1332,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1345,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StopRequest) GetSandboxId() string {
@@ -1060,7 +1363,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1375,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1388,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
 }
 
 type ExecRequest struct {
@@ -1101,7 +1404,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1416,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1429,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ExecRequest) GetSandboxId() string {
@@ -1166,7 +1469,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1481,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1494,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ExecResponse) GetEvent() isExecResponse_Event {
@@ -1261,7 +1564,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1576,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1589,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Exit) GetCode() int32 {
@@ -1316,7 +1619,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1328,7 +1631,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1341,7 +1644,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AttachRequest) GetEvent() isAttachRequest_Event {
@@ -1397,7 +1700,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1712,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1725,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Program) GetSandboxId() string {
@@ -1460,7 +1763,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1775,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1788,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AttachResponse) GetEvent() isAttachResponse_Event {
@@ -1558,7 +1861,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1873,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1886,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReadFileRequest) GetSandboxId() string {
@@ -1629,7 +1932,7 @@ type ReadFileResponse struct {
 
 func (x *ReadFileResponse) Reset() {
 	*x = ReadFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1944,7 @@ func (x *ReadFileResponse) String() string {
 func (*ReadFileResponse) ProtoMessage() {}
 
 func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1957,7 @@ func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileResponse.ProtoReflect.Descriptor instead.
 func (*ReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReadFileResponse) GetContent() []byte {
@@ -1697,7 +2000,7 @@ type WriteFileRequest struct {
 
 func (x *WriteFileRequest) Reset() {
 	*x = WriteFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +2012,7 @@ func (x *WriteFileRequest) String() string {
 func (*WriteFileRequest) ProtoMessage() {}
 
 func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +2025,7 @@ func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileRequest.ProtoReflect.Descriptor instead.
 func (*WriteFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WriteFileRequest) GetSandboxId() string {
@@ -1760,7 +2063,7 @@ type WriteFileResponse struct {
 
 func (x *WriteFileResponse) Reset() {
 	*x = WriteFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1772,7 +2075,7 @@ func (x *WriteFileResponse) String() string {
 func (*WriteFileResponse) ProtoMessage() {}
 
 func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +2088,7 @@ func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileResponse.ProtoReflect.Descriptor instead.
 func (*WriteFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WriteFileResponse) GetSplitLinks() int32 {
@@ -1819,7 +2122,7 @@ type ListDirRequest struct {
 
 func (x *ListDirRequest) Reset() {
 	*x = ListDirRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1831,7 +2134,7 @@ func (x *ListDirRequest) String() string {
 func (*ListDirRequest) ProtoMessage() {}
 
 func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1844,7 +2147,7 @@ func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirRequest.ProtoReflect.Descriptor instead.
 func (*ListDirRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListDirRequest) GetSandboxId() string {
@@ -1873,7 +2176,7 @@ type ListDirResponse struct {
 
 func (x *ListDirResponse) Reset() {
 	*x = ListDirResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +2188,7 @@ func (x *ListDirResponse) String() string {
 func (*ListDirResponse) ProtoMessage() {}
 
 func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +2201,7 @@ func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirResponse.ProtoReflect.Descriptor instead.
 func (*ListDirResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListDirResponse) GetEntries() []*Entry {
@@ -1926,7 +2229,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2241,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2254,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Entry) GetName() []byte {
@@ -1978,7 +2281,7 @@ type ProtectedChanges_File struct {
 
 func (x *ProtectedChanges_File) Reset() {
 	*x = ProtectedChanges_File{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1990,7 +2293,7 @@ func (x *ProtectedChanges_File) String() string {
 func (*ProtectedChanges_File) ProtoMessage() {}
 
 func (x *ProtectedChanges_File) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2003,7 +2306,7 @@ func (x *ProtectedChanges_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtectedChanges_File.ProtoReflect.Descriptor instead.
 func (*ProtectedChanges_File) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11, 0}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14, 0}
 }
 
 func (x *ProtectedChanges_File) GetPath() []byte {
@@ -2024,7 +2327,7 @@ var File_longhaul_sandbox_v1_sandbox_proto protoreflect.FileDescriptor
 
 const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
-	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xe6\x03\n" +
+	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc2\x05\n" +
 	"\x04Spec\x12\x1c\n" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x1e\n" +
@@ -2042,11 +2345,21 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x04host\x18\v \x01(\tR\x04host\x123\n" +
 	"\x06branch\x18\f \x01(\v2\x1b.longhaul.sandbox.v1.BranchR\x06branch\x127\n" +
 	"\bgit_user\x18\r \x01(\v2\x1c.longhaul.sandbox.v1.GitUserR\agitUser\x12\x16\n" +
-	"\x06hidden\x18\x0e \x03(\tR\x06hiddenB\f\n" +
+	"\x06hidden\x18\x0e \x03(\tR\x06hidden\x12\x19\n" +
+	"\x05setup\x18\x0f \x01(\tH\x02R\x05setup\x88\x01\x01\x12\x1f\n" +
+	"\vallow_hosts\x18\x10 \x03(\tR\n" +
+	"allowHosts\x12\x1b\n" +
+	"\tadd_hosts\x18\x11 \x03(\tR\baddHosts\x12\x1c\n" +
+	"\tcontainer\x18\x12 \x01(\tR\tcontainer\x12'\n" +
+	"\fdevcontainer\x18\x13 \x01(\bH\x03R\fdevcontainer\x88\x01\x01\x12\x1f\n" +
+	"\vbuilt_image\x18\x14 \x01(\tR\n" +
+	"builtImageB\f\n" +
 	"\n" +
 	"_read_onlyB\f\n" +
 	"\n" +
-	"_git_write\"\x8f\x01\n" +
+	"_git_writeB\b\n" +
+	"\x06_setupB\x0f\n" +
+	"\r_devcontainer\"\x8f\x01\n" +
 	"\x06Branch\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05clone\x18\x02 \x01(\tR\x05clone\x12\x1c\n" +
@@ -2061,7 +2374,7 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1b\n" +
 	"\tread_only\x18\x03 \x01(\bR\breadOnly\"=\n" +
 	"\fCheckRequest\x12-\n" +
-	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\xda\x01\n" +
+	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\xba\x02\n" +
 	"\rCheckResponse\x12\x1f\n" +
 	"\vengine_host\x18\x01 \x01(\tR\n" +
 	"engineHost\x12%\n" +
@@ -2069,32 +2382,52 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x05image\x18\x03 \x01(\tR\x05image\x12!\n" +
 	"\fimage_reason\x18\x04 \x01(\tR\vimageReason\x12#\n" +
 	"\rimage_present\x18\x05 \x01(\bR\fimagePresent\x12#\n" +
-	"\rimage_problem\x18\x06 \x01(\tR\fimageProblem\"?\n" +
+	"\rimage_problem\x18\x06 \x01(\tR\fimageProblem\x12\x18\n" +
+	"\anotices\x18\a \x03(\tR\anotices\x12D\n" +
+	"\tcontainer\x18\b \x01(\v2&.longhaul.sandbox.v1.ExistingContainerR\tcontainer\"?\n" +
 	"\x0ePrepareRequest\x12-\n" +
-	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\xcd\x01\n" +
+	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\xb2\x03\n" +
 	"\x0fPrepareResponse\x12;\n" +
 	"\bprogress\x18\x01 \x01(\v2\x1d.longhaul.sandbox.v1.ProgressH\x00R\bprogress\x12\x16\n" +
 	"\x05image\x18\x02 \x01(\tH\x00R\x05image\x12\x1d\n" +
 	"\n" +
 	"git_branch\x18\x03 \x01(\tR\tgitBranch\x12=\n" +
 	"\n" +
-	"git_access\x18\x04 \x01(\x0e2\x1e.longhaul.sandbox.v1.GitAccessR\tgitAccessB\a\n" +
-	"\x05event\"f\n" +
+	"git_access\x18\x04 \x01(\x0e2\x1e.longhaul.sandbox.v1.GitAccessR\tgitAccess\x12+\n" +
+	"\x11heeds_environment\x18\x05 \x01(\bR\x10heedsEnvironment\x12\x18\n" +
+	"\anetwork\x18\x06 \x01(\tR\anetwork\x12\x14\n" +
+	"\x05built\x18\a \x01(\bR\x05built\x12\x10\n" +
+	"\x03env\x18\b \x03(\tR\x03env\x12\x14\n" +
+	"\x05setup\x18\t \x03(\tR\x05setup\x12\x18\n" +
+	"\anotices\x18\n" +
+	" \x03(\tR\anotices\x12D\n" +
+	"\tcontainer\x18\v \x01(\v2&.longhaul.sandbox.v1.ExistingContainerR\tcontainerB\a\n" +
+	"\x05event\"j\n" +
+	"\x11ExistingContainer\x12\x16\n" +
+	"\x06folder\x18\x01 \x01(\tR\x06folder\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12)\n" +
+	"\x10shares_workspace\x18\x03 \x01(\bR\x0fsharesWorkspace\"f\n" +
 	"\bProgress\x12\x1a\n" +
 	"\bactivity\x18\x01 \x01(\tR\bactivity\x12\x1d\n" +
 	"\n" +
 	"done_bytes\x18\x02 \x01(\x03R\tdoneBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
-	"totalBytes\"\x83\x01\n" +
+	"totalBytes\"\xa6\x01\n" +
 	"\fStartRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12-\n" +
 	"\x04spec\x18\x02 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\x12%\n" +
-	"\x0eprotected_copy\x18\x03 \x01(\bR\rprotectedCopy\"\x82\x01\n" +
+	"\x0eprotected_copy\x18\x03 \x01(\bR\rprotectedCopy\x12!\n" +
+	"\fopen_network\x18\x04 \x01(\bR\vopenNetwork\"\xa5\x01\n" +
 	"\rStartResponse\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12R\n" +
-	"\x11protected_changes\x18\x02 \x01(\v2%.longhaul.sandbox.v1.ProtectedChangesR\x10protectedChanges\"\xa0\x01\n" +
+	"\x11protected_changes\x18\x02 \x01(\v2%.longhaul.sandbox.v1.ProtectedChangesR\x10protectedChanges\x12!\n" +
+	"\frefused_host\x18\x03 \x01(\tR\vrefusedHost\"4\n" +
+	"\x13CloseNetworkRequest\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\"\x16\n" +
+	"\x14CloseNetworkResponse\"\xa0\x01\n" +
 	"\x10ProtectedChanges\x12@\n" +
 	"\x05files\x18\x01 \x03(\v2*.longhaul.sandbox.v1.ProtectedChanges.FileR\x05files\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x05R\x05total\x1a4\n" +
@@ -2175,11 +2508,12 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x0fENTRY_KIND_FILE\x10\x01\x12\x15\n" +
 	"\x11ENTRY_KIND_FOLDER\x10\x02\x12\x13\n" +
 	"\x0fENTRY_KIND_LINK\x10\x03\x12\x14\n" +
-	"\x10ENTRY_KIND_OTHER\x10\x042\x88\x06\n" +
+	"\x10ENTRY_KIND_OTHER\x10\x042\xed\x06\n" +
 	"\x0eSandboxService\x12N\n" +
 	"\x05Check\x12!.longhaul.sandbox.v1.CheckRequest\x1a\".longhaul.sandbox.v1.CheckResponse\x12V\n" +
 	"\aPrepare\x12#.longhaul.sandbox.v1.PrepareRequest\x1a$.longhaul.sandbox.v1.PrepareResponse0\x01\x12P\n" +
-	"\x05Start\x12!.longhaul.sandbox.v1.StartRequest\x1a\".longhaul.sandbox.v1.StartResponse0\x01\x12K\n" +
+	"\x05Start\x12!.longhaul.sandbox.v1.StartRequest\x1a\".longhaul.sandbox.v1.StartResponse0\x01\x12c\n" +
+	"\fCloseNetwork\x12(.longhaul.sandbox.v1.CloseNetworkRequest\x1a).longhaul.sandbox.v1.CloseNetworkResponse\x12K\n" +
 	"\x04Stop\x12 .longhaul.sandbox.v1.StopRequest\x1a!.longhaul.sandbox.v1.StopResponse\x12M\n" +
 	"\x04Exec\x12 .longhaul.sandbox.v1.ExecRequest\x1a!.longhaul.sandbox.v1.ExecResponse0\x01\x12U\n" +
 	"\x06Attach\x12\".longhaul.sandbox.v1.AttachRequest\x1a#.longhaul.sandbox.v1.AttachResponse(\x010\x01\x12W\n" +
@@ -2200,7 +2534,7 @@ func file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_longhaul_sandbox_v1_sandbox_proto_goTypes = []any{
 	(GitAccess)(0),                // 0: longhaul.sandbox.v1.GitAccess
 	(EntryKind)(0),                // 1: longhaul.sandbox.v1.EntryKind
@@ -2212,68 +2546,75 @@ var file_longhaul_sandbox_v1_sandbox_proto_goTypes = []any{
 	(*CheckResponse)(nil),         // 7: longhaul.sandbox.v1.CheckResponse
 	(*PrepareRequest)(nil),        // 8: longhaul.sandbox.v1.PrepareRequest
 	(*PrepareResponse)(nil),       // 9: longhaul.sandbox.v1.PrepareResponse
-	(*Progress)(nil),              // 10: longhaul.sandbox.v1.Progress
-	(*StartRequest)(nil),          // 11: longhaul.sandbox.v1.StartRequest
-	(*StartResponse)(nil),         // 12: longhaul.sandbox.v1.StartResponse
-	(*ProtectedChanges)(nil),      // 13: longhaul.sandbox.v1.ProtectedChanges
-	(*StopRequest)(nil),           // 14: longhaul.sandbox.v1.StopRequest
-	(*StopResponse)(nil),          // 15: longhaul.sandbox.v1.StopResponse
-	(*ExecRequest)(nil),           // 16: longhaul.sandbox.v1.ExecRequest
-	(*ExecResponse)(nil),          // 17: longhaul.sandbox.v1.ExecResponse
-	(*Exit)(nil),                  // 18: longhaul.sandbox.v1.Exit
-	(*AttachRequest)(nil),         // 19: longhaul.sandbox.v1.AttachRequest
-	(*Program)(nil),               // 20: longhaul.sandbox.v1.Program
-	(*AttachResponse)(nil),        // 21: longhaul.sandbox.v1.AttachResponse
-	(*ReadFileRequest)(nil),       // 22: longhaul.sandbox.v1.ReadFileRequest
-	(*ReadFileResponse)(nil),      // 23: longhaul.sandbox.v1.ReadFileResponse
-	(*WriteFileRequest)(nil),      // 24: longhaul.sandbox.v1.WriteFileRequest
-	(*WriteFileResponse)(nil),     // 25: longhaul.sandbox.v1.WriteFileResponse
-	(*ListDirRequest)(nil),        // 26: longhaul.sandbox.v1.ListDirRequest
-	(*ListDirResponse)(nil),       // 27: longhaul.sandbox.v1.ListDirResponse
-	(*Entry)(nil),                 // 28: longhaul.sandbox.v1.Entry
-	(*ProtectedChanges_File)(nil), // 29: longhaul.sandbox.v1.ProtectedChanges.File
-	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(*ExistingContainer)(nil),     // 10: longhaul.sandbox.v1.ExistingContainer
+	(*Progress)(nil),              // 11: longhaul.sandbox.v1.Progress
+	(*StartRequest)(nil),          // 12: longhaul.sandbox.v1.StartRequest
+	(*StartResponse)(nil),         // 13: longhaul.sandbox.v1.StartResponse
+	(*CloseNetworkRequest)(nil),   // 14: longhaul.sandbox.v1.CloseNetworkRequest
+	(*CloseNetworkResponse)(nil),  // 15: longhaul.sandbox.v1.CloseNetworkResponse
+	(*ProtectedChanges)(nil),      // 16: longhaul.sandbox.v1.ProtectedChanges
+	(*StopRequest)(nil),           // 17: longhaul.sandbox.v1.StopRequest
+	(*StopResponse)(nil),          // 18: longhaul.sandbox.v1.StopResponse
+	(*ExecRequest)(nil),           // 19: longhaul.sandbox.v1.ExecRequest
+	(*ExecResponse)(nil),          // 20: longhaul.sandbox.v1.ExecResponse
+	(*Exit)(nil),                  // 21: longhaul.sandbox.v1.Exit
+	(*AttachRequest)(nil),         // 22: longhaul.sandbox.v1.AttachRequest
+	(*Program)(nil),               // 23: longhaul.sandbox.v1.Program
+	(*AttachResponse)(nil),        // 24: longhaul.sandbox.v1.AttachResponse
+	(*ReadFileRequest)(nil),       // 25: longhaul.sandbox.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),      // 26: longhaul.sandbox.v1.ReadFileResponse
+	(*WriteFileRequest)(nil),      // 27: longhaul.sandbox.v1.WriteFileRequest
+	(*WriteFileResponse)(nil),     // 28: longhaul.sandbox.v1.WriteFileResponse
+	(*ListDirRequest)(nil),        // 29: longhaul.sandbox.v1.ListDirRequest
+	(*ListDirResponse)(nil),       // 30: longhaul.sandbox.v1.ListDirResponse
+	(*Entry)(nil),                 // 31: longhaul.sandbox.v1.Entry
+	(*ProtectedChanges_File)(nil), // 32: longhaul.sandbox.v1.ProtectedChanges.File
+	(*durationpb.Duration)(nil),   // 33: google.protobuf.Duration
 }
 var file_longhaul_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	5,  // 0: longhaul.sandbox.v1.Spec.mounts:type_name -> longhaul.sandbox.v1.Mount
 	3,  // 1: longhaul.sandbox.v1.Spec.branch:type_name -> longhaul.sandbox.v1.Branch
 	4,  // 2: longhaul.sandbox.v1.Spec.git_user:type_name -> longhaul.sandbox.v1.GitUser
 	2,  // 3: longhaul.sandbox.v1.CheckRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	2,  // 4: longhaul.sandbox.v1.PrepareRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	10, // 5: longhaul.sandbox.v1.PrepareResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	0,  // 6: longhaul.sandbox.v1.PrepareResponse.git_access:type_name -> longhaul.sandbox.v1.GitAccess
-	2,  // 7: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	13, // 8: longhaul.sandbox.v1.StartResponse.protected_changes:type_name -> longhaul.sandbox.v1.ProtectedChanges
-	29, // 9: longhaul.sandbox.v1.ProtectedChanges.files:type_name -> longhaul.sandbox.v1.ProtectedChanges.File
-	30, // 10: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
-	18, // 11: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	20, // 12: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
-	18, // 13: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	28, // 14: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
-	1,  // 15: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
-	6,  // 16: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
-	8,  // 17: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
-	11, // 18: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
-	14, // 19: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
-	16, // 20: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
-	19, // 21: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
-	22, // 22: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
-	24, // 23: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
-	26, // 24: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
-	7,  // 25: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
-	9,  // 26: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
-	12, // 27: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
-	15, // 28: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
-	17, // 29: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
-	21, // 30: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
-	23, // 31: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
-	25, // 32: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
-	27, // 33: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
-	25, // [25:34] is the sub-list for method output_type
-	16, // [16:25] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	10, // 4: longhaul.sandbox.v1.CheckResponse.container:type_name -> longhaul.sandbox.v1.ExistingContainer
+	2,  // 5: longhaul.sandbox.v1.PrepareRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	11, // 6: longhaul.sandbox.v1.PrepareResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	0,  // 7: longhaul.sandbox.v1.PrepareResponse.git_access:type_name -> longhaul.sandbox.v1.GitAccess
+	10, // 8: longhaul.sandbox.v1.PrepareResponse.container:type_name -> longhaul.sandbox.v1.ExistingContainer
+	2,  // 9: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	16, // 10: longhaul.sandbox.v1.StartResponse.protected_changes:type_name -> longhaul.sandbox.v1.ProtectedChanges
+	32, // 11: longhaul.sandbox.v1.ProtectedChanges.files:type_name -> longhaul.sandbox.v1.ProtectedChanges.File
+	33, // 12: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
+	21, // 13: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	23, // 14: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
+	21, // 15: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	31, // 16: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
+	1,  // 17: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
+	6,  // 18: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
+	8,  // 19: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
+	12, // 20: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
+	14, // 21: longhaul.sandbox.v1.SandboxService.CloseNetwork:input_type -> longhaul.sandbox.v1.CloseNetworkRequest
+	17, // 22: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
+	19, // 23: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
+	22, // 24: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
+	25, // 25: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
+	27, // 26: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
+	29, // 27: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
+	7,  // 28: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
+	9,  // 29: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
+	13, // 30: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
+	15, // 31: longhaul.sandbox.v1.SandboxService.CloseNetwork:output_type -> longhaul.sandbox.v1.CloseNetworkResponse
+	18, // 32: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
+	20, // 33: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
+	24, // 34: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
+	26, // 35: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
+	28, // 36: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
+	30, // 37: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
+	28, // [28:38] is the sub-list for method output_type
+	18, // [18:28] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_sandbox_proto_init() }
@@ -2286,16 +2627,16 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 		(*PrepareResponse_Progress)(nil),
 		(*PrepareResponse_Image)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18].OneofWrappers = []any{
 		(*ExecResponse_Output)(nil),
 		(*ExecResponse_SkippedBytes)(nil),
 		(*ExecResponse_Exit)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20].OneofWrappers = []any{
 		(*AttachRequest_Start)(nil),
 		(*AttachRequest_Stdin)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22].OneofWrappers = []any{
 		(*AttachResponse_Stdout)(nil),
 		(*AttachResponse_Stderr)(nil),
 		(*AttachResponse_Exit)(nil),
@@ -2306,7 +2647,7 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_sandbox_proto_rawDesc), len(file_longhaul_sandbox_v1_sandbox_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   28,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

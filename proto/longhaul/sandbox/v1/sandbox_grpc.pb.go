@@ -19,15 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SandboxService_Check_FullMethodName     = "/longhaul.sandbox.v1.SandboxService/Check"
-	SandboxService_Prepare_FullMethodName   = "/longhaul.sandbox.v1.SandboxService/Prepare"
-	SandboxService_Start_FullMethodName     = "/longhaul.sandbox.v1.SandboxService/Start"
-	SandboxService_Stop_FullMethodName      = "/longhaul.sandbox.v1.SandboxService/Stop"
-	SandboxService_Exec_FullMethodName      = "/longhaul.sandbox.v1.SandboxService/Exec"
-	SandboxService_Attach_FullMethodName    = "/longhaul.sandbox.v1.SandboxService/Attach"
-	SandboxService_ReadFile_FullMethodName  = "/longhaul.sandbox.v1.SandboxService/ReadFile"
-	SandboxService_WriteFile_FullMethodName = "/longhaul.sandbox.v1.SandboxService/WriteFile"
-	SandboxService_ListDir_FullMethodName   = "/longhaul.sandbox.v1.SandboxService/ListDir"
+	SandboxService_Check_FullMethodName        = "/longhaul.sandbox.v1.SandboxService/Check"
+	SandboxService_Prepare_FullMethodName      = "/longhaul.sandbox.v1.SandboxService/Prepare"
+	SandboxService_Start_FullMethodName        = "/longhaul.sandbox.v1.SandboxService/Start"
+	SandboxService_CloseNetwork_FullMethodName = "/longhaul.sandbox.v1.SandboxService/CloseNetwork"
+	SandboxService_Stop_FullMethodName         = "/longhaul.sandbox.v1.SandboxService/Stop"
+	SandboxService_Exec_FullMethodName         = "/longhaul.sandbox.v1.SandboxService/Exec"
+	SandboxService_Attach_FullMethodName       = "/longhaul.sandbox.v1.SandboxService/Attach"
+	SandboxService_ReadFile_FullMethodName     = "/longhaul.sandbox.v1.SandboxService/ReadFile"
+	SandboxService_WriteFile_FullMethodName    = "/longhaul.sandbox.v1.SandboxService/WriteFile"
+	SandboxService_ListDir_FullMethodName      = "/longhaul.sandbox.v1.SandboxService/ListDir"
 )
 
 // SandboxServiceClient is the client API for SandboxService service.
@@ -47,6 +48,7 @@ const (
 //
 // A relative path starts at /workspace, or at Branch.subfolder in it.
 // HOME is /home/longhaul, and outlasts the container. A path that is "~" or starts with "~/" is in it.
+// With Spec.container, both are that container's own: see ExistingContainer.
 type SandboxServiceClient interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.
@@ -62,7 +64,12 @@ type SandboxServiceClient interface {
 	// stream, or the death of either end, removes it. The stream ends with OK
 	// after Stop, and with ABORTED if the container is lost or was idle too long.
 	// RESOURCE_EXHAUSTED, at once, when the service holds its most sandboxes.
+	// With Spec.allow_hosts, later messages each name a refused host.
+	// With Spec.container none is made, and its end leaves that container running.
 	Start(ctx context.Context, in *StartRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StartResponse], error)
+	// CloseNetwork ends StartRequest.open_network. When it returns, every process in the sandbox is held
+	// to Spec.allow_hosts, also on the connections that it has. Nothing opens it again. Safe to retry.
+	CloseNetwork(ctx context.Context, in *CloseNetworkRequest, opts ...grpc.CallOption) (*CloseNetworkResponse, error)
 	// Stop removes a container, and returns when it is gone. Safe to retry.
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error)
 	// Exec runs a shell command in /workspace with an empty standard input. The
@@ -139,6 +146,16 @@ func (c *sandboxServiceClient) Start(ctx context.Context, in *StartRequest, opts
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SandboxService_StartClient = grpc.ServerStreamingClient[StartResponse]
+
+func (c *sandboxServiceClient) CloseNetwork(ctx context.Context, in *CloseNetworkRequest, opts ...grpc.CallOption) (*CloseNetworkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CloseNetworkResponse)
+	err := c.cc.Invoke(ctx, SandboxService_CloseNetwork_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *sandboxServiceClient) Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -229,6 +246,7 @@ func (c *sandboxServiceClient) ListDir(ctx context.Context, in *ListDirRequest, 
 //
 // A relative path starts at /workspace, or at Branch.subfolder in it.
 // HOME is /home/longhaul, and outlasts the container. A path that is "~" or starts with "~/" is in it.
+// With Spec.container, both are that container's own: see ExistingContainer.
 type SandboxServiceServer interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.
@@ -244,7 +262,12 @@ type SandboxServiceServer interface {
 	// stream, or the death of either end, removes it. The stream ends with OK
 	// after Stop, and with ABORTED if the container is lost or was idle too long.
 	// RESOURCE_EXHAUSTED, at once, when the service holds its most sandboxes.
+	// With Spec.allow_hosts, later messages each name a refused host.
+	// With Spec.container none is made, and its end leaves that container running.
 	Start(*StartRequest, grpc.ServerStreamingServer[StartResponse]) error
+	// CloseNetwork ends StartRequest.open_network. When it returns, every process in the sandbox is held
+	// to Spec.allow_hosts, also on the connections that it has. Nothing opens it again. Safe to retry.
+	CloseNetwork(context.Context, *CloseNetworkRequest) (*CloseNetworkResponse, error)
 	// Stop removes a container, and returns when it is gone. Safe to retry.
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
 	// Exec runs a shell command in /workspace with an empty standard input. The
@@ -282,6 +305,9 @@ func (UnimplementedSandboxServiceServer) Prepare(*PrepareRequest, grpc.ServerStr
 }
 func (UnimplementedSandboxServiceServer) Start(*StartRequest, grpc.ServerStreamingServer[StartResponse]) error {
 	return status.Error(codes.Unimplemented, "method Start not implemented")
+}
+func (UnimplementedSandboxServiceServer) CloseNetwork(context.Context, *CloseNetworkRequest) (*CloseNetworkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CloseNetwork not implemented")
 }
 func (UnimplementedSandboxServiceServer) Stop(context.Context, *StopRequest) (*StopResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stop not implemented")
@@ -361,6 +387,24 @@ func _SandboxService_Start_Handler(srv interface{}, stream grpc.ServerStream) er
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SandboxService_StartServer = grpc.ServerStreamingServer[StartResponse]
+
+func _SandboxService_CloseNetwork_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CloseNetworkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SandboxServiceServer).CloseNetwork(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SandboxService_CloseNetwork_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SandboxServiceServer).CloseNetwork(ctx, req.(*CloseNetworkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _SandboxService_Stop_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StopRequest)
@@ -462,6 +506,10 @@ var SandboxService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Check",
 			Handler:    _SandboxService_Check_Handler,
+		},
+		{
+			MethodName: "CloseNetwork",
+			Handler:    _SandboxService_CloseNetwork_Handler,
 		},
 		{
 			MethodName: "Stop",

@@ -1096,8 +1096,10 @@ type Turn struct {
 	// What the turn and its children had used when `limits.max_cost_usd` and `limits.max_steps` began to count.
 	BudgetFromUsd   float64 `protobuf:"fixed64,14,opt,name=budget_from_usd,json=budgetFromUsd,proto3" json:"budget_from_usd,omitempty"`
 	BudgetFromSteps int32   `protobuf:"varint,15,opt,name=budget_from_steps,json=budgetFromSteps,proto3" json:"budget_from_steps,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// What its commands were refused, each as the entry of Spec.allow_hosts that would allow it. At most 100.
+	RefusedHosts  []string `protobuf:"bytes,16,rep,name=refused_hosts,json=refusedHosts,proto3" json:"refused_hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Turn) Reset() {
@@ -1233,6 +1235,13 @@ func (x *Turn) GetBudgetFromSteps() int32 {
 		return x.BudgetFromSteps
 	}
 	return 0
+}
+
+func (x *Turn) GetRefusedHosts() []string {
+	if x != nil {
+		return x.RefusedHosts
+	}
+	return nil
 }
 
 // Review is a reviewer's verdict on a turn's work.
@@ -4113,7 +4122,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\bturn_end\x18\a \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\aturnEnd\x12?\n" +
 	"\vturn_update\x18\b \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\n" +
 	"turnUpdateB\x06\n" +
-	"\x04kind\"\xb1\x05\n" +
+	"\x04kind\"\xd6\x05\n" +
 	"\x04Turn\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\x05R\x06prompt\x126\n" +
 	"\x06limits\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.LimitsR\x06limits\x129\n" +
@@ -4130,7 +4139,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\rrunning_since\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\frunningSince\x121\n" +
 	"\x06worked\x18\r \x01(\v2\x19.google.protobuf.DurationR\x06worked\x12&\n" +
 	"\x0fbudget_from_usd\x18\x0e \x01(\x01R\rbudgetFromUsd\x12*\n" +
-	"\x11budget_from_steps\x18\x0f \x01(\x05R\x0fbudgetFromStepsB\x10\n" +
+	"\x11budget_from_steps\x18\x0f \x01(\x05R\x0fbudgetFromSteps\x12#\n" +
+	"\rrefused_hosts\x18\x10 \x03(\tR\frefusedHostsB\x10\n" +
 	"\x0e_files_changed\"`\n" +
 	"\x06Review\x12\x1a\n" +
 	"\bapproved\x18\x01 \x01(\bR\bapproved\x12\x1a\n" +

@@ -108,7 +108,7 @@ func Run(ctx context.Context, services agent.Services, job Job) (*analysisv1.Res
 	if err != nil {
 		return nil, err
 	}
-	box := sandbox.New(host.Sandboxes(), log.Session.GetId(), spec, prepared.GetImage())
+	box := sandbox.New(host.Sandboxes(), log.Session.GetId(), spec, prepared)
 	defer box.Close()
 	box.Warm()
 	a.start = a.startIn(box, listFiles)

@@ -141,8 +141,8 @@ func (c *Clone) withGitIn(ctx context.Context, spec *sandboxv1.Spec, use func(*e
 		spec = proto.CloneOf(spec)
 		// The session may be running elsewhere, and hold the ports.
 		spec.Publish = nil
-		// Without an image, the box has the spec's pulled or built first.
-		box = sandbox.New(c.host.Sandboxes(), c.id, spec, "")
+		// The box has the spec's image pulled or built first.
+		box = sandbox.New(c.host.Sandboxes(), c.id, spec, nil)
 		defer box.Close()
 	}
 	work := record.GetWork()

@@ -4,7 +4,9 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -39,9 +41,10 @@ type Box struct {
 	spec      *sandboxv1.Spec
 	// protected is StartRequest.protected_copy.
 	protected bool
+	// prepared is nil until a box that was given none has started.
+	prepared atomic.Pointer[sandboxv1.PrepareResponse]
 
 	mu      sync.Mutex
-	image   string
 	current *container
 	// used is the container that was last handed out.
 	used     string
@@ -60,9 +63,11 @@ type container struct {
 	end   context.CancelFunc
 }
 
-// New makes no container yet. The image is the one that Prepare gave; if it is empty, the box prepares one.
-func New(client sandboxv1.SandboxServiceClient, sessionID string, spec *sandboxv1.Spec, image string) *Box {
-	return &Box{Client: client, sessionID: sessionID, spec: spec, image: image}
+// New makes no container yet. It takes what Prepare gave; if that is nil, the box prepares for itself.
+func New(client sandboxv1.SandboxServiceClient, sessionID string, spec *sandboxv1.Spec, prepared *sandboxv1.PrepareResponse) *Box {
+	b := &Box{Client: client, sessionID: sessionID, spec: spec}
+	b.prepared.Store(prepared)
+	return b
 }
 
 // Prepare gets the image for a spec, and sends events about its progress.
@@ -114,15 +119,12 @@ func (b *Box) hold(c *container, again bool) {
 }
 
 func (b *Box) start(c *container) (rpc.Receiver[sandboxv1.StartResponse], error) {
-	spec := proto.CloneOf(b.spec)
-	spec.Image = b.image
-	if spec.GetImage() == "" {
-		prepared, err := Prepare(c.alive, b.Client, b.spec, func(*events.Event) {})
-		if err != nil {
-			return nil, err
-		}
-		spec.Image = prepared.GetImage()
+	prepared, err := b.prepare(c.alive)
+	if err != nil {
+		return nil, err
 	}
+	spec := proto.CloneOf(b.spec)
+	spec.Image, spec.Env = prepared.GetImage(), slices.Concat(prepared.GetEnv(), spec.GetEnv())
 	stream, err := b.Client.Start(c.alive, &sandboxv1.StartRequest{SessionId: b.sessionID, Spec: spec, ProtectedCopy: b.protected})
 	if err != nil {
 		return nil, err
@@ -135,6 +137,17 @@ func (b *Box) start(c *container) (rpc.Receiver[sandboxv1.StartResponse], error)
 	defer b.mu.Unlock()
 	c.id, b.notCounted = started.GetSandboxId(), started.GetProtectedChanges()
 	return stream, err
+}
+
+func (b *Box) prepare(ctx context.Context) (*sandboxv1.PrepareResponse, error) {
+	if prepared := b.prepared.Load(); prepared != nil {
+		return prepared, nil
+	}
+	prepared, err := Prepare(ctx, b.Client, b.spec, func(*events.Event) {})
+	if err == nil {
+		b.prepared.Store(prepared)
+	}
+	return prepared, err
 }
 
 // Use waits for the container and calls work with its ID. If work finds it lost, the next Use makes another.

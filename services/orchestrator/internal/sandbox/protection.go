@@ -69,7 +69,7 @@ func (b *Box) InProtectedCopy(use func(*Box) error) (*transcriptv1.FileList, err
 	spec := proto.CloneOf(b.spec)
 	// The session's own container holds the ports.
 	spec.Publish = nil
-	fresh := New(b.Client, b.sessionID, spec, b.image)
+	fresh := New(b.Client, b.sessionID, spec, b.prepared.Load())
 	fresh.protected = true
 	defer fresh.Close()
 	err := use(fresh)

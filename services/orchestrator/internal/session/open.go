@@ -85,9 +85,9 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 	s.host, s.workspace = planned.host, newWorkspace(planned.host, s.id, spec, s.caller.Events, s.background)
 	s.history = services.NewHistory(log, s.caller)
 	s.history.Changes, s.history.Check = s.changes, s.lastTurn.GetCheck()
-	sandboxes, image := planned.host.Sandboxes(), planned.prepared.GetImage()
-	s.tools = newToolbox(sandbox.New(sandboxes, s.id, proto.CloneOf(spec), image), tools.NewJobs(s.history.Context), services.Store, s.history)
-	s.tools.readOnlyBox = sandbox.New(sandboxes, s.id, readOnly(spec), image)
+	sandboxes := planned.host.Sandboxes()
+	s.tools = newToolbox(sandbox.New(sandboxes, s.id, proto.CloneOf(spec), planned.prepared), tools.NewJobs(s.history.Context), services.Store, s.history)
+	s.tools.readOnlyBox = sandbox.New(sandboxes, s.id, readOnly(spec), planned.prepared)
 	s.webhook = notify.New(serving, s.options.GetNotifyUrl(), s.caller.Events.Notify)
 	s.inbox = newInbox(serving, s.hub.Subscribe(log.Session.GetLastRecord()))
 	if !open.GetWithoutSandbox() {

@@ -41,7 +41,7 @@ func newBenchWith(t *testing.T, image string, config sandboxd.Config) *bench {
 	served := make(chan error, 1)
 	config.Roots, config.DataDir = []string{folder}, t.TempDir()
 	go func() { served <- sandboxd.Serve(ctx, listener, config) }()
-	box := sandbox.New(sandboxv1.NewSandboxServiceClient(conn), "tools", &sandboxv1.Spec{Workspace: folder, Image: image, Network: "none"}, "")
+	box := sandbox.New(sandboxv1.NewSandboxServiceClient(conn), "tools", &sandboxv1.Spec{Workspace: folder, Image: image, Network: "none"}, nil)
 	t.Cleanup(func() {
 		box.Close()
 		stop()

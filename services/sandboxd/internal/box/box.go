@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"time"
 
@@ -18,7 +19,6 @@ import (
 
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
 const (
@@ -49,38 +49,36 @@ type Box struct {
 	idle    chan *shell.Shell
 }
 
-// Start makes a container and waits until it takes commands. The caller must Remove it.
-func Start(ctx context.Context, e *engine.Engine, options Options) (*Box, error) {
-	as, err := callingUser(ctx, e, options.Plan.Folder)
-	if err != nil {
-		return nil, err
-	}
-	layout, err := options.Plan.Layout()
-	if err != nil {
-		return nil, err
-	}
+// launch makes a container whose main process is a shell, and waits until that answers. The shell exits
+// when its input closes, as that does however its owner ends. The caller must Remove it.
+func launch(ctx context.Context, e *engine.Engine, name string, config *container.Config, host *container.HostConfig) (*Box, error) {
+	config.Entrypoint = []string{shellPath}
+	config.OpenStdin, config.StdinOnce, config.AttachStdin, config.AttachStdout, config.AttachStderr = true, true, true, true, true
+	// The shell ignores SIGTERM, for which a stopping engine would wait.
+	config.StopSignal = "SIGKILL"
+	config.Healthcheck = &container.HealthConfig{Test: []string{"NONE"}}
+	config.Labels[ownerLabel] = owner(os.Getpid())
+	host.AutoRemove, host.Init, host.LogConfig = true, new(true), container.LogConfig{Type: "none"}
+
 	// The engine would finish a cancelled request, and nobody would learn the container's ID.
 	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineWithin)
 	defer cancel()
-	id, err := create(creating, e, options, layout, as)
-	if err != nil {
-		return nil, err
+	created, err := e.ContainerCreate(creating, config, host, nil, nil, name)
+	if cerrdefs.IsNotFound(err) {
+		return nil, status.Errorf(codes.FailedPrecondition, "the engine has no image %s: run again, so that it is pulled or built", config.Image)
 	}
-	b := &Box{ID: id, Folder: layout.Folder, prelude: layout.Prelude, engine: e, idle: make(chan *shell.Shell, maxIdleShells)}
+	if err != nil {
+		return nil, e.Explain("make the container", err)
+	}
+	b := &Box{ID: created.ID, engine: e, idle: make(chan *shell.Shell, maxIdleShells)}
 	b.life, b.end = context.WithCancel(context.Background())
-	if err := b.boot(ctx, creating, layout, as); err != nil {
-		_ = b.Remove()
-		if ctx.Err() != nil {
-			err = ctx.Err()
-		} else if errors.Is(err, shell.ErrEnded) {
-			err = fmt.Errorf("%w; the image needs a POSIX shell at %s", err, shellPath)
-		}
-		return nil, e.Explain("start a container from "+options.Image, err)
+	if err := b.boot(ctx, creating); err != nil {
+		return nil, b.abandon(ctx, config.Image, err)
 	}
 	return b, nil
 }
 
-func (b *Box) boot(ctx, creating context.Context, layout *spec.Layout, as user) error {
+func (b *Box) boot(ctx, creating context.Context) error {
 	attached, err := b.engine.ContainerAttach(ctx, b.ID, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
 		return err
@@ -89,15 +87,19 @@ func (b *Box) boot(ctx, creating context.Context, layout *spec.Layout, as user) 
 	if err := b.engine.ContainerStart(creating, b.ID, container.StartOptions{}); err != nil {
 		return err
 	}
-	if b.main, err = shell.Open(ctx, conn); err != nil {
-		return err
+	b.main, err = shell.Open(ctx, conn)
+	return err
+}
+
+// abandon removes a container that did not become ready, and says why.
+func (b *Box) abandon(ctx context.Context, image string, err error) error {
+	_ = b.Remove()
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	} else if errors.Is(err, shell.ErrEnded) {
+		err = fmt.Errorf("%w; the image needs a POSIX shell at %s", err, shellPath)
 	}
-	return b.with(ctx, func(s *shell.Shell) error {
-		if err := b.checkGuards(ctx, s, layout.Guards); err != nil {
-			return err
-		}
-		return b.addFiles(ctx, s, layout, as)
-	})
+	return b.engine.Explain("start a container from "+image, err)
 }
 
 // Gone is closed when the container has ended.

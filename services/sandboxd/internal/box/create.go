@@ -5,17 +5,12 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
-	"os"
 	"regexp"
-	"slices"
 	"strings"
 
-	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/go-connections/nat"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
@@ -42,7 +37,31 @@ type Options struct {
 	Limits  Limits
 }
 
-func create(ctx context.Context, e *engine.Engine, options Options, layout *spec.Layout, as user) (string, error) {
+// Start makes a hardened container and waits until it takes commands. The caller must Remove it.
+func Start(ctx context.Context, e *engine.Engine, options Options) (*Box, error) {
+	as, err := callingUser(ctx, e, options.Plan.Folder)
+	if err != nil {
+		return nil, err
+	}
+	layout, err := options.Plan.Layout()
+	if err != nil {
+		return nil, err
+	}
+	// If the image is missing, launch says so.
+	imageEnv, _ := e.ImageEnv(ctx, options.Image)
+	config, host := describe(options, layout, as, imageEnv)
+	b, err := launch(ctx, e, containerName(options.Session), config, host)
+	if err != nil {
+		return nil, err
+	}
+	b.Folder, b.prelude = layout.Folder, layout.Prelude
+	if err := b.furnish(ctx, layout, as); err != nil {
+		return nil, b.abandon(ctx, options.Image, err)
+	}
+	return b, nil
+}
+
+func describe(options Options, layout *spec.Layout, as user, imageEnv []string) (*container.Config, *container.HostConfig) {
 	plan := options.Plan
 	home := mount.Mount{
 		Type:          mount.TypeVolume,
@@ -55,54 +74,28 @@ func create(ctx context.Context, e *engine.Engine, options Options, layout *spec
 		exposed[port] = struct{}{}
 	}
 	config := &container.Config{
-		Image: options.Image,
-		// The shell exits when its input closes, as that does however its owner ends.
-		Entrypoint: []string{shellPath},
-		OpenStdin:  true, StdinOnce: true, AttachStdin: true, AttachStdout: true, AttachStderr: true,
-		// The shell ignores SIGTERM, for which a stopping engine would wait.
-		StopSignal:   "SIGKILL",
+		Image:        options.Image,
 		User:         fmt.Sprintf("%d:%d", as.uid, as.gid),
 		WorkingDir:   spec.Workspace,
-		Env:          environment(spec.ImageEnv(options.Image), plan.Env),
+		Env:          environment(imageEnv, []string{"HOME=" + spec.Home, "USER=" + userName}, spec.ImageEnv(options.Image), plan.Env),
 		ExposedPorts: exposed,
-		Healthcheck:  &container.HealthConfig{Test: []string{"NONE"}},
-		Labels:       map[string]string{sessionLabel: options.Session, workspaceLabel: plan.Folder, ownerLabel: owner(os.Getpid())},
+		Labels:       map[string]string{sessionLabel: options.Session, workspaceLabel: plan.Folder},
 	}
 	host := &container.HostConfig{
-		AutoRemove:   true,
-		Init:         new(true),
 		CapDrop:      []string{"ALL"},
 		SecurityOpt:  []string{"no-new-privileges"},
 		NetworkMode:  container.NetworkMode(plan.Network),
 		PortBindings: plan.Ports,
 		Mounts:       append(layout.Mounts, home),
-		LogConfig:    container.LogConfig{Type: "none"},
 		ShmSize:      min(512<<20, options.Limits.MemoryBytes/4),
 		Resources: container.Resources{
 			Memory: options.Limits.MemoryBytes, MemorySwap: options.Limits.MemoryBytes, PidsLimit: &options.Limits.Processes,
 		},
 	}
-	session := regexp.MustCompile(`[^\w.-]+`).ReplaceAllString(options.Session, "-")
-	name := fmt.Sprintf("longhaul-%.40s-%.8s", session, strings.ToLower(rand.Text()))
-	created, err := e.ContainerCreate(ctx, config, host, nil, nil, name)
-	if cerrdefs.IsNotFound(err) {
-		return "", status.Errorf(codes.FailedPrecondition, "the engine has no image %s: run again, so that it is pulled or built", options.Image)
-	}
-	if err != nil {
-		return "", e.Explain("make the container", err)
-	}
-	return created.ID, nil
+	return config, host
 }
 
-// environment puts the user's variables on top of the defaults.
-func environment(image, own []string) []string {
-	all := slices.Concat([]string{"HOME=" + spec.Home, "USER=" + userName}, image, own)
-	var env []string
-	for i, pair := range all {
-		name, _, _ := strings.Cut(pair, "=")
-		if !slices.ContainsFunc(all[i+1:], func(later string) bool { return strings.HasPrefix(later, name+"=") }) {
-			env = append(env, pair)
-		}
-	}
-	return env
+func containerName(session string) string {
+	session = regexp.MustCompile(`[^\w.-]+`).ReplaceAllString(session, "-")
+	return fmt.Sprintf("longhaul-%.40s-%.8s", session, strings.ToLower(rand.Text()))
 }

@@ -16,6 +16,16 @@ import (
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
+// furnish checks a new container's mounts, and adds what its image lacks.
+func (b *Box) furnish(ctx context.Context, layout *spec.Layout, as user) error {
+	return b.with(ctx, func(s *shell.Shell) error {
+		if err := b.checkGuards(ctx, s, layout.Guards); err != nil {
+			return err
+		}
+		return b.addFiles(ctx, s, layout, as)
+	})
+}
+
 // addFiles writes what no process in the container may: the engine does it, by unpacking an archive.
 func (b *Box) addFiles(ctx context.Context, s *shell.Shell, layout *spec.Layout, as user) error {
 	var files []file

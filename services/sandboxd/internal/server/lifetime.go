@@ -123,7 +123,11 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 	} else if !request.GetSpec().GetReadOnly() {
 		held.writer = request.GetSessionId()
 	}
-	held.Box, err = box.Start(ctx, e, box.Options{Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, Limits: s.options.Limits})
+	start := box.Start
+	if plan.Container != "" {
+		start = box.Join
+	}
+	held.Box, err = start(ctx, e, box.Options{Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, Limits: s.options.Limits})
 	if err != nil {
 		held.copied.Remove()
 		return nil, err

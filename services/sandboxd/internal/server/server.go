@@ -8,7 +8,6 @@ import (
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/network"
-	"google.golang.org/grpc"
 
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
@@ -76,65 +75,4 @@ func (s *Server) plan(ctx context.Context, wanted *sandboxv1.Spec) (*engine.Engi
 		return nil, nil, e.Explain("look for the network "+plan.Network, err)
 	}
 	return e, plan, nil
-}
-
-func (s *Server) Check(ctx context.Context, request *sandboxv1.CheckRequest) (*sandboxv1.CheckResponse, error) {
-	e, plan, err := s.plan(ctx, request.GetSpec())
-	if err != nil {
-		return nil, err
-	}
-	version, err := e.ServerVersion(ctx)
-	if err != nil {
-		return nil, e.Explain("ask the engine for its version", err)
-	}
-	response := &sandboxv1.CheckResponse{EngineHost: e.DaemonHost(), EngineVersion: version.Version}
-	if response.Image, response.ImageReason, err = plan.Image(); err != nil {
-		return nil, err
-	}
-	if response.Image == "" {
-		return response, nil
-	}
-	if response.ImagePresent, err = e.Has(ctx, response.Image); err != nil {
-		return nil, err
-	}
-	if !response.ImagePresent {
-		response.ImageProblem = e.PullProblem(ctx, response.Image)
-	}
-	return response, nil
-}
-
-func (s *Server) Prepare(request *sandboxv1.PrepareRequest, stream grpc.ServerStreamingServer[sandboxv1.PrepareResponse]) error {
-	ctx := stream.Context()
-	e, plan, err := s.plan(ctx, request.GetSpec())
-	if err != nil {
-		return err
-	}
-	image, _, err := plan.Image()
-	if err != nil {
-		return err
-	}
-	report := func(progress *sandboxv1.Progress) {
-		// A broken stream ends ctx, and with it the work.
-		_ = stream.Send(&sandboxv1.PrepareResponse{Event: &sandboxv1.PrepareResponse_Progress{Progress: progress}})
-	}
-	var present bool
-	if image == "" {
-		image, err = s.build(ctx, e, plan, report)
-	} else if present, err = e.Has(ctx, image); err == nil && !present {
-		err = e.Pull(ctx, image, report)
-	}
-	if err != nil {
-		return err
-	}
-	access, branch := plan.Git()
-	return stream.Send(&sandboxv1.PrepareResponse{Event: &sandboxv1.PrepareResponse_Image{Image: image}, GitBranch: branch, GitAccess: access})
-}
-
-func (s *Server) build(ctx context.Context, e *engine.Engine, plan *spec.Plan, report engine.Report) (string, error) {
-	dockerfile, err := plan.Dockerfile()
-	if err != nil {
-		return "", err
-	}
-	// Not the plan's network: an image for a sandbox with none still has to fetch its packages.
-	return e.Build(ctx, dockerfile, s.options.Policy.DefaultNetwork(), report)
 }

@@ -32,6 +32,9 @@ type Plan struct {
 	Network string
 	Env     []string
 	Ports   nat.PortMap
+	Hosts   Hosts
+	// Container names a running container to work in, in place of a new one.
+	Container string
 	// Copy, if it is set, is a copy of what the sandbox would have at /workspace, to mount in its place.
 	Copy string
 
@@ -53,10 +56,7 @@ func (p Policy) Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
 		return nil, invalid("the workspace %q is also the data folder, which commands must not change: give --data-dir another", folder)
 	}
 	plan := &Plan{Folder: folder, Network: cmp.Or(spec.GetNetwork(), p.DefaultNetwork()), Env: spec.GetEnv(), spec: spec, policy: p}
-	if err := p.checkNetwork(plan.Network); err != nil {
-		return nil, err
-	}
-	if err := CheckEnv(spec.GetEnv()); err != nil {
+	if err := cmp.Or(p.checkNetwork(plan.Network), CheckEnv(spec.GetEnv()), plan.checkContainer(), plan.checkHosts()); err != nil {
 		return nil, err
 	}
 	if err := plan.checkPorts(); err != nil {
