@@ -63,6 +63,52 @@ var attachCases = map[string]func(*testing.T, subject){
 		cancel()
 		s.waitUntilDead(t, string(first.GetStdout()))
 	},
+	"a terminal has a size, takes every key, and is resized": func(t *testing.T, s subject) {
+		stream := attach(t.Context(), t, s.Sandbox, &sandboxv1.Program{
+			Argv:     []string{"sh", "-c", `read -r first; stty raw -echo; stty size >&2; head -c 1 | od -An -tx1; head -c 1; stty size; exit 5`},
+			Terminal: &sandboxv1.TerminalSize{Rows: 31, Columns: 97},
+		})
+		_ = stream.Send(input("typed ahead\n"))
+		readUntil(t, stream, "31 97")
+		_ = stream.Send(input("\x10"))
+		readUntil(t, stream, "10")
+		_ = stream.Send(&sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Resize{Resize: &sandboxv1.TerminalSize{Rows: 12, Columns: 40}}})
+		_ = stream.Send(input("="))
+		if got, err := finish(stream); err != nil || !strings.Contains(got.stdout, "=12 40") || got.code != 5 {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	},
+	"a hang-up ends a terminal's jobs": func(t *testing.T, s subject) {
+		for _, cancels := range []bool{true, false} {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			stream := attach(ctx, t, s.Sandbox, &sandboxv1.Program{
+				Argv: []string{"sh", "-c", "set -m; trap '' HUP; sleep 600 & echo $! $$.; wait"}, Terminal: &sandboxv1.TerminalSize{},
+			})
+			pids := readUntil(t, stream, ".")
+			if cancels {
+				cancel()
+			} else {
+				_ = stream.CloseSend()
+			}
+			s.waitUntilDead(t, pids)
+		}
+	},
+}
+
+// readUntil gives the output before a text.
+func readUntil(t *testing.T, stream sandboxv1.SandboxService_AttachClient, text string) string {
+	t.Helper()
+	for output := ""; ; {
+		message, err := stream.Recv()
+		if err != nil {
+			t.Fatalf("no %q in %q: %v", text, output, err)
+		}
+		output += string(message.GetStdout())
+		if before, _, found := strings.Cut(output, text); found {
+			return before
+		}
+	}
 }
 
 func attach(ctx context.Context, t *testing.T, s *sandboxtest.Sandbox, program *sandboxv1.Program) sandboxv1.SandboxService_AttachClient {

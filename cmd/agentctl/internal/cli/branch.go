@@ -26,6 +26,7 @@ func (a *app) branches(conn grpc.ClientConnInterface) taskbranch.Client {
 		Orchestrator: orchestratorv1.NewOrchestratorServiceClient(conn),
 		Branches:     orchestratorv1.NewBranchServiceClient(conn),
 		Locate:       a.locateRepository,
+		Files:        a.settings.BranchFiles,
 	}
 }
 

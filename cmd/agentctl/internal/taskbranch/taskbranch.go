@@ -28,6 +28,8 @@ type Client struct {
 	Branches     orchestratorv1.BranchServiceClient
 	// Locate gives the repository on this machine for a stored session's workspace, which is the server's word.
 	Locate func(ctx context.Context, workspace string) (*hostgit.Repository, error)
+	// Files name the ignored files that a clone is given: each a file, a folder or a glob.
+	Files []string
 }
 
 // Task is a session on a branch, as it stood when it was last read.

@@ -1612,6 +1612,7 @@ type AttachRequest struct {
 	//
 	//	*AttachRequest_Start
 	//	*AttachRequest_Stdin
+	//	*AttachRequest_Resize
 	Event         isAttachRequest_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1672,6 +1673,15 @@ func (x *AttachRequest) GetStdin() []byte {
 	return nil
 }
 
+func (x *AttachRequest) GetResize() *TerminalSize {
+	if x != nil {
+		if x, ok := x.Event.(*AttachRequest_Resize); ok {
+			return x.Resize
+		}
+	}
+	return nil
+}
+
 type isAttachRequest_Event interface {
 	isAttachRequest_Event()
 }
@@ -1684,16 +1694,26 @@ type AttachRequest_Stdin struct {
 	Stdin []byte `protobuf:"bytes,2,opt,name=stdin,proto3,oneof"`
 }
 
+type AttachRequest_Resize struct {
+	// The terminal's new size. Without Program.terminal it is passed over.
+	Resize *TerminalSize `protobuf:"bytes,3,opt,name=resize,proto3,oneof"`
+}
+
 func (*AttachRequest_Start) isAttachRequest_Event() {}
 
 func (*AttachRequest_Stdin) isAttachRequest_Event() {}
+
+func (*AttachRequest_Resize) isAttachRequest_Event() {}
 
 type Program struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	Argv      []string               `protobuf:"bytes,2,rep,name=argv,proto3" json:"argv,omitempty"`
 	// NAME=VALUE pairs, on top of the sandbox's own.
-	Env           []string `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty"`
+	Env []string `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty"`
+	// Run the program on a terminal of this size. All of its output is then `stdout`, and the sandbox is
+	// not idle while it runs. A service that lacks PrepareResponse.heeds_environment passes over this.
+	Terminal      *TerminalSize `protobuf:"bytes,4,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1749,6 +1769,66 @@ func (x *Program) GetEnv() []string {
 	return nil
 }
 
+func (x *Program) GetTerminal() *TerminalSize {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+// TerminalSize is in characters. 0 means unknown.
+type TerminalSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rows          uint32                 `protobuf:"varint,1,opt,name=rows,proto3" json:"rows,omitempty"`
+	Columns       uint32                 `protobuf:"varint,2,opt,name=columns,proto3" json:"columns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TerminalSize) Reset() {
+	*x = TerminalSize{}
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TerminalSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TerminalSize) ProtoMessage() {}
+
+func (x *TerminalSize) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
+func (*TerminalSize) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *TerminalSize) GetRows() uint32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *TerminalSize) GetColumns() uint32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
+}
+
 type AttachResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -1763,7 +1843,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1775,7 +1855,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1788,7 +1868,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AttachResponse) GetEvent() isAttachResponse_Event {
@@ -1861,7 +1941,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +1953,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +1966,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReadFileRequest) GetSandboxId() string {
@@ -1932,7 +2012,7 @@ type ReadFileResponse struct {
 
 func (x *ReadFileResponse) Reset() {
 	*x = ReadFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2024,7 @@ func (x *ReadFileResponse) String() string {
 func (*ReadFileResponse) ProtoMessage() {}
 
 func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2037,7 @@ func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileResponse.ProtoReflect.Descriptor instead.
 func (*ReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReadFileResponse) GetContent() []byte {
@@ -2000,7 +2080,7 @@ type WriteFileRequest struct {
 
 func (x *WriteFileRequest) Reset() {
 	*x = WriteFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2092,7 @@ func (x *WriteFileRequest) String() string {
 func (*WriteFileRequest) ProtoMessage() {}
 
 func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2105,7 @@ func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileRequest.ProtoReflect.Descriptor instead.
 func (*WriteFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WriteFileRequest) GetSandboxId() string {
@@ -2063,7 +2143,7 @@ type WriteFileResponse struct {
 
 func (x *WriteFileResponse) Reset() {
 	*x = WriteFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2075,7 +2155,7 @@ func (x *WriteFileResponse) String() string {
 func (*WriteFileResponse) ProtoMessage() {}
 
 func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2088,7 +2168,7 @@ func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileResponse.ProtoReflect.Descriptor instead.
 func (*WriteFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WriteFileResponse) GetSplitLinks() int32 {
@@ -2122,7 +2202,7 @@ type ListDirRequest struct {
 
 func (x *ListDirRequest) Reset() {
 	*x = ListDirRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2134,7 +2214,7 @@ func (x *ListDirRequest) String() string {
 func (*ListDirRequest) ProtoMessage() {}
 
 func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2147,7 +2227,7 @@ func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirRequest.ProtoReflect.Descriptor instead.
 func (*ListDirRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListDirRequest) GetSandboxId() string {
@@ -2176,7 +2256,7 @@ type ListDirResponse struct {
 
 func (x *ListDirResponse) Reset() {
 	*x = ListDirResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2188,7 +2268,7 @@ func (x *ListDirResponse) String() string {
 func (*ListDirResponse) ProtoMessage() {}
 
 func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2201,7 +2281,7 @@ func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirResponse.ProtoReflect.Descriptor instead.
 func (*ListDirResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListDirResponse) GetEntries() []*Entry {
@@ -2229,7 +2309,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2241,7 +2321,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2254,7 +2334,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Entry) GetName() []byte {
@@ -2281,7 +2361,7 @@ type ProtectedChanges_File struct {
 
 func (x *ProtectedChanges_File) Reset() {
 	*x = ProtectedChanges_File{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2293,7 +2373,7 @@ func (x *ProtectedChanges_File) String() string {
 func (*ProtectedChanges_File) ProtoMessage() {}
 
 func (x *ProtectedChanges_File) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2450,16 +2530,21 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x05event\"7\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x1b\n" +
-	"\ttimed_out\x18\x02 \x01(\bR\btimedOut\"f\n" +
+	"\ttimed_out\x18\x02 \x01(\bR\btimedOut\"\xa3\x01\n" +
 	"\rAttachRequest\x124\n" +
 	"\x05start\x18\x01 \x01(\v2\x1c.longhaul.sandbox.v1.ProgramH\x00R\x05start\x12\x16\n" +
-	"\x05stdin\x18\x02 \x01(\fH\x00R\x05stdinB\a\n" +
-	"\x05event\"N\n" +
+	"\x05stdin\x18\x02 \x01(\fH\x00R\x05stdin\x12;\n" +
+	"\x06resize\x18\x03 \x01(\v2!.longhaul.sandbox.v1.TerminalSizeH\x00R\x06resizeB\a\n" +
+	"\x05event\"\x8d\x01\n" +
 	"\aProgram\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x10\n" +
-	"\x03env\x18\x03 \x03(\tR\x03env\"~\n" +
+	"\x03env\x18\x03 \x03(\tR\x03env\x12=\n" +
+	"\bterminal\x18\x04 \x01(\v2!.longhaul.sandbox.v1.TerminalSizeR\bterminal\"<\n" +
+	"\fTerminalSize\x12\x12\n" +
+	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +
+	"\acolumns\x18\x02 \x01(\rR\acolumns\"~\n" +
 	"\x0eAttachResponse\x12\x18\n" +
 	"\x06stdout\x18\x01 \x01(\fH\x00R\x06stdout\x12\x18\n" +
 	"\x06stderr\x18\x02 \x01(\fH\x00R\x06stderr\x12/\n" +
@@ -2534,7 +2619,7 @@ func file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_longhaul_sandbox_v1_sandbox_proto_goTypes = []any{
 	(GitAccess)(0),                // 0: longhaul.sandbox.v1.GitAccess
 	(EntryKind)(0),                // 1: longhaul.sandbox.v1.EntryKind
@@ -2560,16 +2645,17 @@ var file_longhaul_sandbox_v1_sandbox_proto_goTypes = []any{
 	(*Exit)(nil),                  // 21: longhaul.sandbox.v1.Exit
 	(*AttachRequest)(nil),         // 22: longhaul.sandbox.v1.AttachRequest
 	(*Program)(nil),               // 23: longhaul.sandbox.v1.Program
-	(*AttachResponse)(nil),        // 24: longhaul.sandbox.v1.AttachResponse
-	(*ReadFileRequest)(nil),       // 25: longhaul.sandbox.v1.ReadFileRequest
-	(*ReadFileResponse)(nil),      // 26: longhaul.sandbox.v1.ReadFileResponse
-	(*WriteFileRequest)(nil),      // 27: longhaul.sandbox.v1.WriteFileRequest
-	(*WriteFileResponse)(nil),     // 28: longhaul.sandbox.v1.WriteFileResponse
-	(*ListDirRequest)(nil),        // 29: longhaul.sandbox.v1.ListDirRequest
-	(*ListDirResponse)(nil),       // 30: longhaul.sandbox.v1.ListDirResponse
-	(*Entry)(nil),                 // 31: longhaul.sandbox.v1.Entry
-	(*ProtectedChanges_File)(nil), // 32: longhaul.sandbox.v1.ProtectedChanges.File
-	(*durationpb.Duration)(nil),   // 33: google.protobuf.Duration
+	(*TerminalSize)(nil),          // 24: longhaul.sandbox.v1.TerminalSize
+	(*AttachResponse)(nil),        // 25: longhaul.sandbox.v1.AttachResponse
+	(*ReadFileRequest)(nil),       // 26: longhaul.sandbox.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),      // 27: longhaul.sandbox.v1.ReadFileResponse
+	(*WriteFileRequest)(nil),      // 28: longhaul.sandbox.v1.WriteFileRequest
+	(*WriteFileResponse)(nil),     // 29: longhaul.sandbox.v1.WriteFileResponse
+	(*ListDirRequest)(nil),        // 30: longhaul.sandbox.v1.ListDirRequest
+	(*ListDirResponse)(nil),       // 31: longhaul.sandbox.v1.ListDirResponse
+	(*Entry)(nil),                 // 32: longhaul.sandbox.v1.Entry
+	(*ProtectedChanges_File)(nil), // 33: longhaul.sandbox.v1.ProtectedChanges.File
+	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
 }
 var file_longhaul_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	5,  // 0: longhaul.sandbox.v1.Spec.mounts:type_name -> longhaul.sandbox.v1.Mount
@@ -2583,38 +2669,40 @@ var file_longhaul_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	10, // 8: longhaul.sandbox.v1.PrepareResponse.container:type_name -> longhaul.sandbox.v1.ExistingContainer
 	2,  // 9: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
 	16, // 10: longhaul.sandbox.v1.StartResponse.protected_changes:type_name -> longhaul.sandbox.v1.ProtectedChanges
-	32, // 11: longhaul.sandbox.v1.ProtectedChanges.files:type_name -> longhaul.sandbox.v1.ProtectedChanges.File
-	33, // 12: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
+	33, // 11: longhaul.sandbox.v1.ProtectedChanges.files:type_name -> longhaul.sandbox.v1.ProtectedChanges.File
+	34, // 12: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
 	21, // 13: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
 	23, // 14: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
-	21, // 15: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	31, // 16: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
-	1,  // 17: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
-	6,  // 18: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
-	8,  // 19: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
-	12, // 20: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
-	14, // 21: longhaul.sandbox.v1.SandboxService.CloseNetwork:input_type -> longhaul.sandbox.v1.CloseNetworkRequest
-	17, // 22: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
-	19, // 23: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
-	22, // 24: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
-	25, // 25: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
-	27, // 26: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
-	29, // 27: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
-	7,  // 28: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
-	9,  // 29: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
-	13, // 30: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
-	15, // 31: longhaul.sandbox.v1.SandboxService.CloseNetwork:output_type -> longhaul.sandbox.v1.CloseNetworkResponse
-	18, // 32: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
-	20, // 33: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
-	24, // 34: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
-	26, // 35: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
-	28, // 36: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
-	30, // 37: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
-	28, // [28:38] is the sub-list for method output_type
-	18, // [18:28] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	24, // 15: longhaul.sandbox.v1.AttachRequest.resize:type_name -> longhaul.sandbox.v1.TerminalSize
+	24, // 16: longhaul.sandbox.v1.Program.terminal:type_name -> longhaul.sandbox.v1.TerminalSize
+	21, // 17: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	32, // 18: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
+	1,  // 19: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
+	6,  // 20: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
+	8,  // 21: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
+	12, // 22: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
+	14, // 23: longhaul.sandbox.v1.SandboxService.CloseNetwork:input_type -> longhaul.sandbox.v1.CloseNetworkRequest
+	17, // 24: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
+	19, // 25: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
+	22, // 26: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
+	26, // 27: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
+	28, // 28: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
+	30, // 29: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
+	7,  // 30: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
+	9,  // 31: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
+	13, // 32: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
+	15, // 33: longhaul.sandbox.v1.SandboxService.CloseNetwork:output_type -> longhaul.sandbox.v1.CloseNetworkResponse
+	18, // 34: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
+	20, // 35: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
+	25, // 36: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
+	27, // 37: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
+	29, // 38: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
+	31, // 39: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
+	30, // [30:40] is the sub-list for method output_type
+	20, // [20:30] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_sandbox_proto_init() }
@@ -2635,8 +2723,9 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20].OneofWrappers = []any{
 		(*AttachRequest_Start)(nil),
 		(*AttachRequest_Stdin)(nil),
+		(*AttachRequest_Resize)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23].OneofWrappers = []any{
 		(*AttachResponse_Stdout)(nil),
 		(*AttachResponse_Stderr)(nil),
 		(*AttachResponse_Exit)(nil),
@@ -2647,7 +2736,7 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_sandbox_proto_rawDesc), len(file_longhaul_sandbox_v1_sandbox_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

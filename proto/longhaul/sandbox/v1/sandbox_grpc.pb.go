@@ -80,6 +80,7 @@ type SandboxServiceClient interface {
 	// Attach runs a program with its standard streams connected to the caller.
 	// The first request is `start`. Closing the sending side closes its input;
 	// cancelling kills its process group. The last message is its exit.
+	// With Program.terminal, either is a hang-up, which kills every process of the terminal's session.
 	Attach(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachRequest, AttachResponse], error)
 	// ReadFile reads part of a regular file.
 	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (*ReadFileResponse, error)
@@ -278,6 +279,7 @@ type SandboxServiceServer interface {
 	// Attach runs a program with its standard streams connected to the caller.
 	// The first request is `start`. Closing the sending side closes its input;
 	// cancelling kills its process group. The last message is its exit.
+	// With Program.terminal, either is a hang-up, which kills every process of the terminal's session.
 	Attach(grpc.BidiStreamingServer[AttachRequest, AttachResponse]) error
 	// ReadFile reads part of a regular file.
 	ReadFile(context.Context, *ReadFileRequest) (*ReadFileResponse, error)

@@ -168,7 +168,7 @@ func (b *Box) take(ctx context.Context) (*shell.Shell, error) {
 				return s, nil
 			}
 		default:
-			_, attached, err := b.spawn(ctx, nil, shellPath)
+			_, attached, err := b.spawn(ctx, container.ExecOptions{Cmd: []string{shellPath}})
 			if err != nil {
 				return nil, err
 			}
@@ -178,14 +178,13 @@ func (b *Box) take(ctx context.Context) (*shell.Shell, error) {
 }
 
 // spawn has the engine start a process, which leads a process group of its own.
-func (b *Box) spawn(ctx context.Context, env []string, argv ...string) (string, types.HijackedResponse, error) {
-	created, err := b.engine.ContainerExecCreate(ctx, b.ID, container.ExecOptions{
-		Cmd: argv, Env: env, AttachStdin: true, AttachStdout: true, AttachStderr: true,
-	})
+func (b *Box) spawn(ctx context.Context, options container.ExecOptions) (string, types.HijackedResponse, error) {
+	options.AttachStdin, options.AttachStdout, options.AttachStderr = true, true, true
+	created, err := b.engine.ContainerExecCreate(ctx, b.ID, options)
 	if err != nil {
 		return "", types.HijackedResponse{}, err
 	}
-	attached, err := b.engine.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{})
+	attached, err := b.engine.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{Tty: options.Tty})
 	return created.ID, attached, err
 }
 

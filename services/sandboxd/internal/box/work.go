@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -56,8 +58,10 @@ func (b *Box) Exec(ctx context.Context, command string, timeout time.Duration, o
 // Program is a process with its streams.
 type Program struct {
 	Argv, Env []string
-	// Feed writes the program's input, which is closed when it returns.
-	Feed           func(io.Writer)
+	// Terminal is nil for a program on pipes.
+	Terminal *Size
+	// Feed writes the program's input, which is closed when it returns. A terminal is then hung up.
+	Feed           func(stdin io.Writer, resize func(Size))
 	Stdout, Stderr io.Writer
 }
 
@@ -66,29 +70,41 @@ const announce = `echo $$; PATH=$PATH:$HOME/.local/bin; exec "$@"`
 
 // Attach runs a program to its end, and returns its exit code.
 func (b *Box) Attach(ctx context.Context, program Program) (int, error) {
-	id, attached, err := b.spawn(ctx, program.Env, append([]string{shellPath, "-c", b.prelude + announce, "sh"}, program.Argv...)...)
+	options, prelude, copyOutput := container.ExecOptions{Env: program.Env}, b.prelude, stdcopy.StdCopy
+	if program.Terminal != nil {
+		options.Tty, options.DetachKeys = true, detachKeys
+		prelude, copyOutput = prelude+program.Terminal.command(), copyTerminal
+	}
+	options.Cmd = append([]string{shellPath, "-c", prelude + announce, "sh"}, program.Argv...)
+	id, attached, err := b.spawn(ctx, options)
 	if err != nil {
 		return 0, b.explain(ctx, err)
 	}
 	defer attached.Close()
 	defer context.AfterFunc(b.life, attached.Close)()
-	go func() {
-		program.Feed(attached.Conn)
-		_ = attached.CloseWrite()
-	}()
 
 	pid, spare := 0, func() bool { return false }
+	feed := func() {
+		program.Feed(attached.Conn, func(size Size) { b.resize(ctx, id, size) })
+		if program.Terminal == nil {
+			_ = attached.CloseWrite()
+		} else if spare() {
+			b.main.Kill(pid)
+		}
+	}
 	stdout := &afterFirstLine{rest: program.Stdout, first: func(line string) (err error) {
-		if pid, err = strconv.Atoi(line); err != nil {
+		if pid, err = strconv.Atoi(strings.TrimSuffix(line, "\r")); err != nil {
 			return fmt.Errorf("%.300s", line)
 		}
 		spare = context.AfterFunc(ctx, func() {
 			b.main.Kill(pid)
 			attached.Close()
 		})
+		// No sooner, or a terminal would echo the input before that line.
+		go feed()
 		return nil
 	}}
-	_, err = stdcopy.StdCopy(stdout, program.Stderr, attached.Reader)
+	_, err = copyOutput(stdout, program.Stderr, attached.Reader)
 	code := 0
 	if err == nil {
 		code, err = b.exitCode(ctx, id)

@@ -110,12 +110,21 @@ func (s *Server) Attach(stream grpc.BidiStreamingServer[sandboxv1.AttachRequest,
 	}
 	// A program that only waits, as a tool server does, must not keep its sandbox for ever.
 	held.touch()
+	var terminal *box.Size
+	if program.GetTerminal() != nil {
+		terminal = new(sizeOf(program.GetTerminal()))
+		defer held.busy()()
+	}
 	code, err := held.Attach(stream.Context(), box.Program{
-		Argv: program.GetArgv(),
-		Env:  program.GetEnv(),
-		Feed: func(stdin io.Writer) {
+		Argv:     program.GetArgv(),
+		Env:      program.GetEnv(),
+		Terminal: terminal,
+		Feed: func(stdin io.Writer, resize func(box.Size)) {
 			for request, err := stream.Recv(); err == nil; request, err = stream.Recv() {
 				held.touch()
+				if request.GetResize() != nil && terminal != nil {
+					resize(sizeOf(request.GetResize()))
+				}
 				// A program is free to stop reading.
 				_, _ = stdin.Write(request.GetStdin())
 			}
@@ -132,6 +141,10 @@ func (s *Server) Attach(stream grpc.BidiStreamingServer[sandboxv1.AttachRequest,
 		return err
 	}
 	return stream.Send(&sandboxv1.AttachResponse{Event: &sandboxv1.AttachResponse_Exit{Exit: &sandboxv1.Exit{Code: int32(code)}}})
+}
+
+func sizeOf(size *sandboxv1.TerminalSize) box.Size {
+	return box.Size{Rows: uint(size.GetRows()), Columns: uint(size.GetColumns())}
 }
 
 // sender is a writer that sends each write as a message.
