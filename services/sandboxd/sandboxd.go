@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"path"
 	"path/filepath"
 	"time"
 
@@ -31,11 +32,14 @@ type Config struct {
 	// Roots are the folders under which callers may name a workspace, a mount or a Dockerfile.
 	Roots []string
 	// AnyFolder is for callers who own this machine. They may name any folder, any
-	// user-defined network, and any address to publish a port on.
+	// user-defined network, any running container, and any address to publish a port on.
 	AnyFolder bool
 	// Networks are those that callers may name besides "none". The first is the
 	// default, which is otherwise "bridge" with AnyFolder and "none" without.
 	Networks []string
+	// Containers are patterns, as for path.Match, for the names of the running containers
+	// that callers may work in. Callers get all that such a container has.
+	Containers []string
 	// MaxSandboxes limits how many run at once. It is 64 when zero.
 	MaxSandboxes int
 	// IdleTimeout ends a sandbox that has had no call for this long. Zero means never.
@@ -69,7 +73,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 
 func (c Config) options() (server.Options, error) {
 	options := server.Options{
-		Policy:       spec.Policy{Open: c.AnyFolder, Networks: c.Networks},
+		Policy:       spec.Policy{Open: c.AnyFolder, Networks: c.Networks, Containers: c.Containers},
 		Limits:       box.Limits{MemoryBytes: cmp.Or(c.MemoryBytes, 8<<30), Processes: cmp.Or(c.MaxProcesses, 4096)},
 		MaxSandboxes: cmp.Or(c.MaxSandboxes, 64),
 		IdleTimeout:  c.IdleTimeout,
@@ -83,6 +87,11 @@ func (c Config) options() (server.Options, error) {
 	for _, network := range c.Networks {
 		if err := spec.CheckNetwork(network); err != nil {
 			return options, err
+		}
+	}
+	for _, pattern := range c.Containers {
+		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
+			return options, fmt.Errorf("%q is not a pattern for containers' names: write it like shop-app-*", pattern)
 		}
 	}
 	for _, root := range c.Roots {

@@ -30,7 +30,7 @@ var attachCases = map[string]func(*testing.T, subject){
 			}
 		}
 		_ = stream.CloseSend()
-		if got, err := finish(stream); err != nil || got != (ending{stderr: "$(not run) a b /workspace", code: 5}) {
+		if got, err := finish(stream); err != nil || got != (ending{stderr: "$(not run) a b " + s.top, code: 5}) {
 			t.Errorf("got %+v, %v", got, err)
 		}
 	},

@@ -29,6 +29,7 @@ func TestContract(t *testing.T) {
 		check(t, sandboxtest.Client{SandboxServiceClient: sandboxv1.NewSandboxServiceClient(conn)}, &sandboxv1.Spec{
 			Workspace: cmp.Or(os.Getenv("LONGHAUL_SANDBOX_WORKSPACE"), dockertest.Workspace(t)),
 			Image:     cmp.Or(os.Getenv("LONGHAUL_SANDBOX_IMAGE"), dockertest.Debian),
+			Container: os.Getenv("LONGHAUL_SANDBOX_CONTAINER"),
 		})
 		return
 	}
@@ -38,6 +39,14 @@ func TestContract(t *testing.T) {
 			t.Parallel()
 			spec := &sandboxv1.Spec{Workspace: dockertest.Workspace(t), Image: image}
 			check(t, sandboxtest.Serve(t, sandboxd.Config{AnyFolder: true}), spec)
+		})
+		t.Run("running "+name, func(t *testing.T) {
+			t.Parallel()
+			// Its root is read-only, its first process reaps nothing, and the service does not have the workspace.
+			running := sandboxtest.RunContainer(t, "--user", "4321:4321", "--read-only", "--tmpfs", "/tmp:mode=1777", "--workdir", "/the app",
+				"--tmpfs", "/the app:uid=4321", "--env", "HOME=/tmp", image)
+			spec := &sandboxv1.Spec{Workspace: "/not/here", Image: image, Container: running}
+			check(t, sandboxtest.Serve(t, sandboxd.Config{Containers: []string{running}}), spec)
 		})
 	}
 	t.Run("unprivileged", func(t *testing.T) {
@@ -50,24 +59,34 @@ func TestContract(t *testing.T) {
 // subject is a sandbox, with a new folder in its workspace.
 type subject struct {
 	*sandboxtest.Sandbox
-	dir string
+	// top is where commands start, and dir is relative to it.
+	top, dir string
+	// reaps is false where the container is not the service's, and may keep zombies.
+	reaps bool
 }
 
 func check(t *testing.T, client sandboxtest.Client, spec *sandboxv1.Spec) {
-	if image, _, err := client.Prepare(t, spec); err != nil || image != spec.GetImage() {
+	own := spec.GetContainer() == ""
+	image, _, err := client.Prepare(t, spec)
+	if err != nil || own && image != spec.GetImage() {
 		t.Fatalf("Prepare gave %q, %v", image, err)
 	}
+	spec.Image = image
 	described, err := client.Check(t.Context(), &sandboxv1.CheckRequest{Spec: spec})
 	if err != nil || described.GetImage() != spec.GetImage() || !described.GetImagePresent() || described.GetEngineVersion() == "" {
 		t.Errorf("Check gave %v, %v", described, err)
 	}
 	sandbox := client.Start(t, spec)
-	for _, cases := range []map[string]func(*testing.T, subject){execCases, attachCases, fileCases} {
+	top, groups := cmp.Or(described.GetContainer().GetFolder(), "/workspace"), []map[string]func(*testing.T, subject){execCases, attachCases, fileCases}
+	if own {
+		groups = append(groups, hardeningCases)
+	}
+	for _, cases := range groups {
 		for name, test := range cases {
 			t.Run(name, func(t *testing.T) {
 				dir := "contract-" + rand.Text()
 				sandbox.Output(t, "mkdir "+dir)
-				test(t, subject{sandbox, dir})
+				test(t, subject{sandbox, top, dir, own})
 				sandbox.Output(t, "chmod -R u+rwX "+dir+"; rm -r "+dir)
 			})
 		}
@@ -94,7 +113,7 @@ func check(t *testing.T, client sandboxtest.Client, spec *sandboxv1.Spec) {
 			{Network: "host"}, {Network: "container:other"}, {Env: []string{"NAME"}}, {Publish: []string{"port"}},
 			{Mounts: []*sandboxv1.Mount{{Source: spec.GetWorkspace(), Target: "relative"}}},
 		} {
-			bad.Workspace, bad.Image = spec.GetWorkspace(), spec.GetImage()
+			bad.Workspace, bad.Image, bad.Container = spec.GetWorkspace(), spec.GetImage(), spec.GetContainer()
 			_, _, err := client.Prepare(t, bad)
 			sandboxtest.WantError(t, err, codes.InvalidArgument)
 			_, err = client.TryStart(t, bad)
@@ -114,13 +133,17 @@ func wantAborted(t *testing.T, s *sandboxtest.Sandbox) {
 	}
 }
 
-// waitUntilDead takes a process that nobody has waited for as alive, so it finds zombies too.
+// waitUntilDead takes a process that nobody has waited for as alive, so it finds zombies too, where the service must reap them.
 func (s subject) waitUntilDead(t *testing.T, pids string) {
 	t.Helper()
 	if pids == "" {
 		t.Fatal("the command printed no process ID")
 	}
+	dead := "[ ! -e /proc/$pid ]"
+	if !s.reaps {
+		dead += " || grep -qs '^State:.Z' /proc/$pid/status"
+	}
 	sandboxtest.Eventually(t, "the processes "+pids+" are gone", func() bool {
-		return s.Output(t, "for pid in $(echo '"+pids+"'); do [ ! -e /proc/$pid ] || echo alive; done") == ""
+		return s.Output(t, "for pid in $(echo '"+pids+"'); do "+dead+" || echo alive; done") == ""
 	})
 }

@@ -5,6 +5,7 @@
 //
 // LONGHAUL_SANDBOX_WORKSPACE names a folder that the service may mount; the
 // default is a temporary one on this machine. LONGHAUL_SANDBOX_IMAGE names the
-// image. The token and TLS come from the variables that every client reads.
+// image, or LONGHAUL_SANDBOX_CONTAINER a running container to work in, whose user
+// is not root. The token and TLS come from the variables that every client reads.
 // Without an address, the tests run against sandboxd.
 package contract

@@ -22,7 +22,7 @@ var execCases = map[string]func(*testing.T, subject){
 	"a command gives its output and its code": func(t *testing.T, s subject) {
 		for command, want := range map[string]sandboxtest.Result{
 			"":                                       {},
-			"pwd":                                    {Output: "/workspace\n"},
+			"pwd":                                    {Output: s.top + "\n"},
 			"echo a; echo b >&2; printf c; exit 3":   {Output: "a\nb\nc", Code: 3},
 			"echo a >/dev/stdout; echo >/dev/stderr": {Output: "a\n\n"},
 			`printf '\000\377\001\342\202'`:          {Output: "\x00\xff\x01\xe2\x82"},
@@ -45,7 +45,7 @@ var execCases = map[string]func(*testing.T, subject){
 			if got := s.Run(t, broken); got.Code == 0 {
 				t.Errorf("%q gave %+v", broken, got)
 			}
-			s.Expect(t, `echo "$PWD$LEFT"`, "/workspace")
+			s.Expect(t, `echo "$PWD$LEFT"`, s.top)
 		}
 	},
 	"bash runs commands where there is one": func(t *testing.T, s subject) {
@@ -112,9 +112,6 @@ var execCases = map[string]func(*testing.T, subject){
 		})
 		s.Expect(t, "kill -9 $(cat "+s.dir+"/pid) && echo only this", "only this")
 	},
-	"orphans leave no zombies": func(t *testing.T, s subject) {
-		s.waitUntilDead(t, s.Output(t, "for i in $(seq 100); do (sleep 0.01 & echo $!); done"))
-	},
 	"commands run side by side": func(t *testing.T, s subject) {
 		var all sync.WaitGroup
 		for i := range 3 {
@@ -126,6 +123,16 @@ var execCases = map[string]func(*testing.T, subject){
 			})
 		}
 		all.Wait()
+	},
+}
+
+// hardeningCases hold only in a container of the service's making.
+var hardeningCases = map[string]func(*testing.T, subject){
+	"commands start in /workspace": func(t *testing.T, s subject) {
+		s.Expect(t, "pwd", "/workspace")
+	},
+	"orphans leave no zombies": func(t *testing.T, s subject) {
+		s.waitUntilDead(t, s.Output(t, "for i in $(seq 100); do (sleep 0.01 & echo $!); done"))
 	},
 	"commands have no privileges": func(t *testing.T, s subject) {
 		s.Expect(t, "echo $(grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status)", "CapEff: 0000000000000000 CapBnd: 0000000000000000 NoNewPrivs: 1")

@@ -63,7 +63,7 @@ var fileCases = map[string]func(*testing.T, subject){
 	},
 	"a write names the hard links that it splits": func(t *testing.T, s subject) {
 		s.Output(t, "cd "+s.dir+" && echo old >file && ln file 'other name' && ln -s file link")
-		folder := "/workspace/" + s.dir
+		folder := s.top + "/" + s.dir
 		for _, want := range []string{`1 ["` + folder + `/other name"]`, "0 []"} {
 			got, err := s.WriteFile(t.Context(), &sandboxv1.WriteFileRequest{SandboxId: s.ID, Path: s.dir + "/link"})
 			if err != nil || fmt.Sprintf("%d %q", got.GetSplitLinks(), got.GetSplitPaths()) != want || string(got.GetRealPath()) != folder+"/file" {
@@ -122,7 +122,7 @@ var fileCases = map[string]func(*testing.T, subject){
 		}
 		s.Output(t, "cd "+s.dir+` && touch a "$(printf 'e\377')" && mkdir b && ln -s nowhere c && mkfifo d`)
 		var got []string
-		for _, entry := range s.list(t, "/workspace/"+s.dir).GetEntries() {
+		for _, entry := range s.list(t, s.top+"/"+s.dir).GetEntries() {
 			got = append(got, string(entry.GetName())+" "+strings.TrimPrefix(entry.GetKind().String(), "ENTRY_KIND_"))
 		}
 		if want := []string{"a FILE", "b FOLDER", "c LINK", "d OTHER", "e\xff FILE"}; !slices.Equal(got, want) {

@@ -27,6 +27,10 @@ func main() {
 		config.Networks = append(config.Networks, name)
 		return nil
 	})
+	flag.Func("container", "a `pattern` like shop-app-* for the names of running containers that callers may work in; repeat for more (default none)", func(pattern string) error {
+		config.Containers = append(config.Containers, pattern)
+		return nil
+	})
 	flag.IntVar(&config.MaxSandboxes, "max-sandboxes", 0, "how many sandboxes may run at once (default 64)")
 	flag.DurationVar(&config.IdleTimeout, "idle-timeout", 30*time.Minute, "end a sandbox that has had no call for this long; 0 for never")
 	flag.Func("memory", "each sandbox's memory, as a `size` like 512m (default 8g)", func(text string) (err error) {

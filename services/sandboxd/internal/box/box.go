@@ -1,4 +1,4 @@
-// Package box owns one hardened container, from its making to its removal.
+// Package box owns one hardened container, from its making to its removal, or a place in somebody else's.
 package box
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,20 +34,33 @@ var ErrLost = status.Error(codes.Aborted, "the sandbox's container is gone: star
 
 // Box is a running container. It is safe for concurrent use.
 type Box struct {
+	// ID is the container's, if the box made that.
 	ID string
 	// Folder is where commands and relative paths start.
 	Folder string
 
+	container string
+	// user, workingDir and env are for each process, and empty for the container's own.
+	user, workingDir string
+	env              []string
+	// left is nil in a container of the box's making. In another it is closed when the main shell has ended.
+	left chan struct{}
 	// prelude is shell text that goes before every command.
 	prelude string
 	engine  *engine.Engine
 	// life ends with the container, and closes every connection to it.
 	life context.Context
 	end  context.CancelFunc
-	// main is the container's main process. It only kills and answers pings, so it always sees its input close.
+	// main is the shell that the sandbox ends with. It only kills and answers pings, so it always sees its input close.
 	main    *shell.Shell
 	pinging sync.Mutex
 	idle    chan *shell.Shell
+}
+
+func newBox(e *engine.Engine, id, container string) *Box {
+	b := &Box{ID: id, container: container, engine: e, idle: make(chan *shell.Shell, maxIdleShells)}
+	b.life, b.end = context.WithCancel(context.Background())
+	return b
 }
 
 // launch makes a container whose main process is a shell, and waits until that answers. The shell exits
@@ -70,8 +84,7 @@ func launch(ctx context.Context, e *engine.Engine, name string, config *containe
 	if err != nil {
 		return nil, e.Explain("make the container", err)
 	}
-	b := &Box{ID: created.ID, engine: e, idle: make(chan *shell.Shell, maxIdleShells)}
-	b.life, b.end = context.WithCancel(context.Background())
+	b := newBox(e, created.ID, created.ID)
 	if err := b.boot(ctx, creating); err != nil {
 		return nil, b.abandon(ctx, config.Image, err)
 	}
@@ -105,9 +118,13 @@ func (b *Box) abandon(ctx context.Context, image string, err error) error {
 // Gone is closed when the container has ended.
 func (b *Box) Gone() <-chan struct{} { return b.life.Done() }
 
-// Remove returns when the container is gone.
+// Remove returns when the container is gone or, if it is somebody else's, when no command runs in its foreground.
 func (b *Box) Remove() error {
 	b.end()
+	if b.left != nil {
+		<-b.left
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), engineWithin)
 	defer cancel()
 	if err := remove(ctx, b.engine, b.ID); err != nil {
@@ -172,7 +189,7 @@ func (b *Box) take(ctx context.Context) (*shell.Shell, error) {
 			if err != nil {
 				return nil, err
 			}
-			return shell.Open(ctx, b.connect(attached, func() {}))
+			return b.main.OpenBeside(ctx, b.connect(attached, func() {}))
 		}
 	}
 }
@@ -180,7 +197,8 @@ func (b *Box) take(ctx context.Context) (*shell.Shell, error) {
 // spawn has the engine start a process, which leads a process group of its own.
 func (b *Box) spawn(ctx context.Context, options container.ExecOptions) (string, types.HijackedResponse, error) {
 	options.AttachStdin, options.AttachStdout, options.AttachStderr = true, true, true
-	created, err := b.engine.ContainerExecCreate(ctx, b.ID, options)
+	options.User, options.WorkingDir, options.Env = b.user, b.workingDir, slices.Concat(b.env, options.Env)
+	created, err := b.engine.ContainerExecCreate(ctx, b.container, options)
 	if err != nil {
 		return "", types.HijackedResponse{}, err
 	}

@@ -66,16 +66,21 @@ type Program struct {
 }
 
 // announce prints the process's ID first, because the engine cannot kill what it has started.
-const announce = `echo $$; PATH=$PATH:$HOME/.local/bin; exec "$@"`
+const announce = `echo $$; `
+
+// await waits for an empty line, which comes once the main shell can kill the process. A terminal would echo that.
+const await = `read -r lh_rest || exit; `
+
+const become = `PATH=$PATH:$HOME/.local/bin; exec "$@"`
 
 // Attach runs a program to its end, and returns its exit code.
 func (b *Box) Attach(ctx context.Context, program Program) (int, error) {
-	options, prelude, copyOutput := container.ExecOptions{Env: program.Env}, b.prelude, stdcopy.StdCopy
+	options, prelude, copyOutput := container.ExecOptions{Env: program.Env}, announce+await, stdcopy.StdCopy
 	if program.Terminal != nil {
 		options.Tty, options.DetachKeys = true, detachKeys
-		prelude, copyOutput = prelude+program.Terminal.command(), copyTerminal
+		prelude, copyOutput = program.Terminal.command()+announce, copyTerminal
 	}
-	options.Cmd = append([]string{shellPath, "-c", prelude + announce, "sh"}, program.Argv...)
+	options.Cmd = append([]string{shellPath, "-c", b.prelude + prelude + become, "sh"}, program.Argv...)
 	id, attached, err := b.spawn(ctx, options)
 	if err != nil {
 		return 0, b.explain(ctx, err)
@@ -100,6 +105,12 @@ func (b *Box) Attach(ctx context.Context, program Program) (int, error) {
 			b.main.Kill(pid)
 			attached.Close()
 		})
+		if !b.main.Watch(pid, pid) {
+			return ErrLost
+		}
+		if program.Terminal == nil {
+			_, _ = io.WriteString(attached.Conn, "\n")
+		}
 		// No sooner, or a terminal would echo the input before that line.
 		go feed()
 		return nil

@@ -3,6 +3,7 @@ package shell
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"strconv"
@@ -53,9 +54,16 @@ func (s *Shell) Run(ctx context.Context, command string, output io.Writer, kille
 		switch word {
 		case "relay":
 			relay = number
+			killer.watchRelay(relay)
 		case "group":
-			group = number
-			cancelKill = context.AfterFunc(ctx, func() { killer.Kill(number) })
+			var process int
+			_, _ = fmt.Sscan(rest, &process, &group)
+			cancelKill = context.AfterFunc(ctx, func() { killer.Kill(group) })
+			if killer.Watch(process, group) {
+				s.send("")
+			} else {
+				s.Close()
+			}
 		case "exit":
 			exited, result = true, Result{Code: number, Interrupted: !cancelKill()}
 			go after(finished, linger, func() { killer.Kill(relay) })

@@ -24,16 +24,19 @@ var functions string
 // ErrEnded means that the shell is gone, perhaps with its container.
 var ErrEnded = errors.New("the sandbox's shell has ended")
 
-// Shell does one thing at a time. Only Kill and Close may be called meanwhile.
+// Shell does one thing at a time. Only Kill, Watch and Close may be called meanwhile.
 type Shell struct {
 	// OwnsHome tells whether HOME belonged to the shell's user when it began.
 	OwnsHome bool
+	Home     string
 
 	conn      io.ReadWriteCloser
 	output    *bufio.Reader
 	mark      []byte
 	hasSetsid bool
-	closed    atomic.Bool
+	// guest tells that the container is somebody else's.
+	guest  bool
+	closed atomic.Bool
 }
 
 // Open takes over a connection to a new shell's input and output.
@@ -49,8 +52,8 @@ func Open(ctx context.Context, conn io.ReadWriteCloser) (*Shell, error) {
 		s.Close()
 		return nil, fmt.Errorf("%w: %.300q", err, bytes.TrimSpace(stderr.Bytes()))
 	}
-	home, setsid, _ := strings.Cut(facts, " ")
-	s.OwnsHome, s.hasSetsid = home == "own", setsid != ""
+	flags, home, _ := strings.Cut(facts, " ")
+	s.Home, s.OwnsHome, s.hasSetsid = home, strings.Contains(flags, "+own"), strings.Contains(flags, "+setsid")
 	return s, nil
 }
 
@@ -77,8 +80,12 @@ func (s *Shell) Ping() bool {
 	return err == nil
 }
 
-// HasBackground reports whether a command has left a process running in the container.
+// HasBackground reports whether a command may have left a process running in the container.
 func (s *Shell) HasBackground(ctx context.Context) (bool, error) {
+	if s.guest {
+		// The container's own processes cannot be told from those, and can be made to write as well.
+		return true, nil
+	}
 	defer context.AfterFunc(ctx, s.Close)()
 	s.send("lh_background")
 	_, count, err := s.next(io.Discard)

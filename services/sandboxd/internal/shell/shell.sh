@@ -10,6 +10,7 @@ lh_path=$PATH:$HOME/.local/bin
 PATH=/usr/bin:/bin:$PATH
 lh_shell=$(command -v bash) || lh_shell=/bin/sh
 lh_setsid=$(command -v setsid)
+lh_top=$(pwd -P)
 
 # lh_say puts a notice into the output: the mark, the words, and a NUL.
 lh_say() { printf '\001%s%s\000' "$lh_mark" "$*"; }
@@ -22,10 +23,12 @@ lh_run() {
 			trap - HUP INT TERM
 			read -r lh_pid lh_rest </proc/self/stat
 			# Without setsid the command stays in this shell's group.
-			[ -n "$lh_setsid" ] || lh_pid=$$
+			[ -n "$lh_setsid" ] && lh_group=$lh_pid || lh_group=$$
 			# Past the relay, which the command may kill: this is the proof that it started.
-			lh_say group "$lh_pid" >&4
-			exec 4>&-
+			lh_say group "$lh_pid" "$lh_group" >&4
+			# An empty line comes once the main shell can kill it.
+			read -r lh_rest || exit
+			exec 4>&- </dev/null
 			lh_names= lh_text=
 			for lh_piece; do
 				lh_name=lh_piece${#lh_names}
@@ -34,7 +37,7 @@ lh_run() {
 			done
 			PATH=$lh_path
 			exec $lh_setsid "$lh_shell" -c "lh_command=$lh_text; unset$lh_names; eval \"\$lh_command\"" "${lh_shell##*/}" 2>&1
-		) </dev/null
+		)
 		lh_say exit $?
 	} | {
 		# The relay is killed if background jobs keep the pipe open. From then on
@@ -61,6 +64,42 @@ lh_kill() {
 		# After the name come the state, the parent, the group and the session.
 		set -- ${lh_rest##*) }
 		[ "$4" != "$lh_session" ] || kill -9 "-$3"
+	done
+}
+
+# lh_born PID finds when a living process began, which tells it from a later one with its ID.
+lh_born() {
+	read -r lh_rest <"/proc/$1/stat" || return
+	set -- ${lh_rest##*) }
+	lh_birth=${20}
+	[ "$1" != Z ]
+}
+
+# lh_lives takes an entry of lh_watched, which is PID:BIRTH:LEADER or PID:BIRTH:relay.
+lh_lives() { lh_born "${1%%:*}" && [ "${1%:*}" = "${1%%:*}:$lh_birth" ]; }
+
+# lh_watch PID LEADER adds to what lh_leave ends, and forgets what has ended.
+lh_watched=
+lh_watch() {
+	lh_kept=
+	for lh_entry in $lh_watched; do
+		! lh_lives "$lh_entry" || lh_kept="$lh_kept $lh_entry"
+	done
+	lh_watched=$lh_kept
+	! lh_born "$1" || lh_watched="$lh_watched $1:$lh_birth:$2"
+}
+
+# lh_leave ends what runs in the foreground. The other shells then end with their input. They
+# are not killed, since their children would stay as zombies where the first process reaps none.
+lh_leave() {
+	for lh_entry in $lh_watched; do
+		[ "${lh_entry##*:}" = relay ] || ! lh_lives "$lh_entry" || lh_kill "${lh_entry##*:}"
+	done
+	lh_tries=20
+	for lh_entry in $lh_watched; do
+		while lh_lives "$lh_entry" && [ $((lh_tries -= 1)) -gt 0 ]; do sleep 0.05; done
+		# A daemon holds this relay's pipe.
+		! lh_lives "$lh_entry" || kill -9 "${lh_entry%%:*}"
 	done
 }
 
@@ -116,7 +155,7 @@ lh_read() {
 }
 
 # lh_write PATH BYTES TEMPORARY-NAME prints how many hard links the file had and a newline,
-# then its real path and the other links in /workspace, each with a NUL.
+# then its real path and the other links in the working folder, each with a NUL.
 lh_write() {
 	lh_file=$1 lh_links=0 lh_mode= lh_hard_links=1
 	while [ -L "$lh_file" ]; do
@@ -153,8 +192,8 @@ lh_write() {
 	}
 	echo "$lh_hard_links"
 	lh_real_path "$lh_file"
-	if [ "$lh_hard_links" -gt 1 ] && [ "$lh_device" = "$(stat -c %d /workspace)" ]; then
-		find /workspace -xdev -inum "$lh_inode" -print0 | head -c 4096
+	if [ "$lh_hard_links" -gt 1 ] && [ "$lh_device" = "$(stat -c %d "$lh_top")" ]; then
+		find "$lh_top" -xdev -inum "$lh_inode" -print0 | head -c 4096
 	fi
 	exit 0
 }
@@ -188,6 +227,6 @@ lh_entries() {
 	done
 }
 
-lh_home=foreign
-[ ! -O "$HOME" ] || lh_home=own
-lh_say ready "$lh_home" "$lh_setsid"
+lh_flags=${lh_setsid:++setsid}
+[ ! -O "$HOME" ] || lh_flags=$lh_flags+own
+lh_say ready "$lh_flags" "$HOME"

@@ -18,10 +18,12 @@ type Policy struct {
 	Uploads string
 	// Roots are absolute, and without symbolic links.
 	Roots []string
-	// Open allows everything that does not loosen a sandbox's hardening.
+	// Open is for callers who own the machine. It allows any folder, network and container.
 	Open bool
 	// Networks are allowed besides "none". The first is the default.
 	Networks []string
+	// Containers are patterns for the names of running containers that may be worked in. Open allows all.
+	Containers []string
 }
 
 // DefaultNetwork is for a spec that names none, and for builds.

@@ -27,7 +27,7 @@ const (
 
 // Plan is a spec that has passed its checks.
 type Plan struct {
-	// Folder is the workspace on the host, without symbolic links.
+	// Folder is the workspace on the host, without symbolic links. With Container, it is empty if the service may not use it.
 	Folder  string
 	Network string
 	Env     []string
@@ -48,6 +48,9 @@ type Plan struct {
 // Check refuses a spec that is wrong, or that would loosen the sandbox. The
 // engine's address tells which socket must stay out.
 func (p Policy) Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
+	if spec.GetContainer() != "" {
+		return p.checkContainer(spec)
+	}
 	folder, err := p.Workspace(spec.GetWorkspace(), spec.GetUpload())
 	if err != nil {
 		return nil, err
@@ -56,7 +59,7 @@ func (p Policy) Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
 		return nil, invalid("the workspace %q is also the data folder, which commands must not change: give --data-dir another", folder)
 	}
 	plan := &Plan{Folder: folder, Network: cmp.Or(spec.GetNetwork(), p.DefaultNetwork()), Env: spec.GetEnv(), spec: spec, policy: p}
-	if err := cmp.Or(p.checkNetwork(plan.Network), CheckEnv(spec.GetEnv()), plan.checkContainer(), plan.checkHosts()); err != nil {
+	if err := cmp.Or(p.checkNetwork(plan.Network), CheckEnv(spec.GetEnv()), plan.checkHosts()); err != nil {
 		return nil, err
 	}
 	if err := plan.checkPorts(); err != nil {
