@@ -69,6 +69,7 @@ func (c *conversation) postEvent(next *sessionclient.Event) error {
 
 func (c *conversation) disconnected(err error) {
 	c.endText()
+	c.endSetup()
 	switch opened := c.conn.opened; {
 	case c.ended:
 	case len(c.candidates) > 0 && (c.conn.closed || !opened):

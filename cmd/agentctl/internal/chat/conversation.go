@@ -72,7 +72,9 @@ type sessionState struct {
 	// calls are those of the latest reply.
 	calls    []*transcriptv1.ToolCall
 	activity activity
-	children display.Children
+	// setupLine is the set-up's output after its last line end.
+	setupLine string
+	children  display.Children
 }
 
 type pending struct {

@@ -35,9 +35,7 @@ type activity struct {
 }
 
 func (a *activity) follow(piece string) {
-	// A progress bar redraws its line, and each state of it is to be a line.
-	piece = strings.ReplaceAll(piece, "\r", "\n")
-	a.tail = transcript.Tail(a.tail+a.filter.Next(piece), tailBytes)
+	a.tail = transcript.Tail(a.tail+a.filter.NextOutput(piece), tailBytes)
 }
 
 func (c *conversation) receive(next *event) {
@@ -52,6 +50,8 @@ func (c *conversation) receive(next *event) {
 	switch next := next.GetEvent().(type) {
 	case *orchestratorv1.SessionResponse_Opened:
 		c.opened(next.Opened)
+	case *orchestratorv1.SessionResponse_Setup:
+		c.setUp(next.Setup)
 	case *orchestratorv1.SessionResponse_Configured:
 		c.describe(next.Configured)
 		c.note("model: " + c.modelFacts())
@@ -129,6 +129,26 @@ func (c *conversation) childProgressed(progress *orchestratorv1.ChildProgress) {
 	}
 }
 
+// setUp prints a set-up command's output line by line, so that it stays in view if the command fails.
+func (c *conversation) setUp(step *orchestratorv1.SetupProgress) {
+	if command := step.GetCommand(); command != "" {
+		c.endSetup()
+		c.note("set-up: " + command)
+	}
+	c.setupLine += c.activity.filter.NextOutput(step.GetOutput())
+	if end := strings.LastIndexByte(c.setupLine, '\n'); end >= 0 {
+		c.attach(c.paragraph("  ", faint, c.setupLine[:end])...)
+		c.setupLine = c.setupLine[end+1:]
+	}
+}
+
+func (c *conversation) endSetup() {
+	if c.setupLine != "" {
+		c.attach(c.paragraph("  ", faint, c.setupLine)...)
+	}
+	c.setupLine, c.activity.filter = "", plain.Filter{}
+}
+
 // endActivity ends whatever was being streamed.
 func (c *conversation) endActivity() {
 	c.endText()
@@ -136,6 +156,7 @@ func (c *conversation) endActivity() {
 }
 
 func (c *conversation) opened(opened *orchestratorv1.Opened) {
+	c.endSetup()
 	session := opened.GetSession()
 	c.conn.opened, c.candidates = true, nil
 	c.sessionState = sessionState{session: session, totals: session.GetTotals(), hasMessages: session.GetMessages() > 0, pending: c.pending}

@@ -48,6 +48,7 @@ func (p *progress) show(next *event) {
 	switch {
 	case next.GetOpened() != nil:
 		opened := next.GetOpened()
+		p.filter = plain.Filter{}
 		p.session, p.model, p.totals = opened.GetSession(), opened.GetModel(), opened.GetSession().GetTotals()
 		facts := []string{"session " + p.session.GetId(), opened.GetModel().GetName(), display.Number(opened.GetBudget().GetWindow()) + "-token window"}
 		if opened.GetImage() != "" {
@@ -91,7 +92,17 @@ func (p *progress) show(next *event) {
 		p.line(fmt.Sprintf("! retrying in %s: %s", next.GetRetry().GetWait().AsDuration().Round(100*time.Millisecond), next.GetRetry().GetReason()))
 	case next.GetProgress() != nil:
 		p.bar(next.GetProgress())
+	case next.GetSetup() != nil:
+		p.setUp(next.GetSetup())
 	}
+}
+
+func (p *progress) setUp(step *orchestratorv1.SetupProgress) {
+	if command := step.GetCommand(); command != "" {
+		p.filter = plain.Filter{}
+		p.line("set-up: " + display.Short(command, p.out.width()-10))
+	}
+	p.write(p.filter.NextOutput(step.GetOutput()))
 }
 
 func (p *progress) call(id string) {
@@ -149,7 +160,12 @@ func (p *progress) stream(delta string) {
 		p.endLine()
 	}
 	p.streamed.WriteString(delta)
-	if text := p.filter.Next(delta); text != "" {
+	p.write(p.filter.Next(delta))
+}
+
+// write shows a piece of text that has been filtered.
+func (p *progress) write(text string) {
+	if text != "" {
 		fmt.Fprint(p.out, text)
 		p.midLine = !strings.HasSuffix(text, "\n")
 	}

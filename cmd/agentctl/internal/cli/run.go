@@ -164,6 +164,9 @@ func (a *app) printTurnEnd(end *orchestratorv1.TurnEnd, shown *progress) error {
 		if files := workspace.NameFiles(end.GetProtectedChanges()); files != "" {
 			shown.line("! " + display.ProtectedChanges + files)
 		}
+		if flags := display.Refused(end.GetRefusedHosts()); flags != "" {
+			shown.line("! to allow the hosts that were refused, add " + flags)
+		}
 		shown.summary(end.GetOutcome(), display.Count(end.GetSteps(), "step"), end.GetTotals())
 		if shown.totals.GetRequests() > end.GetTotals().GetRequests() {
 			shown.line("whole session: " + display.Bill(shown.totals))

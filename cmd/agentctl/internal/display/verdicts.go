@@ -10,6 +10,19 @@ import (
 // ProtectedChanges comes before the names of a turn's protected changes.
 const ProtectedChanges = "changes to protected files remain, and do not count for the check: "
 
+// Refused names the flags that would allow the hosts that a turn was refused. It is empty if there are none.
+func Refused(hosts []string) string {
+	var flags []string
+	for _, host := range hosts {
+		// An IPv6 address has brackets, which a shell would take for a pattern.
+		if host = plain.Line(host); strings.HasPrefix(host, "[") {
+			host = "'" + host + "'"
+		}
+		flags = append(flags, "--allow-host "+host)
+	}
+	return strings.Join(flags, " ")
+}
+
 // Check gives the result of a check, and its command. Like Review, it is empty for nil.
 func Check(check *transcriptv1.Check) string {
 	switch {

@@ -42,6 +42,13 @@ func (f *Filter) Next(piece string) string {
 	}, piece)
 }
 
+// NextOutput is Next for what a command prints. A progress bar redraws its line, and each state of it becomes a line.
+func (f *Filter) NextOutput(piece string) string {
+	return f.Next(returns.Replace(piece))
+}
+
+var returns = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // consumes advances by one character, and reports whether it belongs to a sequence.
 func (f *Filter) consumes(r rune) bool {
 	switch {

@@ -198,6 +198,12 @@ func checkHeeded(options *orchestratorv1.Options, opened *orchestratorv1.Opened)
 	if asked && opened != nil && !opened.GetHeedsSafeguards() {
 		return errors.New("the orchestrator is too old for --protect, --review, --max-time and --notify; upgrade it")
 	}
+	spec := options.GetSandbox()
+	asked = spec.GetSetup() != "" || len(spec.GetAllowHosts()) > 0 || len(spec.GetAddHosts()) > 0 || spec.GetContainer() != "" || spec.GetDevcontainer() ||
+		len(options.GetCheckout().GetFiles()) > 0
+	if asked && opened != nil && !opened.GetHeedsEnvironment() {
+		return errors.New("the orchestrator is too old for --setup, --allow-host, --add-host, --container, --devcontainer and --branch-file; upgrade it")
+	}
 	return nil
 }
 

@@ -11,15 +11,13 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
@@ -59,21 +57,19 @@ func (c *Clone) Merge(ctx context.Context, request *orchestratorv1.MergeBranchRe
 		if response.Tip = e.work.GetTip(); response.GetCheck() == nil {
 			return nil
 		}
-		return e.check(ctx, response.GetCheck())
+		err = e.check(ctx, response.GetCheck())
+		response.Notices = append(response.GetNotices(), e.box.RefusedNotices()...)
+		return err
 	})
 }
 
 // override applies MergeBranchRequest.sandbox.
 func override(stored, given *sandboxv1.Spec) *sandboxv1.Spec {
-	spec := proto.CloneOf(stored)
-	if given.GetImage() != "" || given.GetDockerfile() != "" {
-		spec.Image, spec.Dockerfile = given.GetImage(), given.GetDockerfile()
-	}
-	if len(given.GetMounts()) > 0 {
-		spec.Mounts = given.GetMounts()
-	}
-	spec.Network, spec.Env = cmp.Or(given.GetNetwork(), spec.GetNetwork()), given.GetEnv()
-	return spec
+	given = cmp.Or(given, &sandboxv1.Spec{})
+	return sandbox.Merge(stored, &sandboxv1.Spec{
+		Image: given.GetImage(), Dockerfile: given.GetDockerfile(), Mounts: given.GetMounts(), Env: given.GetEnv(),
+		Network: given.GetNetwork(), AllowHosts: given.GetAllowHosts(), AddHosts: given.GetAddHosts(), Setup: given.Setup,
+	})
 }
 
 func (e *editor) mergeForLanding(ctx context.Context, checkout *sandboxv1.Checkout, name string) error {
@@ -98,43 +94,30 @@ func (e *editor) mergeForLanding(ctx context.Context, checkout *sandboxv1.Checko
 	return e.store(ctx)
 }
 
-// check runs a check's command, and fills in its result. What the command leaves in the files is dropped.
-func (e *editor) check(ctx context.Context, check *transcriptv1.Check) (err error) {
-	if len(e.work.GetProtect()) > 0 {
-		check.NotCounted, err = e.box.InProtectedCopy(func(fresh *sandbox.Box) error { return runCheck(ctx, fresh, check) })
-		return err
-	}
+// check runs the set-up, which a merge may have outdated, and a check's command, and fills in its result.
+// What they leave in the files is dropped.
+func (e *editor) check(ctx context.Context, check *transcriptv1.Check) error {
 	e.work.NeedsCheckout = true
 	if err := e.store(ctx); err != nil {
 		return err
 	}
-	if err := runCheck(ctx, e.box, check); err != nil {
-		return err
+	err := e.box.SetUp(ctx, false, func(*events.Event) {})
+	if err == nil && len(e.work.GetProtect()) > 0 {
+		check.NotCounted, err = e.box.InProtectedCopy(func(fresh *sandbox.Box) error { return runCheck(ctx, fresh, check) })
+	} else if err == nil {
+		err = runCheck(ctx, e.box, check)
 	}
-	return e.checkout(ctx)
+	return cmp.Or(err, e.checkout(ctx))
 }
 
 func runCheck(ctx context.Context, box *sandbox.Box, check *transcriptv1.Check) error {
-	var output string
-	err := box.Use(ctx, func(id string) error {
-		stream, err := box.Client.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: id, Command: check.GetCommand(), Timeout: durationpb.New(checkWithin)})
-		if err != nil {
-			return err
-		}
-		for response, err := range rpc.Each(stream) {
-			if err != nil {
-				return err
-			}
-			output = transcript.Tail(output+string(response.GetOutput()), maxCheckOutputBytes)
-			if exit := response.GetExit(); exit.GetTimedOut() {
-				output += "\n[timed out after 30 minutes]"
-			} else if exit != nil {
-				check.Passed = exit.GetCode() == 0
-			}
-		}
-		return nil
-	})
-	check.Output = transcript.Clean(output)
+	var output strings.Builder
+	exit, err := box.Exec(ctx, check.GetCommand(), checkWithin, &output)
+	if exit.GetTimedOut() {
+		output.WriteString("\n[timed out after 30 minutes]")
+	}
+	check.Passed = exit != nil && exit.GetCode() == 0 && !exit.GetTimedOut()
+	check.Output = transcript.Clean(transcript.Tail(output.String(), maxCheckOutputBytes))
 	return err
 }
 

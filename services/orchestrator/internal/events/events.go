@@ -65,6 +65,7 @@ func AddResults(end *orchestratorv1.TurnEnd, turn *transcriptv1.Turn) {
 	if turn != nil {
 		end.Turn, end.Answer, end.Check = turn.GetPrompt(), turn.GetAnswer(), turn.GetCheck()
 		end.Review, end.ProtectedChanges, end.FilesChanged = turn.GetReview(), turn.GetProtectedChanges(), turn.FilesChanged
+		end.RefusedHosts = turn.GetRefusedHosts()
 	}
 }
 

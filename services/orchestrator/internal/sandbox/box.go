@@ -4,6 +4,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -36,6 +37,8 @@ func (e *StartError) Error() string { return "the sandbox did not start: " + rpc
 // Box is one session's sandbox. It is safe for concurrent use.
 type Box struct {
 	Client sandboxv1.SandboxServiceClient
+	// OnRefused, if it is set before the first use, is given each StartResponse.refused_host, on another goroutine.
+	OnRefused func(host string)
 
 	sessionID string
 	spec      *sandboxv1.Spec
@@ -49,6 +52,7 @@ type Box struct {
 	// used is the container that was last handed out.
 	used     string
 	replaced bool
+	refused  []string
 	// notCounted is what the latest protected copy lacked.
 	notCounted *sandboxv1.ProtectedChanges
 }
@@ -58,6 +62,8 @@ type container struct {
 	id    string
 	err   error
 	ready chan struct{}
+	// open is StartRequest.open_network.
+	open bool
 	// alive ends when the container does.
 	alive context.Context
 	end   context.CancelFunc
@@ -81,6 +87,9 @@ func Prepare(ctx context.Context, client sandboxv1.SandboxServiceClient, spec *s
 			send(&events.Event{Event: &orchestratorv1.SessionResponse_Progress{Progress: progress}})
 		}
 	}
+	if err == nil && needsNewService(spec) && !last.GetHeedsEnvironment() {
+		return nil, status.Error(codes.FailedPrecondition, "the sandbox service is too old for Spec.allow_hosts, Spec.add_hosts, Spec.container and Spec.devcontainer; upgrade it")
+	}
 	return last, err
 }
 
@@ -93,12 +102,17 @@ func (b *Box) container() *container {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.current == nil || b.current.alive.Err() != nil {
-		started := &container{ready: make(chan struct{})}
-		started.alive, started.end = context.WithCancel(context.Background())
-		go b.hold(started, b.current != nil && b.used != "")
-		b.current = started
+		b.replace(false)
 	}
 	return b.current
+}
+
+// replace starts a container in the place of one that is gone, if any. The caller holds mu.
+func (b *Box) replace(openNetwork bool) {
+	started := &container{ready: make(chan struct{}), open: openNetwork}
+	started.alive, started.end = context.WithCancel(context.Background())
+	go b.hold(started, b.current != nil && b.used != "")
+	b.current = started
 }
 
 // hold keeps open the stream that the container lives by.
@@ -113,8 +127,14 @@ func (b *Box) hold(c *container, again bool) {
 	if err != nil {
 		c.err = &StartError{Cause: err}
 	}
-	if close(c.ready); err == nil {
-		_, _ = stream.Recv() // It returns when the container is gone.
+	if close(c.ready); err != nil {
+		return
+	}
+	// It ends when the container is gone.
+	for later := range rpc.Each(stream) {
+		if host := later.GetRefusedHost(); host != "" {
+			b.noteRefused(host)
+		}
 	}
 }
 
@@ -125,7 +145,7 @@ func (b *Box) start(c *container) (rpc.Receiver[sandboxv1.StartResponse], error)
 	}
 	spec := proto.CloneOf(b.spec)
 	spec.Image, spec.Env = prepared.GetImage(), slices.Concat(prepared.GetEnv(), spec.GetEnv())
-	stream, err := b.Client.Start(c.alive, &sandboxv1.StartRequest{SessionId: b.sessionID, Spec: spec, ProtectedCopy: b.protected})
+	stream, err := b.Client.Start(c.alive, &sandboxv1.StartRequest{SessionId: b.sessionID, Spec: spec, ProtectedCopy: b.protected, OpenNetwork: c.open})
 	if err != nil {
 		return nil, err
 	}
@@ -181,11 +201,11 @@ func (b *Box) Touch(ctx context.Context) {
 		return
 	}
 	// If it is gone, the next Use finds that out.
-	if stream, err := b.Client.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: id, Command: ":"}); err == nil {
-		for range rpc.Each(stream) {
-		}
-	}
+	_, _ = b.exec(ctx, id, ":", time.Minute, io.Discard)
 }
+
+// IsExisting reports whether the box works in a container that someone else has made.
+func (b *Box) IsExisting() bool { return b.spec.GetContainer() != "" }
 
 // IsLost reports whether err says that the container, or the service that held it, is gone.
 func IsLost(err error) bool {

@@ -70,7 +70,7 @@ func (b *Box) InProtectedCopy(use func(*Box) error) (*transcriptv1.FileList, err
 	// The session's own container holds the ports.
 	spec.Publish = nil
 	fresh := New(b.Client, b.sessionID, spec, b.prepared.Load())
-	fresh.protected = true
+	fresh.protected, fresh.OnRefused = true, b.noteRefused
 	defer fresh.Close()
 	err := use(fresh)
 	fresh.mu.Lock()

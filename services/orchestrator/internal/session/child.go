@@ -100,9 +100,13 @@ func (c *child) start(ctx context.Context, first []*transcriptv1.Message) error 
 	settings := proto.CloneOf(s.history.Settings())
 	c.tools = slices.Concat(s.tools.forChild(c.parent.GetKind(), settings.GetModel()), c.extra)
 	if c.parent.GetKind() != writer {
-		env.spec = readOnly(env.spec)
-		settings.SystemPrompt = systemPrompt(env.spec, s.options.GetInstructions())
-		c.role += " You can change no file in /workspace, and make no commit."
+		env.spec, env.forReader = readOnly(env.spec), true
+		settings.SystemPrompt = systemPrompt(env.spec, env.prepared, s.options.GetInstructions())
+		if env.spec.GetReadOnly() {
+			c.role += " You can change no file in /workspace, and make no commit."
+		} else {
+			c.role += " Change no file, and make no commit."
+		}
 	}
 	settings.SystemPrompt, settings.Tools = settings.GetSystemPrompt()+"\n\n"+c.role, c.tools.Definitions()
 	if err := h.Configure(ctx, settings); err != nil {

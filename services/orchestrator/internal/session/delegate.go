@@ -62,10 +62,10 @@ func (t *turn) delegate(ctx context.Context, call tools.Call, args delegateArgum
 	return result, err
 }
 
-// Concurrently implements agent.Concurrent. Readers need neither the parent's sandbox nor its snapshot.
+// Concurrently implements agent.Concurrent. Readers need neither the parent's sandbox nor its snapshot, except in a container that is not ours.
 func (t *turn) Concurrently(call *transcriptv1.ToolCall) agent.RunFunc {
 	model := t.session.history.Model()
-	if call.GetName() != transcript.ToolDelegate || !t.session.canDelegate(model) || model.GetSingleSlot() || t.gaveUp != nil {
+	if call.GetName() != transcript.ToolDelegate || !t.session.canDelegate(model) || model.GetSingleSlot() || t.gaveUp != nil || t.session.tools.box.IsExisting() {
 		return nil
 	}
 	if args, err := toolargs.Decode[delegateArguments](delegateSchema, call.GetArguments()); err != nil || args.Write {

@@ -40,7 +40,7 @@ func (s *Session) warnOfOtherWriter(ctx context.Context) {
 }
 
 func writesLiveFolder(spec *sandboxv1.Spec) bool {
-	return !spec.GetReadOnly() && spec.GetBranch() == nil && spec.GetUpload() == ""
+	return !spec.GetReadOnly() && spec.GetBranch() == nil && spec.GetUpload() == "" && spec.GetContainer() == ""
 }
 
 func overlap(a, b string) bool { return gitfiles.Within(a, b) || gitfiles.Within(b, a) }

@@ -48,15 +48,15 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 	}
 
 	s := newSession(telemetry.WithSession(serving, log.Session.GetId()), services, open, log, planned)
-	if err := s.openClone(ctx, send); err != nil {
+	if err := s.openSandbox(ctx, send); err != nil {
 		s.close()
 		return nil, nil, err
 	}
 	settings := planned.settings
 	settings.Sandbox.Env = nil
 	if !open.GetWithoutSandbox() || s.history.Settings() == nil {
-		s.tools.addOptional(ctx, services, s.options, func(warning string) { send(events.Notice(warning)) })
-		settings.SystemPrompt = systemPrompt(settings.GetSandbox(), append(s.tools.mcp.Instructions(), s.options.GetInstructions()...))
+		s.tools.addOptional(ctx, services, s.options, planned.prepared.GetContainer(), func(warning string) { send(events.Notice(warning)) })
+		settings.SystemPrompt = systemPrompt(settings.GetSandbox(), planned.prepared, append(s.tools.mcp.Instructions(), s.options.GetInstructions()...))
 		settings.Tools = s.likelyTools(settings.GetModel())
 	}
 	if err = s.closeStep(ctx, settings.GetModel()); err == nil {
@@ -82,12 +82,14 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 		lastTurn: log.Session.GetLastTurn(), created: open.GetTarget() == nil, background: newBackground(serving),
 	}
 	s.caller = services.NewCaller(&billing.Bill{}, s.hub.Publish)
-	s.host, s.workspace = planned.host, newWorkspace(planned.host, s.id, spec, s.caller.Events, s.background)
+	s.host, s.workspace = planned.host, newWorkspace(planned.host, s.id, spec, planned.prepared, s.caller.Events, s.background)
 	s.history = services.NewHistory(log, s.caller)
 	s.history.Changes, s.history.Check = s.changes, s.lastTurn.GetCheck()
 	sandboxes := planned.host.Sandboxes()
 	s.tools = newToolbox(sandbox.New(sandboxes, s.id, proto.CloneOf(spec), planned.prepared), tools.NewJobs(s.history.Context), services.Store, s.history)
 	s.tools.readOnlyBox = sandbox.New(sandboxes, s.id, readOnly(spec), planned.prepared)
+	s.tools.box.OnRefused = func(host string) { s.caller.Events.Warn(sandbox.RefusedNotice(host)) }
+	s.tools.readOnlyBox.OnRefused = s.tools.box.OnRefused
 	s.webhook = notify.New(serving, s.options.GetNotifyUrl(), s.caller.Events.Notify)
 	s.inbox = newInbox(serving, s.hub.Subscribe(log.Session.GetLastRecord()))
 	if !open.GetWithoutSandbox() {
@@ -96,7 +98,17 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 	return s
 }
 
-// openClone makes the private clone of a session on a branch, or brings it up to date. MCP servers and tools start only after that.
+// openSandbox gets the files and the container ready. MCP servers and tools start only after that.
+func (s *Session) openSandbox(ctx context.Context, send func(*events.Event)) error {
+	if err := s.openClone(ctx, send); err != nil || s.environment == nil {
+		return err
+	}
+	// An imported session has messages, but no model of ours has worked in it.
+	first := s.history.Session.GetMessages() == 0 || s.history.Settings().GetSandbox() == nil
+	return s.tools.box.SetUp(ctx, first, send)
+}
+
+// openClone makes the private clone of a session on a branch, or brings it up to date.
 func (s *Session) openClone(ctx context.Context, send func(*events.Event)) error {
 	clone, isClone := s.workspace.(*branch.Clone)
 	switch {

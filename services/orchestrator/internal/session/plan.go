@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
@@ -42,13 +43,18 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 	if !open.GetWithoutSandbox() && len(options.GetProtect()) > 0 && likelyLimits(options, last).GetUntil() == "" {
 		return p, status.Error(codes.InvalidArgument, errProtectAlone.Error())
 	}
-	if err := sandbox.CheckWorkspace(workspace, options.GetWorkspaceNamed() || stored.GetSandbox() != nil); err != nil {
+	spec := sandbox.Merge(stored.GetSandbox(), options.GetSandbox())
+	// A running container gets no folder from us.
+	inContainer := spec.GetContainer() != ""
+	if inContainer && !open.GetWithoutSandbox() && len(likelyLimits(options, last).GetProtect()) > 0 {
+		return p, status.Error(codes.InvalidArgument, "Options.protect runs the check in a fresh container, which Spec.container cannot give: leave out one of the two")
+	}
+	if err := sandbox.CheckWorkspace(workspace, options.GetWorkspaceNamed() || stored.GetSandbox() != nil || inContainer); err != nil {
 		return p, err
 	}
 	if err := branch.CheckOptions(stored.GetSandbox(), options); err != nil {
 		return p, err
 	}
-	spec := mergeSpec(stored.GetSandbox(), options.GetSandbox())
 	if old := stored.GetSandbox(); old.GetUpload() != "" && (workspace != old.GetWorkspace() || spec.GetUpload() != old.GetUpload()) {
 		return p, status.Errorf(codes.FailedPrecondition,
 			"the session works on an uploaded copy of %s, which a move would delete; leave out Spec.workspace, or pull it and start a new session", old.GetWorkspace())
@@ -74,42 +80,56 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 	if err := checks.Wait(); err != nil {
 		return p, err
 	}
-	for _, warning := range warnings {
+	for _, warning := range append(warnings, sandboxNotices(stored.GetSandbox(), spec, p.prepared)...) {
 		send(events.Notice(warning))
 	}
-	if spec.GetDockerfile() == "" {
+	switch {
+	case p.prepared == nil, inContainer:
+	case p.prepared.GetBuilt() || spec.GetDockerfile() != "":
+		spec.BuiltImage = p.prepared.GetImage()
+	default:
 		// The files that the model writes must not change the choice on a resume.
-		spec.Image = cmp.Or(p.prepared.GetImage(), spec.GetImage())
+		if spec.Image = p.prepared.GetImage(); spec.GetImage() != spec.GetBuiltImage() {
+			spec.BuiltImage = ""
+		}
 	}
 	p.settings.Sandbox = spec
 	return p, nil
 }
 
+// sandboxNotices is what the user should know of a sandbox. What they have been told in this session is left out.
+func sandboxNotices(stored, spec *sandboxv1.Spec, prepared *sandboxv1.PrepareResponse) (notices []string) {
+	if prepared == nil {
+		return nil
+	}
+	if stored == nil || stored.GetDevcontainer() != spec.GetDevcontainer() {
+		notices = prepared.GetNotices()
+	}
+	if name := spec.GetContainer(); name != stored.GetContainer() {
+		undo := "Its folder is this one, so OrchestratorService.GetDiff and OrchestratorService.Undo cover that, and nothing else in it"
+		if !prepared.GetContainer().GetSharesWorkspace() {
+			undo = "Its folder is no mount of this one, so OrchestratorService.GetDiff and OrchestratorService.Undo do not work"
+		}
+		notices = append(notices, fmt.Sprintf("the hardening of %q is its owner's: commands have its rights, mounts and network, and .git is not guarded. %s", name, undo))
+	}
+	if len(spec.GetAllowHosts()) > 0 && prepared.GetNetwork() == "none" {
+		notices = append(notices, "the sandbox's network is none, so it reaches no host of Spec.allow_hosts")
+	}
+	if stored != nil && spec.GetImage() != "" && spec.GetImage() == spec.GetBuiltImage() {
+		notices = append(notices, "the image is not built again, as a build has an open network and could run what the model wrote; to change it, give Spec.image or start a new session")
+	}
+	return notices
+}
+
 // readOnly is the sandbox of the children that only read. It runs beside the session's own, which holds the ports.
+// A container that is not ours has no read-only view.
 func readOnly(spec *sandboxv1.Spec) *sandboxv1.Spec {
-	spec = proto.CloneOf(spec)
+	if spec = proto.CloneOf(spec); spec.GetContainer() != "" {
+		return spec
+	}
 	spec.ReadOnly, spec.GitWrite, spec.Publish = new(true), nil, nil
 	for _, mount := range spec.GetMounts() {
 		mount.ReadOnly = true
 	}
-	return spec
-}
-
-// mergeSpec replaces each list that is given, so that a repeated flag does not pile up.
-func mergeSpec(stored, given *sandboxv1.Spec) *sandboxv1.Spec {
-	spec := proto.CloneOf(cmp.Or(stored, &sandboxv1.Spec{}))
-	if given.GetImage() != "" || given.GetDockerfile() != "" {
-		spec.Image, spec.Dockerfile = "", ""
-	}
-	if len(given.GetMounts()) > 0 {
-		spec.Mounts = nil
-	}
-	if len(given.GetHidden()) > 0 {
-		spec.Hidden = nil
-	}
-	if len(given.GetPublish()) > 0 {
-		spec.Publish = nil
-	}
-	proto.Merge(spec, given)
 	return spec
 }

@@ -119,5 +119,8 @@ func (s *Session) describe() *orchestratorv1.Opened {
 	h := s.history
 	described := proto.CloneOf(h.Session)
 	described.Model, described.LastTurn = h.Model().GetName(), proto.CloneOf(s.lastTurn)
-	return &orchestratorv1.Opened{Session: described, Model: h.Model(), Budget: h.Budget, ContextTokens: h.Size(), Todos: transcript.Todos(h.Context), HeedsSafeguards: true}
+	return &orchestratorv1.Opened{
+		Session: described, Model: h.Model(), Budget: h.Budget, ContextTokens: h.Size(), Todos: transcript.Todos(h.Context),
+		HeedsSafeguards: true, HeedsEnvironment: true,
+	}
 }

@@ -24,9 +24,11 @@ const (
 
 // snapshots is the Workspace of a live folder or an upload. sandboxd records it at the start and the end of each turn.
 type snapshots struct {
-	client     sandboxv1.WorkspaceServiceClient
-	sessionID  string
-	spec       *sandboxv1.Spec
+	client    sandboxv1.WorkspaceServiceClient
+	sessionID string
+	spec      *sandboxv1.Spec
+	// elsewhere is set if commands work in a container that lacks the folder. No snapshot is then taken.
+	elsewhere  bool
 	events     *events.Sink
 	background *background
 	// done is closed when the calls in the background have returned. It is nil if no snapshot is taken.
@@ -67,7 +69,7 @@ func (s *snapshots) BeginTurn(ctx context.Context, turn *transcriptv1.Turn, prom
 		}
 	}
 	// An upload lasts only as long as its snapshots.
-	if s.spec.GetReadOnly() && s.spec.GetUpload() == "" {
+	if s.elsewhere || s.spec.GetReadOnly() && s.spec.GetUpload() == "" {
 		return "", nil
 	}
 	request := &sandboxv1.CheckpointRequest{SessionId: s.sessionID, Workspace: s.spec.GetWorkspace(), Upload: s.spec.GetUpload(), Turn: turn.GetPrompt()}
@@ -121,7 +123,7 @@ func (s *snapshots) Ready(ctx context.Context) error {
 
 func (s *snapshots) EndTurn(ctx context.Context, turn *transcriptv1.Turn) (notices []string, _ error) {
 	// Without a tool's run, an unfinished snapshot is not worth a wait, unless it is needed to count an earlier part of the turn.
-	idle := !s.waitedFor
+	idle := !s.waitedFor && !s.elsewhere
 	if idle && s.resumed {
 		_ = s.Ready(ctx)
 	}
@@ -166,7 +168,15 @@ func (s *snapshots) Restore(ctx context.Context, request *sandboxv1.RestoreReque
 		}
 	}
 	response, err := s.client.Restore(ctx, request)
-	return response.GetRestored(), err
+	return response.GetRestored(), s.explain(err)
+}
+
+// explain says why a session in a running container may have no snapshot.
+func (s *snapshots) explain(err error) error {
+	if s.spec.GetContainer() == "" || status.Code(err) != codes.FailedPrecondition {
+		return err
+	}
+	return status.Errorf(codes.FailedPrecondition, "%s; changes in the container %q are recorded only if its folder is a mount of %q", rpc.Message(err), s.spec.GetContainer(), s.spec.GetWorkspace())
 }
 
 func (s *snapshots) Diff(ctx context.Context, lastTurn bool, send func(*sandboxv1.DiffResponse) error) error {
@@ -179,7 +189,7 @@ func (s *snapshots) Diff(ctx context.Context, lastTurn bool, send func(*sandboxv
 			err = send(piece)
 		}
 		if err != nil {
-			return err
+			return s.explain(err)
 		}
 	}
 	return nil

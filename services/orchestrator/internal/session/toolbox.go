@@ -2,8 +2,12 @@ package session
 
 import (
 	"context"
+	"path"
 	"slices"
+	"strings"
 	"sync"
+
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -22,6 +26,10 @@ import (
 const (
 	lostNote     = "[the sandbox was lost during this call, which may or may not have taken effect]"
 	replacedNote = "[this is a new sandbox: /workspace and HOME are as they were, but processes and all other files are gone]"
+	// rejoinedNote takes the place of replacedNote in a container that is not ours.
+	rejoinedNote = "[the connection to the container was lost and made again; if the container was restarted, its processes are gone]"
+
+	maxRefusedHosts = 100
 )
 
 // toolbox is a session's tools, and the sandbox that they run in.
@@ -49,15 +57,23 @@ func newToolbox(box *sandbox.Box, jobs *tools.Jobs, store storev1.StoreServiceCl
 	return b
 }
 
-func (b *toolbox) addOptional(ctx context.Context, services agent.Services, options *orchestratorv1.Options, warn func(string)) {
+// addOptional takes nil for a container of our own.
+func (b *toolbox) addOptional(ctx context.Context, services agent.Services, options *orchestratorv1.Options, existing *sandboxv1.ExistingContainer, warn func(string)) {
 	if options.GetInteractive() {
 		b.optional = append(b.optional, b.questions.Tool())
 	}
 	if skills := options.GetSkills(); len(skills) > 0 {
+		for _, skill := range skills {
+			if inside, found := strings.CutPrefix(skill.GetFolder(), workspaceFolder+"/"); found && existing != nil {
+				skill.Folder = path.Join(existing.GetFolder(), inside)
+			}
+		}
 		b.skills = tools.Set{tools.Skills(skills)}
 		b.optional = append(b.optional, b.skills...)
 	}
-	if wanted := options.GetAnalysis(); wanted != nil {
+	if wanted := options.GetAnalysis(); wanted != nil && isElsewhere(existing) {
+		warn("the model gets no analyze tool, which could not read the container's files")
+	} else if wanted != nil {
 		b.optional = append(b.optional, analysis.Tool(services, wanted, options.GetPrices(), b.bill))
 	}
 	b.external = b.mcp.Connect(ctx, b.box, options.GetMcpServers(), warn)
@@ -83,7 +99,9 @@ func (b *toolbox) forChild(kind transcriptv1.ChildKind, model *transcriptv1.Mode
 func (b *toolbox) use(ctx context.Context, call tools.Call, run agent.RunFunc) (tools.Result, error) {
 	call.Box, call.Store, call.Files, call.Jobs = b.box, b.store, &b.files, b.jobs
 	result, err := run(ctx, call)
-	if b.box.Replaced() {
+	if replaced := b.box.Replaced(); replaced && b.box.IsExisting() {
+		result.Text = tools.WithLine(result.Text, rejoinedNote)
+	} else if replaced {
 		result.Text = tools.WithLine(result.Text, replacedNote)
 	}
 	if ctx.Err() == nil && sandbox.IsLost(err) {
@@ -91,6 +109,15 @@ func (b *toolbox) use(ctx context.Context, call tools.Call, run agent.RunFunc) (
 		return tools.Result{Text: tools.WithLine(result.Text, lostNote), Failed: true}, nil
 	}
 	return result, err
+}
+
+// noteRefused adds to a turn the hosts that commands have been refused.
+func (b *toolbox) noteRefused(turn *transcriptv1.Turn) {
+	for _, host := range append(b.box.TakeRefused(), b.readOnlyBox.TakeRefused()...) {
+		if len(turn.GetRefusedHosts()) < maxRefusedHosts && !slices.Contains(turn.GetRefusedHosts(), host) {
+			turn.RefusedHosts = append(turn.GetRefusedHosts(), host)
+		}
+	}
 }
 
 func (b *toolbox) close() {

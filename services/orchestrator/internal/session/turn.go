@@ -149,6 +149,7 @@ func (t *turn) finish(ctx context.Context, end *orchestratorv1.TurnEnd) {
 		err = t.steer(ctx)
 	}
 	t.leaveWorkspace(ctx, end)
+	s.tools.noteRefused(t.state)
 	if end.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && s.inbox.stopShort() {
 		if err = cmp.Or(err, t.steer(ctx)); err == nil {
 			s.history.Events.Notify("the turn stopped before the model read what was sent to it; that is stored, and a resume reads it")

@@ -60,9 +60,9 @@ func undo(ctx context.Context, h *history.History, workspace Workspace, request 
 }
 
 func undoNotice(restored *sandboxv1.Restored, redo bool) string {
-	what := fmt.Sprintf("The user undid the changes to /workspace made since message %d.", restored.GetTurn())
+	what := fmt.Sprintf("The user undid the changes to the workspace made since message %d.", restored.GetTurn())
 	if redo {
-		what = fmt.Sprintf("The user brought back the changes to /workspace made since message %d.", restored.GetTurn())
+		what = fmt.Sprintf("The user brought back the changes to the workspace made since message %d.", restored.GetTurn())
 	}
 	text := fmt.Sprintf("%s %d files changed; read them again before you rely on them: %s",
 		what, restored.GetTotal(), transcript.Line(strings.Join(restored.GetPaths(), ", "), 600))

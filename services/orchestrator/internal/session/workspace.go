@@ -38,16 +38,21 @@ type Workspace interface {
 
 // ClosedWorkspace is the workspace of a session that is not open here. No turn can run in it.
 func ClosedWorkspace(host sandbox.Host, sessionID string, spec *sandboxv1.Spec) Workspace {
-	return newWorkspace(host, sessionID, spec, nil, nil)
+	return newWorkspace(host, sessionID, spec, nil, nil, nil)
 }
 
-func newWorkspace(host sandbox.Host, sessionID string, spec *sandboxv1.Spec, events *events.Sink, background *background) Workspace {
+func newWorkspace(host sandbox.Host, sessionID string, spec *sandboxv1.Spec, prepared *sandboxv1.PrepareResponse, events *events.Sink, background *background) Workspace {
 	if spec.GetBranch() != nil {
 		clone := branch.For(host, sessionID, spec)
 		clone.Events = events
 		return clone
 	}
-	return &snapshots{client: host.Workspaces(), sessionID: sessionID, spec: spec, events: events, background: background}
+	return &snapshots{client: host.Workspaces(), sessionID: sessionID, spec: spec, elsewhere: isElsewhere(prepared.GetContainer()), events: events, background: background}
+}
+
+// isElsewhere reports whether commands work on other files than those of Spec.workspace. It takes nil for a container of our own.
+func isElsewhere(existing *sandboxv1.ExistingContainer) bool {
+	return existing != nil && !existing.GetSharesWorkspace()
 }
 
 // Workspace stays usable after the session has closed.

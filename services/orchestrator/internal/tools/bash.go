@@ -8,21 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/text/runes"
-	"golang.org/x/text/transform"
-	"google.golang.org/protobuf/types/known/durationpb"
-
-	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 )
 
 const defaultTimeout, maxTimeout = 300 * time.Second, 24 * time.Hour
-
-// notKept stands for the middle of a long output.
-const notKept = "\n[… %d bytes were not kept …]\n"
 
 // timeLimit is the arguments that give a call a timeout.
 type timeLimit struct {
@@ -44,7 +35,7 @@ func bash() Tool {
 		Background bool `json:"background"`
 	}
 	return defineWithExtras(transcript.ToolBash,
-		"Run a shell command in /workspace. Each call is a new shell with no input. Long output is cut in the middle.",
+		"Run a shell command in the workspace. Each call is a new shell with no input. Long output is cut in the middle.",
 		`{"type":"object","properties":{"command":{"type":"string"},"timeout_seconds":{"type":"integer","description":"300 by default"},"background":{"type":"boolean","description":"start it as a job: for servers, long or interactive commands"}},"required":["command"]}`,
 		`"cwd":{"type":"string"},"timeout_ms":{"type":"number"},`,
 		func(ctx context.Context, call Call, args arguments) (Result, error) {
@@ -72,38 +63,18 @@ func (c Call) quietShell(ctx context.Context, command string) (Result, error) {
 }
 
 // runQuietly is quietShell for a command that must succeed. If it fails, its output is the error.
-func (c Call) runQuietly(ctx context.Context, command string) error {
+func (c Call) runQuietly(ctx context.Context, command string) (output string, _ error) {
 	result, err := c.quietShell(ctx, command)
 	if err == nil && result.Failed {
-		return refusal(errors.New(result.Text))
+		return "", refusal(errors.New(result.Text))
 	}
-	return err
+	return result.Text, err
 }
 
 // Shell runs a command in the call's sandbox, and publishes its output as it comes.
 func Shell(ctx context.Context, call Call, command string, timeout time.Duration) (Result, error) {
 	output := &liveOutput{call: call}
-	var exit *sandboxv1.Exit
-	err := call.Box.Use(ctx, func(id string) error {
-		stream, err := call.Box.Client.Exec(ctx, &sandboxv1.ExecRequest{SandboxId: id, Command: command, Timeout: durationpb.New(timeout)})
-		if err != nil {
-			return err
-		}
-		// A chunk can end in the middle of a character. Writes to liveOutput cannot fail.
-		text := transform.NewWriter(output, runes.ReplaceIllFormed())
-		defer func() { _ = text.Close() }()
-		for response, err := range rpc.Each(stream) {
-			if err != nil {
-				return err
-			}
-			_, _ = text.Write(response.GetOutput())
-			if skipped := response.GetSkippedBytes(); skipped > 0 {
-				_, _ = fmt.Fprintf(text, notKept, skipped)
-			}
-			exit = response.GetExit()
-		}
-		return nil
-	})
+	exit, err := call.Box.Exec(ctx, command, timeout, output)
 	result := Result{Text: renderTerminal(output.all.String()), Failed: exit.GetCode() != 0 || exit.GetTimedOut()}
 	switch {
 	case err != nil:

@@ -78,7 +78,7 @@ func (c Call) save(ctx context.Context, f *file, content []byte, done string, re
 	if links := written.GetSplitLinks(); links > 0 {
 		note := fmt.Sprintf("[%s had %d other hard link(s), which keep the old content", f.path, links)
 		if paths := written.GetSplitPaths(); len(paths) > 0 {
-			note += fmt.Sprintf("; in /workspace: %q", paths[:min(len(paths), 5)])
+			note += fmt.Sprintf("; in the workspace: %q", paths[:min(len(paths), 5)])
 		}
 		result.Text = WithLine(result.Text, note+"]")
 	}

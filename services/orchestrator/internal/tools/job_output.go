@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/longhaul/longhaul/internal/transcript"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
 const (
@@ -53,7 +54,7 @@ func (o *jobOutput) Write(chunk []byte) (int, error) {
 func (o *jobOutput) text() string {
 	tail := transcript.Tail(string(o.tail), keptOutputBytes)
 	if dropped := o.unread - int64(len(o.head)+len(tail)); dropped > 0 {
-		tail = fmt.Sprintf(notKept, dropped) + tail
+		tail = fmt.Sprintf(sandbox.NotKept, dropped) + tail
 	}
 	return string(o.head) + tail
 }

@@ -16,7 +16,7 @@ func listDir() Tool {
 	}
 	return Define(transcript.ToolListDir,
 		"List a folder. Folders end in /, links in @.",
-		`{"type":"object","properties":{"path":{"type":"string","description":"/workspace by default"}}}`,
+		`{"type":"object","properties":{"path":{"type":"string","description":"the workspace by default"}}}`,
 		func(ctx context.Context, call Call, args arguments) (Result, error) {
 			var listing *sandboxv1.ListDirResponse
 			err := call.Box.Use(ctx, func(id string) (err error) {

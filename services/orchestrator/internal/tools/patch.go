@@ -168,7 +168,7 @@ func (p *patchPlan) carryOut(ctx context.Context) (result Result, err error) {
 		if f.exists || f.before.missing != nil {
 			continue
 		}
-		if err := p.call.runQuietly(ctx, "rm -f "+shellPath(f.before.path)); err != nil {
+		if _, err := p.call.runQuietly(ctx, "rm -f "+shellPath(f.before.path)); err != nil {
 			return result, err
 		}
 		if !f.moved {
@@ -185,7 +185,7 @@ func (p *patchPlan) write(ctx context.Context, f *plannedFile, result *Result) e
 		// The copy brings the mode along.
 		source := f.movedFrom.before
 		command := fmt.Sprintf("mkdir -p %s && cp -p %s %s", shellPath(path.Dir(target.path)), shellPath(source.path), shellPath(target.path))
-		if err := p.call.runQuietly(ctx, command); err != nil {
+		if _, err := p.call.runQuietly(ctx, command); err != nil {
 			return err
 		}
 		target, done = &file{path: target.path, content: source.content, version: source.version}, "Moved "+source.path+" to "+target.path+"."

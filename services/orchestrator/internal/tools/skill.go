@@ -52,8 +52,8 @@ func (c Call) install(ctx context.Context, skill *orchestratorv1.Skill) (string,
 		return skill.GetFolder(), nil
 	}
 	// The skill's text outlasts the container, so its files must too.
-	folder := "/home/longhaul/.skills/skill-" + url.PathEscape(skill.GetName())
-	var executables []string
+	folder := "~/.skills/skill-" + url.PathEscape(skill.GetName())
+	var script string
 	for _, file := range skill.GetFiles() {
 		if !fs.ValidPath(file.GetPath()) {
 			continue
@@ -63,11 +63,9 @@ func (c Call) install(ctx context.Context, skill *orchestratorv1.Skill) (string,
 			return "", err
 		}
 		if file.GetExecutable() {
-			executables = append(executables, shellQuote(target))
+			script += "chmod +x " + shellPath(target) + " && "
 		}
 	}
-	if len(executables) == 0 {
-		return folder, nil
-	}
-	return folder, c.runQuietly(ctx, "chmod +x "+strings.Join(executables, " "))
+	// Only the sandbox knows where its HOME is.
+	return c.runQuietly(ctx, script+"printf %s "+shellPath(folder))
 }

@@ -1,0 +1,82 @@
+package e2e
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestSetupRunsBeforeTheFirstStepOfEachOpening(t *testing.T) {
+	u := newGitUser(t)
+	u.expectExit(0, argv("run", "--setup", `printf '\033]0;title\007one\rtwo\n'; echo x >>count; echo here >/tmp/made; sleep 600 >/dev/null &`,
+		"run: cat /tmp/made; pgrep -c sleep"), "set-up: printf", "\none\ntwo\n", "Output: here\n1")
+	if !lastChatStep(u.model).Contains("set-up has run") {
+		t.Error("the model was not told of the set-up")
+	}
+	u.expectExit(0, argv("run", "-c", "run: cat /tmp/made count"), "Output: here\nx\nx")
+	u.expectExit(0, argv("run", "-c", "--setup", "", "run: wc -l <count"), "Output: 2")
+	u.expectExit(0, argv("run", "-c", "run: wc -l <count"), "Output: 2")
+
+	events := u.ok("run", "--json", "--setup", "echo shown", "hello")
+	requireText(t, events, `"command":"echo shown"`, `"output":"shown\n"`)
+	if diff := u.ok("diff"); diff != "" {
+		t.Errorf("the set-up counts as the model's change:\n%s", diff)
+	}
+}
+
+func TestFailedSetupSpendsNoTokens(t *testing.T) {
+	u := newGitUser(t)
+	for _, args := range [][]string{{"run"}, {"run", "--detach"}, {"run", "--branch", "task"}} {
+		u.expectExit(1, append(args, "--setup", "echo no such package >&2; exit 7", "hello"), "\nno such package\n", "exited with status 7", "--setup")
+	}
+	if steps, sessions := u.model.Requests("step"), query[string](u.user, "SELECT id FROM sessions"); len(steps) > 0 || len(sessions) > 0 {
+		t.Errorf("%d steps were asked for, and the sessions %q are left", len(steps), sessions)
+	}
+	u.requireNoContainer()
+
+	// A session that could not be opened keeps its own set-up.
+	u.ok("run", "--setup", "echo first", "hello")
+	u.expectExit(1, argv("run", "-c", "--setup", "false", "hello"))
+	u.expectExit(0, argv("run", "-c", "hello"), "set-up: echo first")
+}
+
+func TestInterruptEndsSetup(t *testing.T) {
+	u := newGitUser(t)
+	run := u.command("run", "--setup", "touch begun; sleep 600", "hello")
+	if err := run.Start(); err != nil {
+		t.Fatal(err)
+	}
+	eventually(t, "the set-up has begun", func() bool { _, err := os.Stat(u.workspace + "/begun"); return err == nil })
+	_ = run.Process.Signal(syscall.SIGINT)
+	if _ = run.Wait(); run.ProcessState.ExitCode() != 130 {
+		t.Errorf("exit status %d, want 130", run.ProcessState.ExitCode())
+	}
+	u.requireNoContainer()
+}
+
+func TestSetupRunsInTheCloneAndBeforeALandingsCheck(t *testing.T) {
+	u := newGitUser(t)
+	u.ok("run", "--branch", "task", "--setup", "cp page /tmp/installed", "--until", "cmp page /tmp/installed", "run: touch new")
+	u.sh("echo two >page; git commit -qam second")
+	u.expectExit(1, argv("land", "--setup", "echo >>page; echo broken; false"), `after "broken"`)
+	u.expectExit(0, argv("land"), "the check passed")
+	u.expectSh("cat page; ls new", "two\nnew")
+}
+
+func TestChatShowsSetup(t *testing.T) {
+	u := newGitUser(t)
+	chat := openChat(u.user, "--setup", "echo one; printf two")
+	chat.await("^set-up: echo one", "^  one$", "^  two$", "^session ")
+	chat.leave()
+	openChat(u.user, "--setup", "printf cause; false").await("^  cause$", "status 1", "^exit status 1")
+}
+
+func TestAValueExtendsPath(t *testing.T) {
+	u := newGitUser(t)
+	u.sh(`mkdir tools; printf '#!/bin/sh\necho ours\n' >tools/git; chmod +x tools/git`)
+	output := u.ok("run", "--env", "PATH=/workspace/tools:$PATH:${HOME}/go/bin", "--env", "SECRET=a$PATH", `run: git; echo "$SECRET"; echo "$PATH"`)
+	if want := "Output: ours\na$PATH\n/workspace/tools:/usr/local/sbin:"; !strings.HasPrefix(output, want) || !strings.Contains(output, ":/bin:/home/longhaul/go/bin") {
+		t.Errorf("got %q", output)
+	}
+}

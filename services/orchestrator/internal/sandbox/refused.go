@@ -1,0 +1,34 @@
+package sandbox
+
+import "fmt"
+
+// RefusedNotice tells the user of a host that a command was refused.
+func RefusedNotice(host string) string {
+	return fmt.Sprintf("the sandbox was refused %s; to allow it, add Spec.allow_hosts %[1]s", host)
+}
+
+func (b *Box) noteRefused(host string) {
+	b.mu.Lock()
+	b.refused = append(b.refused, host)
+	b.mu.Unlock()
+	if b.OnRefused != nil {
+		b.OnRefused(host)
+	}
+}
+
+// RefusedNotices is TakeRefused, as sentences for the user.
+func (b *Box) RefusedNotices() (notices []string) {
+	for _, host := range b.TakeRefused() {
+		notices = append(notices, RefusedNotice(host))
+	}
+	return notices
+}
+
+// TakeRefused gives the hosts that commands were refused since the last call.
+func (b *Box) TakeRefused() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	refused := b.refused
+	b.refused = nil
+	return refused
+}

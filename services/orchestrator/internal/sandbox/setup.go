@@ -1,0 +1,131 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
+)
+
+const (
+	setUpWithin = time.Hour
+	// refusalsWithin is for the proxy's log, which comes another way than the command's exit.
+	refusalsWithin = 250 * time.Millisecond
+)
+
+// SetupError is a set-up command that has failed.
+type SetupError struct {
+	command string
+	exit    *sandboxv1.Exit
+	// lastLine is the end of its output, for a caller that was not shown it.
+	lastLine string
+	// refused are the hosts that it did not reach.
+	refused []string
+}
+
+func (e *SetupError) Error() string {
+	text := fmt.Sprintf("the set-up command %.200q exited with status %d", e.command, e.exit.GetCode())
+	if e.exit.GetTimedOut() {
+		text = fmt.Sprintf("the set-up command %.200q was stopped after an hour", e.command)
+	}
+	if e.lastLine != "" {
+		text += fmt.Sprintf(" after %q", e.lastLine)
+	}
+	if len(e.refused) > 0 {
+		text += "; only a session's first set-up reaches every host, and this one lacked Spec.allow_hosts " + strings.Join(e.refused, " Spec.allow_hosts ")
+	}
+	return text
+}
+
+// GRPCStatus gives the error its code.
+func (e *SetupError) GRPCStatus() *status.Status {
+	return status.New(codes.FailedPrecondition, e.Error()+"; mend it, or change Spec.setup")
+}
+
+// SetupCommands lists what SetUp runs, in order.
+func SetupCommands(spec *sandboxv1.Spec, prepared *sandboxv1.PrepareResponse) []string {
+	return slices.DeleteFunc(slices.Concat(prepared.GetSetup(), []string{spec.GetSetup()}), func(command string) bool { return strings.TrimSpace(command) == "" })
+}
+
+// SetUp runs the set-up commands, and sends events with their output. Nothing else may use the box meanwhile.
+// first says that no model has written anything yet: the list of hosts then holds only once SetUp has returned.
+func (b *Box) SetUp(ctx context.Context, first bool, send func(*events.Event)) error {
+	prepared, err := b.prepare(ctx)
+	commands := SetupCommands(b.spec, prepared)
+	if err != nil || len(commands) == 0 {
+		return err
+	}
+	listed := len(b.spec.GetAllowHosts()) > 0
+	if first && listed {
+		// A container that git has run in is closed for good.
+		b.Close()
+		b.mu.Lock()
+		b.used = ""
+		b.replace(true)
+		b.mu.Unlock()
+	}
+	err = b.Use(ctx, func(id string) (err error) {
+		for _, command := range commands {
+			if err = b.runSetup(ctx, id, command, send); err != nil {
+				break
+			}
+		}
+		if first && listed {
+			if _, failure := b.Client.CloseNetwork(ctx, &sandboxv1.CloseNetworkRequest{SandboxId: id}); failure != nil {
+				return status.Errorf(codes.Aborted, "its network could not be closed: %s", rpc.Message(failure))
+			}
+		}
+		return err
+	})
+	if ctx.Err() != nil && first && listed {
+		// Use may have given up before the container was ready, and so left it open.
+		b.Close()
+	}
+	if IsLost(err) && ctx.Err() == nil {
+		return status.Errorf(codes.FailedPrecondition, "the sandbox was lost during its set-up; try again (%s)", rpc.Message(err))
+	}
+	return cmp.Or(status.FromContextError(ctx.Err()).Err(), err)
+}
+
+func (b *Box) runSetup(ctx context.Context, id, command string, send func(*events.Event)) error {
+	output := &setupOutput{send: send}
+	output.report(&orchestratorv1.SetupProgress{Command: transcript.Clean(command)})
+	exit, err := b.exec(ctx, id, command, setUpWithin, output)
+	if err != nil || exit.GetCode() == 0 && !exit.GetTimedOut() {
+		return err
+	}
+	if len(b.spec.GetAllowHosts()) > 0 {
+		time.Sleep(refusalsWithin)
+	}
+	tail := strings.TrimSpace(output.tail)
+	return &SetupError{command: command, exit: exit, lastLine: tail[strings.LastIndexAny(tail, "\r\n")+1:], refused: b.TakeRefused()}
+}
+
+// setupOutput sends what is written to it as events, and keeps the end.
+type setupOutput struct {
+	send func(*events.Event)
+	tail string
+}
+
+func (o *setupOutput) Write(text []byte) (int, error) {
+	if len(text) > 0 {
+		o.tail = transcript.Tail(o.tail+string(text), 200)
+		o.report(&orchestratorv1.SetupProgress{Output: string(text)})
+	}
+	return len(text), nil
+}
+
+func (o *setupOutput) report(progress *orchestratorv1.SetupProgress) {
+	o.send(&events.Event{Event: &orchestratorv1.SessionResponse_Setup{Setup: progress}})
+}
