@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"io"
 	"strings"
 	"testing"
 	"time"
@@ -89,10 +88,23 @@ func (c Client) Start(t testing.TB, spec *sandboxv1.Spec) *Sandbox {
 // Wait returns how the sandbox's stream ended.
 func (s *Sandbox) Wait() error {
 	defer time.AfterFunc(patience, s.Cancel).Stop()
-	if _, err := s.stream.Recv(); !errors.Is(err, io.EOF) {
-		return err
+	for _, err := range rpc.Each(s.stream) {
+		if err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// ExpectRefused waits for the next hosts that the sandbox's stream names.
+func (s *Sandbox) ExpectRefused(t testing.TB, hosts ...string) {
+	t.Helper()
+	defer time.AfterFunc(patience, s.Cancel).Stop()
+	for _, want := range hosts {
+		if message, err := s.stream.Recv(); message.GetRefusedHost() != want {
+			t.Fatalf("the next refused host is %q (%v), want %q", message.GetRefusedHost(), err, want)
+		}
+	}
 }
 
 // Result is all that Exec sent.

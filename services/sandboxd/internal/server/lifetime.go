@@ -28,6 +28,7 @@ const never = time.Duration(math.MaxInt64)
 // sandbox is a container, and the clock of its idleness.
 type sandbox struct {
 	*box.Box
+	gate *box.Gate
 	// writer is the session whose workspace the sandbox can change. It is empty for a read-only one, and for a copy.
 	writer string
 	// copied is nil unless the sandbox has a protected copy.
@@ -40,6 +41,13 @@ type sandbox struct {
 	mu    sync.Mutex
 	calls int
 	idle  *time.Timer
+}
+
+// remove returns when the container and its gate are gone.
+func (s *sandbox) remove() error {
+	gate := make(chan error)
+	go func() { gate <- s.gate.Remove() }()
+	return cmp.Or(s.Remove(), <-gate)
 }
 
 // busy stops the clock until done is called.
@@ -88,12 +96,21 @@ func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStream
 		select {
 		case <-alive:
 			continue
+		case host := <-held.gate.Refused():
+			if err := stream.Send(&sandboxv1.StartResponse{RefusedHost: host}); err != nil {
+				return err
+			}
+			continue
 		case <-ctx.Done():
 			return status.FromContextError(ctx.Err()).Err()
 		case <-held.idle.C:
 			return status.Errorf(codes.Aborted, "the sandbox was removed after %s without a call: start another", held.idleTimeout)
 		case <-s.stopping:
 		case <-held.Gone():
+		}
+		// The last command's refusals may still be waiting.
+		for len(held.gate.Refused()) > 0 {
+			_ = stream.Send(&sandboxv1.StartResponse{RefusedHost: <-held.gate.Refused()})
 		}
 		if held.stopped.Load() {
 			return nil
@@ -123,11 +140,14 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 	} else if !request.GetSpec().GetReadOnly() {
 		held.writer = request.GetSessionId()
 	}
-	start := box.Start
-	if plan.Container != "" {
-		start = box.Join
+	options := box.Options{
+		Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, Limits: s.options.Limits, OpenNetwork: request.GetOpenNetwork(),
 	}
-	held.Box, err = start(ctx, e, box.Options{Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, Limits: s.options.Limits})
+	if plan.Container != "" {
+		held.Box, err = box.Join(ctx, e, options)
+	} else {
+		held.Box, held.gate, err = box.Start(ctx, e, options)
+	}
 	if err != nil {
 		held.copied.Remove()
 		return nil, err
@@ -143,7 +163,7 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 func (s *Server) release(held *sandbox) {
 	// The engine may have finished a killed owner's last request since the look at the start.
 	s.sweeper.soon()
-	if err := held.Remove(); err != nil {
+	if err := held.remove(); err != nil {
 		slog.Debug("the container was left to remove itself", "container", held.ID, "error", err)
 	}
 	held.copied.Remove()
@@ -154,13 +174,22 @@ func (s *Server) release(held *sandbox) {
 	close(held.released)
 }
 
+func (s *Server) CloseNetwork(_ context.Context, request *sandboxv1.CloseNetworkRequest) (*sandboxv1.CloseNetworkResponse, error) {
+	held, err := s.find(request.GetSandboxId())
+	if err != nil {
+		return nil, err
+	}
+	defer held.busy()()
+	return &sandboxv1.CloseNetworkResponse{}, held.gate.Close()
+}
+
 func (s *Server) Stop(ctx context.Context, request *sandboxv1.StopRequest) (*sandboxv1.StopResponse, error) {
 	held, err := s.find(request.GetSandboxId())
 	if err != nil {
 		return &sandboxv1.StopResponse{}, nil
 	}
 	held.stopped.Store(true)
-	if err := held.Remove(); err != nil {
+	if err := held.remove(); err != nil {
 		return nil, err
 	}
 	select {
