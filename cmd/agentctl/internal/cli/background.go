@@ -61,6 +61,13 @@ func (a *app) startServer() (*backgroundServer, error) {
 			process.Args = append(process.Args, "--"+name+"="+a.flags.Lookup(name).Value.String())
 		}
 	}
+	if a.settings.HasProjects() {
+		// It comes by its settings as this process did: first those that find the session, and then the session's own.
+		process.Args = append(process.Args, "--project="+a.settings.ProjectFolder())
+		if a.flags.Changed("workspace") {
+			process.Args = append(process.Args, "--workspace="+a.settings.Workspace)
+		}
+	}
 	process.SysProcAttr = notty.Attributes()
 	stdin, err := process.StdinPipe()
 	if err != nil {
@@ -148,6 +155,9 @@ func (s *backgroundServer) wait() error {
 
 // connectToRunning is connect, but to a background server if that is where the session is.
 func (a *app) connectToRunning(ctx context.Context, args []string, use func(client orchestrator, id string) error) error {
+	if err := a.adoptServices(ctx, args); err != nil {
+		return err
+	}
 	return a.connect(func(client orchestrator) error {
 		id, err := a.idOrLatest(ctx, client, args)
 		if err != nil {

@@ -77,6 +77,11 @@ A branch that has changed files under --protect, or fails its --review, is refus
 		Args:              arguments(0, 1),
 		ValidArgsFunction: a.completeFirstID,
 		RunE: a.action(func(ctx context.Context, args []string) error {
+			if len(args) > 0 {
+				if err := a.adopt(ctx, args[0]); err != nil {
+					return err
+				}
+			}
 			return a.dial(func(conn grpc.ClientConnInterface) error { return a.land(ctx, conn, args, force) })
 		}),
 	}
@@ -192,6 +197,9 @@ type pulledBranch struct {
 
 // pullAny fetches the commits of a session on a branch, and else the files of an uploaded workspace.
 func (a *app) pullAny(ctx context.Context, args []string) error {
+	if err := a.adoptServices(ctx, args); err != nil {
+		return err
+	}
 	return a.dial(func(conn grpc.ClientConnInterface) error {
 		task, err := a.branches(conn).Find(ctx, args[0])
 		if errors.Is(err, taskbranch.ErrNoBranch) {

@@ -66,7 +66,7 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 		if setup.CannotDetach = err; err == nil {
 			setup.Opened = server.link
 			return server.use(func(conn grpc.ClientConnInterface) error {
-				result, err := a.runChat(ctx, a.client(conn), to, setup, input)
+				result, err := a.runChat(ctx, conn, to, setup, input)
 				if result.LeftRunning && result.SessionID == server.linked {
 					return cmp.Or(server.outlast(result.SessionID), err)
 				}
@@ -74,19 +74,19 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 			})
 		}
 	}
-	return a.connect(func(client orchestrator) error {
-		_, err := a.runChat(ctx, client, to, setup, input)
+	return a.dial(func(conn grpc.ClientConnInterface) error {
+		_, err := a.runChat(ctx, conn, to, setup, input)
 		return err
 	})
 }
 
-func (a *app) runChat(ctx context.Context, client orchestrator, to target, setup chat.Config, input io.Reader) (result chat.Result, err error) {
+func (a *app) runChat(ctx context.Context, conn grpc.ClientConnInterface, to target, setup chat.Config, input io.Reader) (result chat.Result, err error) {
 	// An interrupt ends the search for the session, but not the connection to it: the chat leaves in good order.
 	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))
 	defer disconnect()
 	keepConnected := context.AfterFunc(ctx, disconnect)
 	onScreen := setup.Interactive && a.stdout.isTerminal
-	setup.First, err = a.chatTarget(connected, client, to)
+	setup.First, err = a.chatTarget(connected, conn, to)
 	if running := setup.First.Running; running != nil && setup.Prompt != "" && !onScreen {
 		// A script expects a turn of its own, and would not see that it has only steered another's.
 		err = a.cannotJoin(running, "so the prompt was not sent")
@@ -94,9 +94,9 @@ func (a *app) runChat(ctx context.Context, client orchestrator, to target, setup
 	if keepConnected(); err != nil {
 		return result, err
 	}
-	setup.Client = client
+	setup.Client = a.client(conn)
 	setup.Find = func(ctx context.Context, id string) (chat.Target, error) {
-		found, err := a.chatTarget(ctx, client, target{id: id})
+		found, err := a.chatTarget(ctx, conn, target{id: id})
 		if spec := found.Open.GetOptions().GetSandbox(); spec != nil && id != "" {
 			// --branch is for new sessions. A stored one has its own, or none.
 			spec.Branch = nil
@@ -133,8 +133,12 @@ func (a *app) sayHowToReturn(result chat.Result) {
 }
 
 // chatTarget joins a session whose turn is running within reach, and opens any other. A connection that it makes ends with ctx.
-func (a *app) chatTarget(ctx context.Context, client orchestrator, to target) (chat.Target, error) {
-	id := to.id
+func (a *app) chatTarget(ctx context.Context, conn grpc.ClientConnInterface, to target) (chat.Target, error) {
+	there, err := a.forTarget(ctx, a.client(conn), to)
+	if err != nil {
+		return chat.Target{}, err
+	}
+	client, id := there.client(conn), to.id
 	if to.latest {
 		// Whatever is wrong here or below, the opening says it best.
 		id, _ = a.idOrLatest(ctx, client, nil)
@@ -142,19 +146,22 @@ func (a *app) chatTarget(ctx context.Context, client orchestrator, to target) (c
 	if id != "" {
 		found, _ := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: id})
 		if session := found.GetSession(); session.GetInUse() && session.GetParent() == nil {
-			runner, disconnect := a.runnerOf(client, session)
+			runner, disconnect := there.runnerOf(client, session)
 			context.AfterFunc(ctx, disconnect)
 			inReach := a.settings.Addr != "" || runner.OrchestratorServiceClient != client.OrchestratorServiceClient
 			if found, _ := runner.GetTask(ctx, &orchestratorv1.GetTaskRequest{SessionId: id}); inReach && isRunning(found.GetTask()) {
 				task := found.GetTask()
-				if err := a.checkJoin(ctx, runner, task); err != nil {
+				if err := there.checkJoin(ctx, runner, task); err != nil {
 					return chat.Target{}, err
 				}
 				return chat.Target{Client: runner, Open: sessionclient.Attach(session.GetId(), task.GetSession().GetLastRecord()), Running: task}, nil
 			}
 		}
 	}
-	open, warnings, err := a.fullOpen(ctx, client, to)
+	if err := a.checkSameServices(there.settings, to); err != nil {
+		return chat.Target{}, err
+	}
+	open, warnings, err := there.fullOpen(ctx, client, to)
 	return chat.Target{Client: client, Open: open, Warnings: warnings}, err
 }
 

@@ -22,7 +22,12 @@ func (a *app) compactCommand() *cobra.Command {
   agentctl compact 3f9a "the schema, and why we chose it"`,
 		Args:              arguments(1, 2),
 		ValidArgsFunction: a.completeFirstID,
-		RunE:              a.connected(a.compact),
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			if err := a.adopt(ctx, args[0]); err != nil {
+				return err
+			}
+			return a.connect(func(client orchestrator) error { return a.compact(ctx, client, args) })
+		}),
 	}
 	config.AddFlags(command.Flags(), config.Provider, config.Model, config.Compaction)
 	return command

@@ -59,7 +59,7 @@ func (a *app) demo(ctx context.Context, _ []string) error {
 
 	// The user's other settings are meant for their own model and projects.
 	a.settings = &config.Settings{
-		DataDir: a.settings.DataDir, JSON: a.settings.JSON, Image: a.settings.Image, Workspace: folder,
+		DataDir: a.settings.DataDir, JSON: a.settings.JSON, Image: a.settings.For(folder).Image, Workspace: folder,
 		Model: demo.Model, BaseURL: baseURL, ContextWindow: &config.Count{Value: demo.Window},
 	}
 	chosenImage := a.settings.Image

@@ -30,11 +30,16 @@ func (a *app) idOrLatest(ctx context.Context, client orchestrator, args []string
 
 // onSession is connected, for a command whose one argument is an ID that may be left out.
 func (a *app) onSession(run func(ctx context.Context, client orchestrator, id string) error) func(*cobra.Command, []string) error {
-	return a.connected(func(ctx context.Context, client orchestrator, args []string) error {
-		id, err := a.idOrLatest(ctx, client, args)
-		if err != nil {
+	return a.action(func(ctx context.Context, args []string) error {
+		if err := a.adoptServices(ctx, args); err != nil {
 			return err
 		}
-		return run(ctx, client, id)
+		return a.connect(func(client orchestrator) error {
+			id, err := a.idOrLatest(ctx, client, args)
+			if err != nil {
+				return err
+			}
+			return run(ctx, client, id)
+		})
 	})
 }

@@ -30,6 +30,7 @@ func (a *app) addTargetFlags(command *cobra.Command, to *target) {
 		if command.Flags().Changed("session") && to.id == "" {
 			return usagef("--session is empty; 'agentctl sessions list' shows the IDs")
 		}
+		a.resumed = to.id
 		return nil
 	}
 }

@@ -36,9 +36,9 @@ func (a *app) resumeCommand(id, turnFlags string) string {
 // connectionFlags are those that it takes to find a session again.
 var connectionFlags = []string{"addr", "data-dir", "sandbox-addr", "compactor-addr", "store-addr", "token-file", "tls-ca", "private-network"}
 
-// turnFlags repeats the flags that are of one turn, or that let the key go to the model's server.
+// turnFlags repeats the flags that are of one turn, that let the key go to the model's server, or that a standing setting would undo.
 func (a *app) turnFlags() string {
-	line := a.repeat("base-url", "until", "protect", "review", "max-cost", "max-steps", "max-time", "delegate")
+	line := a.repeat("base-url", "until", "protect", "review", "max-cost", "max-steps", "max-time", "delegate") + a.repeat(a.settings.OverridingFlags()...)
 	if a.flags.Changed("env") {
 		// Only the names are shown: the values may be secrets.
 		for _, entry := range a.settings.Env {

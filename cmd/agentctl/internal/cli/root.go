@@ -24,6 +24,8 @@ type app struct {
 	settings *config.Settings
 	// flags are those of the command that runs.
 	flags *pflag.FlagSet
+	// resumed is the ID that --session gives.
+	resumed string
 }
 
 // Run carries out a command line, and returns the exit status. Cancelling ctx asks for a clean stop.
@@ -61,9 +63,10 @@ func (a *app) rootCommand() *cobra.Command {
 context window. Every command that the agent runs, runs in a container.
 
 Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or give --base-url for a local server.
-A flag beats AGENTCTL_FLAG_NAME, which beats ` + config.File() + ".",
+A flag beats AGENTCTL_FLAG_NAME, which beats ` + config.File() + `.
+There, a table [project."/path"] holds the settings of one folder.`,
 		Example: `  agentctl demo                          watch a scripted run; needs no key
-  agentctl doctor                        check the engine, the image and the model
+  agentctl doctor                        check the set-up, and list the settings
   agentctl run "Fix the failing tests"   work in the current folder
   agentctl run --continue "Add docs"     go on with the folder's latest session
   agentctl status                        see how every task stands`,
@@ -114,6 +117,12 @@ func (a *app) action(do func(ctx context.Context, args []string) error) func(*co
 		flush, err := telemetry.StartTraces(command.Context(), "agentctl")
 		a.warn(err)
 		defer func() { a.warn(flush()) }()
+		// A session moves to a workspace that is named, and that has chosen the settings already.
+		if a.resumed != "" && a.settings.Workspace == "" {
+			if err := a.adopt(command.Context(), a.resumed); err != nil {
+				return err
+			}
+		}
 		return do(command.Context(), args)
 	}
 }

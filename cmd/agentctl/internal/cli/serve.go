@@ -23,7 +23,7 @@ const listening = "listening on "
 
 // serveFlags are those that only `serve` has.
 type serveFlags struct {
-	address                   string
+	address, project          string
 	oneSession                bool
 	roots, networks, webhooks []string
 }
@@ -48,9 +48,12 @@ TCP needs a token, and TLS or --private-network. There, a workspace outside ever
 	command.Flags().StringArrayVar(&given.networks, "allow-network", nil, "on TCP, let sandboxes join this `NETWORK`; the first is the default (repeatable)")
 	command.Flags().StringArrayVar(&given.webhooks, "allow-notify", nil, "let clients give --notify this `URL`, or with a final slash any under it (repeatable; default: $LONGHAUL_ALLOW_NOTIFY)")
 	command.Flags().BoolVar(&given.oneSession, "one-session", false, "exit when the session that standard input names is free")
-	// It is how `run --detach` starts its server.
-	command.Flags().Lookup("one-session").Hidden = true
-	config.AddFlags(command.Flags(), config.Server, config.Provider)
+	command.Flags().StringVar(&given.project, "project", "", "take the project tables of this `FOLDER`")
+	config.AddFlags(command.Flags(), config.Server, config.Provider, config.Workspace)
+	// They are how `run --detach` starts its server.
+	for _, name := range []string{"one-session", "project", "workspace"} {
+		command.Flags().Lookup(name).Hidden = true
+	}
 	command.Flags().Lookup("base-url").Usage = "`URL` of a model server that may be sent the keys"
 	command.Flags().Lookup("api").Hidden = true
 	return command
@@ -59,6 +62,9 @@ TCP needs a token, and TLS or --private-network. There, a workspace outside ever
 func (a *app) serve(ctx context.Context, given serveFlags) error {
 	if a.flags.Changed("addr") {
 		return usagef("--addr is for clients; give serve --listen")
+	}
+	if given.project != "" {
+		a.settings = a.settings.For(given.project)
 	}
 	config, err := a.services()
 	if err != nil {

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -65,8 +64,20 @@ func (n *Number) UnmarshalText(text []byte) (err error) {
 
 // Analysis gives the settings of [analyze], or names the first that is out of range.
 func (s *Settings) Analysis() (*analysisv1.Settings, error) {
-	a, check := s.Analyze, &ranges{}
-	settings := &analysisv1.Settings{
+	check := &ranges{}
+	settings := s.analysis(check)
+	if s.Analyze.WorkerWindow != nil && s.Analyze.WorkerModel == "" {
+		check.refuse("worker_window", "needs analyze.worker_model; the root model's window is context_window")
+	}
+	if check.first != nil {
+		return nil, fmt.Errorf("%s: %w", File(), check.first)
+	}
+	return settings, nil
+}
+
+func (s *Settings) analysis(check *ranges) *analysisv1.Settings {
+	a := s.Analyze
+	return &analysisv1.Settings{
 		Image:             a.Image,
 		Root:              check.sampling("root", a.Root),
 		Worker:            check.sampling("worker", a.Worker),
@@ -84,10 +95,6 @@ func (s *Settings) Analysis() (*analysisv1.Settings, error) {
 			Name: a.WorkerModel, ContextWindow: check.count("worker_window", a.WorkerWindow, math.MaxInt32), Prices: s.PricesOf(a.WorkerModel),
 		},
 	}
-	if a.WorkerWindow != nil && a.WorkerModel == "" {
-		check.refuse("worker_window", "needs analyze.worker_model; the root model's window is context_window")
-	}
-	return settings, check.first
 }
 
 // analysisTool is nil unless the agent is to have the tool.
@@ -99,10 +106,15 @@ func (s *Settings) analysisTool() (*analysisv1.Settings, error) {
 }
 
 // ranges remembers the first setting that was out of its range.
-type ranges struct{ first error }
+type ranges struct {
+	key   string
+	first error
+}
 
 func (r *ranges) refuse(name, why string) {
-	r.first = cmp.Or(r.first, fmt.Errorf("%s: analyze.%s %s", File(), name, why))
+	if r.first == nil {
+		r.key, r.first = "analyze."+name, fmt.Errorf("analyze.%s %s", name, why)
+	}
 }
 
 func (r *ranges) count(name string, given *Count, most int32) int32 {

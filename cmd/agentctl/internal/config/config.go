@@ -1,29 +1,18 @@
 // Package config gathers the user's settings. A flag beats AGENTCTL_FLAG_NAME,
-// which beats config.toml. Nothing is ever read from a workspace.
+// which beats config.toml, where the nearest project table beats those above it
+// and the top level. Nothing is ever read from a workspace.
 //
 // A setting is a field of Settings and, if it has a flag, a row in flags.go.
 package config
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
-	"strings"
 
 	"github.com/adrg/xdg"
-	"github.com/pelletier/go-toml/v2"
-	"github.com/spf13/pflag"
 )
 
-const (
-	folderName   = "agentctl"
-	maxFileBytes = 1 << 20
-)
+const folderName = "agentctl"
 
 // Settings holds what the user set. What they did not set is nil or empty, so
 // that the orchestrator can tell it from a choice. Paths are absolute.
@@ -89,6 +78,8 @@ type Settings struct {
 	MCP map[string]MCPServer `toml:"mcp"`
 
 	Analyze Analyze `toml:"analyze"`
+
+	loaded provenance
 }
 
 // Prices are in US dollars for a million tokens. Cached and cache-written input cost as input does unless they are given.
@@ -122,89 +113,4 @@ func Home() string {
 // File is the path of config.toml, which need not exist.
 func File() string {
 	return filepath.Join(Home(), "config.toml")
-}
-
-// Load reads the config file at path, then the environment, then the flags that AddFlags put in given.
-func Load(path string, given *pflag.FlagSet) (*Settings, error) {
-	settings := &Settings{}
-	if err := settings.readFile(path); err != nil {
-		return nil, err
-	}
-	// The file's relative paths start at its own folder, so that they never lead into whichever workspace is current.
-	if err := settings.makeAbsolute(filepath.Dir(path)); err != nil {
-		return nil, err
-	}
-	if err := settings.override(given); err != nil {
-		return nil, err
-	}
-	settings.DataDir = cmp.Or(settings.DataDir, filepath.Join(xdg.DataHome, folderName))
-	return settings, settings.makeAbsolute(".")
-}
-
-func (s *Settings) readFile(path string) error {
-	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer file.Close()
-	text, err := ReadText(file, maxFileBytes)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	if err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(s); err != nil {
-		return explain(path, text, err)
-	}
-	for model, prices := range s.Prices {
-		if err := prices.check(); err != nil {
-			return fmt.Errorf("%s: the prices of %q %w", path, model, err)
-		}
-	}
-	for name, server := range s.MCP {
-		if err := server.check(name); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-	}
-	return nil
-}
-
-func explain(path, text string, err error) error {
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		first := unknown.Errors[0]
-		line, _ := first.Position()
-		return fmt.Errorf("%s, line %d: unknown key %q; a key is the name of a flag with _ for -, and stands above any [table]",
-			path, line, strings.Join(first.Key(), "."))
-	}
-	if broken, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := broken.Position()
-		return fmt.Errorf("%s, line %d: %s", path, line, strings.TrimPrefix(broken.Error(), "toml: "))
-	}
-	// The decoder gives no position for a bare number that its type refuses, but the error begins with it.
-	quoted, _ := strconv.QuotedPrefix(err.Error())
-	if at := regexp.MustCompile(`(?m)^[^#\n]*=[ \t]*` + regexp.QuoteMeta(strings.Trim(quoted, `"`)) + `([\s,}#]|$)`).FindStringIndex(text); at != nil {
-		return fmt.Errorf("%s, line %d: %w", path, 1+strings.Count(text[:at[0]], "\n"), err)
-	}
-	return fmt.Errorf("%s: %w", path, err)
-}
-
-func (s *Settings) makeAbsolute(base string) (err error) {
-	paths := []*string{&s.DataDir, &s.Workspace, &s.Dockerfile, &s.TokenFile, &s.TLSCA, &s.TLSCert, &s.TLSKey}
-	for i := range s.Mounts {
-		paths = append(paths, &s.Mounts[i].Source)
-	}
-	for _, path := range paths {
-		switch {
-		case *path == "":
-			continue
-		case *path == "~", strings.HasPrefix(filepath.ToSlash(*path), "~/"):
-			*path = filepath.Join(xdg.Home, (*path)[1:])
-		case !filepath.IsAbs(*path):
-			*path = filepath.Join(base, *path)
-		}
-		if *path, err = filepath.Abs(*path); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/csv"
 	"fmt"
@@ -84,12 +85,12 @@ func (s *Settings) flags() []flag {
 		{Limits, "delegate", boolean(&s.Delegate), "let the model start sub-agents; =false forbids it (default true)"},
 
 		{Workspace, "workspace", text(&s.Workspace), "`FOLDER` to work in (default: the current one)"},
-		{Image, "image", replacing(&s.Image, &s.Dockerfile), "the sandbox's `IMAGE` (default: chosen from the workspace)"},
+		{Image, "image", text(&s.Image), "the sandbox's `IMAGE` (default: chosen from the workspace)"},
 		{Sandbox, "branch", text(&s.Branch), "work in a private clone; the result is the git branch `NAME`"},
 		{Sandbox, "branch-file", texts(&s.BranchFiles), "give that clone an ignored `FILE`, such as .env (repeatable)"},
-		{Sandbox, "dockerfile", replacing(&s.Dockerfile, &s.Image), "build the sandbox's image from this `FILE`"},
+		{Sandbox, "dockerfile", text(&s.Dockerfile), "build the sandbox's image from this `FILE`"},
 		{Sandbox, "devcontainer", boolean(&s.Devcontainer), "build and set up what devcontainer.json describes"},
-		{Sandbox, "container", replacing(&s.Container, &s.Image), "work in the running container of this `NAME`"},
+		{Sandbox, "container", text(&s.Container), "work in the running container of this `NAME`"},
 		{Sandbox, "setup", optionalText(&s.Setup), "run this `COMMAND` in the sandbox before the first step"},
 		{Sandbox, "network", text(&s.Network), "the sandbox's `NETWORK`; none cuts it off (default bridge)"},
 		{Sandbox, "allow-host", texts(&s.AllowHosts), "reach only hosts that match `PATTERN`: NAME[:PORT] or *.DOMAIN[:PORT] (repeatable)"},
@@ -118,33 +119,48 @@ func AddFlags(to *pflag.FlagSet, groups ...Group) {
 	}
 }
 
-// override applies every variable and then every flag. A list replaces the one beneath it.
-func (s *Settings) override(given *pflag.FlagSet) error {
-	if given.Changed("image") && given.Changed("dockerfile") {
-		return fmt.Errorf("give --image or --dockerfile, not both")
-	}
-	for _, flag := range s.flags() {
-		variable := "AGENTCTL_" + strings.ToUpper(strings.ReplaceAll(flag.name, "-", "_"))
+func (f flag) key() string {
+	return strings.ReplaceAll(f.name, "-", "_")
+}
+
+// readVariables does not read one that a flag overrides, so that it cannot be in the way.
+func readVariables(given *pflag.FlagSet) (*layer, error) {
+	variables := newLayer()
+	for _, flag := range variables.values.flags() {
+		variable := "AGENTCTL_" + strings.ToUpper(flag.key())
 		if value := os.Getenv(variable); value != "" && !given.Changed(flag.name) {
 			if err := flag.field.setFromVariable(value); err != nil {
-				return fmt.Errorf("%s: %w", variable, err)
+				return nil, fmt.Errorf("%s: %w", variable, err)
 			}
+			variables.origins[flag.key()] = variable
 		}
 	}
-	for _, flag := range s.flags() {
+	if variables.values.Dockerfile != "" {
+		// A script that sets this one may have inherited AGENTCTL_IMAGE.
+		variables.values.Image = ""
+		delete(variables.origins, "image")
+	}
+	return variables, variables.values.makeAbsolute(".")
+}
+
+func readFlags(given *pflag.FlagSet) (*layer, error) {
+	flags := newLayer()
+	for _, flag := range flags.values.flags() {
 		if !given.Changed(flag.name) {
 			continue
 		}
 		value := given.Lookup(flag.name).Value
 		values := []string{value.String()}
 		if list, ok := value.(pflag.SliceValue); ok {
-			values = list.GetSlice()
+			// An empty value is no item, so by itself it clears the list. Protection is not to be lost to an unset shell variable.
+			values = slices.DeleteFunc(list.GetSlice(), func(item string) bool { return item == "" && flag.name != "protect" })
 		}
 		if err := flag.field.set(values); err != nil {
-			return fmt.Errorf("--%s: %w", flag.name, err)
+			return nil, fmt.Errorf("--%s: %w", flag.name, err)
 		}
+		flags.origins[flag.key()] = "--" + flag.name
 	}
-	return nil
+	return flags, cmp.Or(flags.checkEnvironment(), flags.values.makeAbsolute("."))
 }
 
 func (f field) setFromVariable(value string) error {
@@ -169,14 +185,6 @@ func text(into *string) field {
 func optionalText(into **string) field {
 	return field{set: func(values []string) error {
 		*into = &values[0]
-		return nil
-	}}
-}
-
-// replacing is a text that also does away with its alternative from a weaker source.
-func replacing(into, alternative *string) field {
-	return field{set: func(values []string) error {
-		*into, *alternative = values[0], ""
 		return nil
 	}}
 }

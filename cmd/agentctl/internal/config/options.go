@@ -122,6 +122,9 @@ func (s *Settings) policy() *transcriptv1.Policy {
 }
 
 func (s *Settings) sandbox() (spec *sandboxv1.Spec, err error) {
+	if s.loaded.conflict != nil {
+		return nil, s.loaded.conflict
+	}
 	spec = &sandboxv1.Spec{
 		Image: s.Image, Dockerfile: s.Dockerfile, Network: s.Network, Publish: s.Publish, ReadOnly: s.ReadOnly, GitWrite: s.GitWrite,
 		Container: s.Container, Devcontainer: s.Devcontainer, Setup: s.Setup, AllowHosts: s.AllowHosts, AddHosts: s.AddHosts,
