@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -42,19 +43,45 @@ func (s *Server) diagnoseSandbox(ctx context.Context, spec *sandboxv1.Spec) []*f
 	}
 	engine := found("engine", fmt.Sprintf("Docker %s at %s", checked.GetEngineVersion(), checked.GetEngineHost()), err)
 	image := &finding{Subject: "image", Ok: true, Detail: fmt.Sprintf("%s (%s)", cmp.Or(checked.GetImage(), "to be built"), checked.GetImageReason())}
+	subject := "image"
+	if spec.GetContainer() != "" {
+		subject = "container"
+	}
 	switch {
 	case status.Code(err) == codes.InvalidArgument:
-		return []*finding{found("image", "", err)}
+		return []*finding{found(subject, "", err)}
 	case status.Code(err) == codes.PermissionDenied && len(spec.GetMounts()) == 0:
 		return []*finding{found("engine", "not checked: the sandbox service answers, and a run would upload the workspace to it", nil)}
+	case err != nil && spec.GetContainer() != "":
+		// The error says whether the engine or the container is at fault.
+		return []*finding{found(subject, "", err)}
 	case err != nil:
 		image.Ok, image.Detail = false, "not checked: mend the engine first"
 	case checked.GetImageProblem() != "":
 		image.Ok, image.Detail = false, checked.GetImageProblem()
 	case checked.GetImage() != "" && !checked.GetImagePresent():
-		image.Detail += "; the first run will pull it"
+		// Some are pulled, and some are built.
+		image.Detail += "; the first run will get it"
 	}
-	return []*finding{engine, image}
+	findings := []*finding{engine, image}
+	if name := spec.GetContainer(); name != "" && err == nil {
+		findings = append(findings, diagnoseContainer(name, checked.GetContainer()))
+	}
+	for _, notice := range checked.GetNotices() {
+		findings = append(findings, found("notice", notice, nil))
+	}
+	return findings
+}
+
+func diagnoseContainer(name string, container *sandboxv1.ExistingContainer) *finding {
+	if container == nil {
+		return found("container", "", errors.New("the sandbox service is too old for Spec.container; upgrade it"))
+	}
+	undo := "which is no mount of the workspace, so diff and undo do not work"
+	if container.GetSharesWorkspace() {
+		undo = "which is the workspace"
+	}
+	return found("container", fmt.Sprintf("%s runs; commands are by %s, in %s, %s", name, cmp.Or(container.GetUser(), "root"), container.GetFolder(), undo), nil)
 }
 
 func (s *Server) diagnoseModel(ctx context.Context, want *transcriptv1.Model) []*finding {
