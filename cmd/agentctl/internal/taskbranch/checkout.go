@@ -24,7 +24,7 @@ import (
 // Prepare completes an opening whose Spec.branch has only a name, or that resumes a session on a branch.
 // It reports whether the session is on one. Call it again once the workspace has been uploaded.
 //
-// For a new clone, warnings waits for what the user should know. That is looked into while the sandbox starts.
+// Unless it is nil, warnings waits for what the user should know. That is looked into while the sandbox starts.
 func (c Client) Prepare(ctx context.Context, open *orchestratorv1.Open) (onBranch bool, warnings func() []string, err error) {
 	options := open.GetOptions()
 	wanted, id := options.GetSandbox().GetBranch(), cmp.Or(open.GetSessionId(), open.GetAttach().GetSessionId())
@@ -61,8 +61,13 @@ func (c Client) Prepare(ctx context.Context, open *orchestratorv1.Open) (onBranc
 		return false, nil, invalid("session %s works on the branch %s; leave out --branch, or start a new session", task.ID, task.Name)
 	}
 	options.Sandbox.Branch = nil
-	options.Checkout, err = task.movedBranch(ctx)
-	return true, nil, err
+	moved, err := task.movedBranch(ctx)
+	if err != nil {
+		return false, nil, err
+	}
+	var leftOut []string
+	options.Checkout, leftOut, err = task.withFiles(ctx, moved)
+	return true, func() []string { return leftOut }, err
 }
 
 func (c Client) prepareNew(ctx context.Context, options *orchestratorv1.Options) (warnings func() []string, err error) {
@@ -93,6 +98,10 @@ func (c Client) prepareNew(ctx context.Context, options *orchestratorv1.Options)
 		}
 	}
 
+	files, leftOut, err := c.givenFiles(ctx, r, spec)
+	if err != nil {
+		return nil, err
+	}
 	modules, missing, err := available(ctx, hostgit.Module{Repository: r, Path: ".", Hash: start})
 	if err != nil {
 		return nil, err
@@ -100,9 +109,10 @@ func (c Client) prepareNew(ctx context.Context, options *orchestratorv1.Options)
 	if options.Checkout, err = c.checkout(ctx, modules, spec, true); err != nil {
 		return nil, err
 	}
+	options.Checkout.Files = files
 	name := branch.GetName()
 	warnings = sync.OnceValue(func() []string {
-		return append(limitations(ctx, modules, missing), startNotices(ctx, r, name, existing)...)
+		return slices.Concat(leftOut, limitations(ctx, modules, missing), startNotices(ctx, r, name, existing))
 	})
 	go warnings()
 	return warnings, nil

@@ -110,6 +110,11 @@ func (t *Task) merge(ctx context.Context, landing Landing, onto string) (*orches
 	if request.Checkout, err = t.update(ctx, head); err != nil {
 		return nil, err
 	}
+	var leftOut []string
+	if request.Branch, leftOut, err = t.withFiles(ctx, request.GetBranch()); err != nil {
+		return nil, err
+	}
+	landing.Notify(leftOut...)
 	landing.Notify(fmt.Sprintf("merging %s into %s in the sandbox, and checking the result", onto, t.Name))
 	merged, err := t.client.Branches.MergeBranch(ctx, request)
 	if err != nil {

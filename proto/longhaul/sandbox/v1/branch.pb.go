@@ -119,7 +119,9 @@ type CloneWork struct {
 	// The changes to protected files that the branch may have, oldest first.
 	Allowed []*AllowedChange `protobuf:"bytes,15,rep,name=allowed,proto3" json:"allowed,omitempty"`
 	// A turn of the session has had Options.review.
-	Review        bool `protobuf:"varint,16,opt,name=review,proto3" json:"review,omitempty"`
+	Review bool `protobuf:"varint,16,opt,name=review,proto3" json:"review,omitempty"`
+	// The paths of every Checkout.files so far. `tip` never moves to commits that hold one of them.
+	Given         []string `protobuf:"bytes,17,rep,name=given,proto3" json:"given,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -264,6 +266,13 @@ func (x *CloneWork) GetReview() bool {
 		return x.Review
 	}
 	return false
+}
+
+func (x *CloneWork) GetGiven() []string {
+	if x != nil {
+		return x.Given
+	}
+	return nil
 }
 
 // AllowedChange is what the user changed from one commit to another, or what the branch had when a protection began.
@@ -421,13 +430,17 @@ func (x *CloneTurn) GetResolved() bool {
 // Checkout is a commit of the client's repository, with what a clone needs to have it.
 type Checkout struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The repository itself, and then its submodules, parents first.
+	// The repository itself, and then its submodules, parents first. For a clone that exists
+	// there may be none, and then only `files` counts.
 	Repositories []*Repository `protobuf:"bytes,1,rep,name=repositories,proto3" json:"repositories,omitempty"`
 	// Other refs for the clone to have, such as tags: full names, and the hashes of their objects.
 	Refs map[string]string `protobuf:"bytes,2,rep,name=refs,proto3" json:"refs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The user's ignore rules that no .gitignore holds.
 	Excludes []byte `protobuf:"bytes,3,opt,name=excludes,proto3" json:"excludes,omitempty"`
 	// Files that git ignores and that the clone needs, such as .env. They are never committed.
+	// One that the clone has replaces its file only if it differs from what was given before, and one that
+	// is left out stays. INVALID_ARGUMENT for a path that the branch tracks or that lies in .git or in a
+	// submodule, and past 200 files or 16 MiB.
 	Files         []*GivenFile `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -493,7 +506,7 @@ func (x *Checkout) GetFiles() []*GivenFile {
 
 type GivenFile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Relative to the repository's top, with slashes.
+	// Relative to the repository's top, with slashes. At most 500 bytes, on one line.
 	Path          string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	Content       []byte `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
 	Executable    bool   `protobuf:"varint,3,opt,name=executable,proto3" json:"executable,omitempty"`
@@ -1175,7 +1188,7 @@ const file_longhaul_sandbox_v1_branch_proto_rawDesc = "" +
 	"\tdelivered\x18\x03 \x01(\tH\x01R\tdelivered\x88\x01\x01B\t\n" +
 	"\a_agreedB\f\n" +
 	"\n" +
-	"_delivered\"\x88\x04\n" +
+	"_delivered\"\x9e\x04\n" +
 	"\tCloneWork\x12\x10\n" +
 	"\x03tip\x18\x01 \x01(\tR\x03tip\x12\x18\n" +
 	"\aunsaved\x18\x02 \x01(\tR\aunsaved\x124\n" +
@@ -1197,7 +1210,8 @@ const file_longhaul_sandbox_v1_branch_proto_rawDesc = "" +
 	"\amerging\x18\r \x01(\tR\amerging\x12\x18\n" +
 	"\aprotect\x18\x0e \x03(\tR\aprotect\x12<\n" +
 	"\aallowed\x18\x0f \x03(\v2\".longhaul.sandbox.v1.AllowedChangeR\aallowed\x12\x16\n" +
-	"\x06review\x18\x10 \x01(\bR\x06review\"i\n" +
+	"\x06review\x18\x10 \x01(\bR\x06review\x12\x14\n" +
+	"\x05given\x18\x11 \x03(\tR\x05given\"i\n" +
 	"\rAllowedChange\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\tR\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\tR\x02to\x12\x16\n" +

@@ -72,7 +72,7 @@ func CheckOptions(stored *sandboxv1.Spec, options *orchestratorv1.Options) error
 	case given.GetBranch() == nil && stored.GetBranch() == nil:
 	case given.GetReadOnly():
 		return status.Error(codes.InvalidArgument, "a task on its own branch has to write: leave out Spec.read_only")
-	case stored == nil && (given.GetBranch().GetName() == "" || given.GetBranch().GetClone() != "" || options.GetCheckout() == nil):
+	case stored == nil && (given.GetBranch().GetName() == "" || given.GetBranch().GetClone() != "" || len(options.GetCheckout().GetRepositories()) == 0):
 		return status.Error(codes.InvalidArgument, "a new clone needs Branch.name and Options.checkout, and no Branch.clone")
 	case stored == nil:
 	case given.GetBranch() != nil:
@@ -146,7 +146,7 @@ func (c *Clone) withGitIn(ctx context.Context, spec *sandboxv1.Spec, use func(*e
 		defer box.Close()
 	}
 	work := record.GetWork()
-	return use(&editor{clone: c, git: newGit(box, spec, work.GetSubmodules()), work: work, agreed: record.GetAgreed()})
+	return use(&editor{clone: c, git: newGit(box, spec, work), work: work, agreed: record.GetAgreed()})
 }
 
 // Create makes a new session's clone. Until Close, git runs in the box.
@@ -278,9 +278,9 @@ func (c *Clone) Fork(ctx context.Context, newID string, through int32) error {
 	}
 	own := &sandboxv1.Clone{Work: &sandboxv1.CloneWork{
 		Tip: work.GetTip(), Base: work.GetBase(), Turns: work.GetTurns(), Submodules: work.GetSubmodules(),
-		Protect: work.GetProtect(), Allowed: work.GetAllowed(), Review: work.GetReview(),
+		Protect: work.GetProtect(), Allowed: work.GetAllowed(), Review: work.GetReview(), Given: work.GetGiven(),
 		Check: work.GetCheck(), Subject: work.GetSubject(), NeedsCheckout: true,
-		News: fmt.Sprintf("This session was forked, and has a new clone at commit %.12s, without the ignored files of the old one.", work.GetTip()),
+		News: fmt.Sprintf("This session was forked, and has a new clone at commit %.12s, without the ignored files that were made in the old one.", work.GetTip()),
 	}}
 	if delivered {
 		own.Delivered = new(work.GetTip())

@@ -1,5 +1,5 @@
 # The git commands for a private clone. It runs in the sandbox, as `sh -c SCRIPT sh FUNCTION ARGUMENT...`.
-# BRANCH names the task's branch. SUBMODULES and MOUNTED hold paths in the clone, one a line.
+# BRANCH names the task's branch. SUBMODULES, MOUNTED and GIVEN hold paths in the clone, one a line.
 set -euf
 IFS='
 '
@@ -68,19 +68,73 @@ unlock() {
 	set -f
 }
 
-# hide_mounted keeps the files that the clone was given out of git's sight, and so out of the model's commits too.
+# ignore keeps paths out of git's sight, and so out of the model's commits too.
+ignore() {
+	for rule in $(printf '%s\n' "$@" | sed 's/[][*?\\ ]/\\&/g'); do
+		grep -qsxF -- "/$rule" .git/info/exclude || printf '\n/%s\n' "$rule" >>.git/info/exclude
+	done
+}
+
 hide_mounted() {
+	ignore $MOUNTED
 	for path in $MOUNTED; do
-		rule=/$(printf %s "$path" | sed 's/[][*?\\ ]/\\&/g')
-		grep -qsxF -- "$rule" .git/info/exclude || printf '\n%s\n' "$rule" >>.git/info/exclude
 		git ls-files -z -- ":(literal)$path" | git update-index -z --skip-worktree --stdin
 	done
+}
+
+# The given files are kept here as the user had them. A fork gets a copy of .git, and so of them.
+originals=.git/longhaul-given
+
+# copy_file takes the folders to copy from and to, and a path in both.
+copy_file() { mkdir -p "$(dirname "$2/$3")" && rm -f "$2/$3" && cp -p "$1/$3" "$2/$3"; }
+
+# describe_file prints what tells two versions of a file apart.
+describe_file() {
+	[ ! -f "$1" ] || git hash-object --no-filters "$1"
+	[ ! -x "$1" ] || echo executable
+}
+
+# give takes a folder with new versions of given files, and those of them that are executable.
+# What the task has done to a file stays, unless the user has changed it too.
+give() {
+	folder=$1
+	shift
+	for path; do chmod +x "$folder/$path"; done
+	ignore $GIVEN
+	for path in $GIVEN; do
+		if [ -f "$folder/$path" ] && [ "$(describe_file "$folder/$path")" != "$(describe_file "$originals/$path")" ]; then
+			copy_file "$folder" . "$path" || exit
+			copy_file "$folder" "$originals" "$path" || exit
+		fi
+	done
+}
+
+# restore_given puts back the given files that are gone. The task may have put something else in the way.
+restore_given() {
+	ignore $GIVEN
+	for path in $GIVEN; do
+		[ -e "./$path" ] || copy_file "$originals" . "$path" || :
+	done
+}
+
+# tracked takes a commit and paths, and prints those that it has, each with a NUL.
+tracked() {
+	commit=$1
+	shift
+	git --literal-pathspecs ls-tree -z --name-only "$commit" -- "$@"
+}
+
+# committed_given takes a commit and the branch's last known one. It prints a given file that the task's commits since then hold.
+committed_given() {
+	[ -z "$GIVEN" ] || git rev-list --ignore-missing "$1" --not "$2" --remotes |
+		git --literal-pathspecs diff-tree --stdin --root -r -c --no-commit-id --name-only --diff-filter=d -- $GIVEN | head -n 1
 }
 
 # reopen readies the clone for a new container, whose mounts may be new too.
 reopen() {
 	unlock
 	hide_mounted
+	restore_given
 	# The user's gc may have removed what a deleted branch or tag named, and `git log --all` would fail on it.
 	git for-each-ref --format='%(refname)' refs/heads refs/remotes refs/tags refs/longhaul | grep -vxF -- "refs/heads/$BRANCH" |
 		git cat-file --batch-check | sed -n 's/^\(.*\) missing$/delete \1/p' | refs
@@ -104,6 +158,7 @@ checkout() {
 		git clean -qfd
 	fi
 	checkout_submodules
+	restore_given
 }
 
 # checkout_submodules puts each at the commit that its parent's index names.
@@ -125,7 +180,7 @@ checkout_submodules() {
 	done
 }
 
-# stage adds every change but mounted files, and repositories of which git would record only a hash.
+# stage adds every change but mounted and given files, and repositories of which git would record only a hash.
 stage() {
 	set -- .
 	for nested in $(git ls-files --others --exclude-standard | grep '/$'); do
@@ -138,6 +193,7 @@ stage() {
 	for path in $MOUNTED; do
 		case $path in "$prefix"*) git reset -q HEAD -- ":(literal)${path#"$prefix"}" ;; esac
 	done
+	[ -n "$prefix" ] || [ -z "$GIVEN" ] || git --literal-pathspecs reset -q HEAD -- $GIVEN
 }
 
 # unfinished prints what keeps a commit from being made here. A conflict counts as resolved once its markers are gone.
@@ -249,6 +305,11 @@ save() {
 tip() {
 	tip=$(git rev-parse --verify "refs/heads/$BRANCH")
 	keep "$tip"
+	given=$(committed_given "$tip" "$2")
+	if [ -n "$given" ]; then
+		echo "unfinished the branch's new commits hold $given, which must stay out of git (rewrite them without it, and keep the file)"
+		return
+	fi
 	[ -z "$1" ] || ! git merge-base --is-ancestor "$1" "$tip" || echo merged
 	gained=$(git rev-list --count --ignore-missing "$tip" "^$2")
 	[ "$gained" = "$(git rev-list --count --ignore-missing "$tip" --not "$2" --remotes ${1:+"$1"})" ] || echo took

@@ -15,6 +15,8 @@ import (
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
+var errNoRepository = status.Error(codes.InvalidArgument, `a checkout's first repository must have the path "."`)
+
 // editor changes a clone and its record together.
 type editor struct {
 	git
@@ -32,11 +34,14 @@ func checkCheckout(checkout *sandboxv1.Checkout) error {
 		return nil
 	}
 	repositories := checkout.GetRepositories()
+	if err := checkFiles(checkout.GetFiles()); err != nil || len(repositories) == 0 && len(checkout.GetFiles()) > 0 {
+		return err
+	}
 	if len(repositories) == 0 || repositories[0].GetPath() != "." {
-		return status.Error(codes.InvalidArgument, `a checkout's first repository must have the path "."`)
+		return errNoRepository
 	}
 	for _, repository := range repositories {
-		if name := repository.GetPath(); name != path.Clean(name) || path.IsAbs(name) || strings.HasPrefix(name+"/", "../") || strings.ContainsAny(name, "\n\x00") {
+		if name := repository.GetPath(); !isInRepository(name) {
 			return status.Errorf(codes.InvalidArgument, "%.200q is not a path in a repository", name)
 		}
 		if err := checkHashes(append([]string{repository.GetCommit()}, repository.GetShallow()...)...); err != nil {
@@ -44,6 +49,10 @@ func checkCheckout(checkout *sandboxv1.Checkout) error {
 		}
 	}
 	return nil
+}
+
+func isInRepository(name string) bool {
+	return name == path.Clean(name) && !path.IsAbs(name) && !strings.HasPrefix(name+"/", "../") && !strings.ContainsAny(name, "\n\x00")
 }
 
 func commitOf(checkout *sandboxv1.Checkout) string { return checkout.GetRepositories()[0].GetCommit() }
@@ -90,12 +99,15 @@ func (e *editor) create(ctx context.Context, checkout *sandboxv1.Checkout) error
 		}
 	}
 	commit := commitOf(checkout)
-	e.git = newGit(e.box, spec, submodules)
+	e.work = &sandboxv1.CloneWork{Tip: commit, Base: commit, Submodules: submodules}
+	e.git = newGit(e.box, spec, e.work)
 	if _, err := e.output(ctx, refCommands(checkout), "checkout", commit, "new"); err != nil {
 		return err
 	}
-	e.work = &sandboxv1.CloneWork{Tip: commit, Base: commit, Submodules: submodules}
-	return e.clone.update(ctx, &sandboxv1.Clone{Work: e.work, Delivered: &commit})
+	if err := e.clone.update(ctx, &sandboxv1.Clone{Work: e.work, Delivered: &commit}); err != nil {
+		return err
+	}
+	return e.give(ctx, checkout.GetFiles())
 }
 
 // receive gives a repository the objects that it cannot borrow.
@@ -184,6 +196,9 @@ func (e *editor) save(ctx context.Context) error {
 
 // fetch makes a checkout's objects and refs known to the clone.
 func (e *editor) fetch(ctx context.Context, checkout *sandboxv1.Checkout) error {
+	if len(checkout.GetRepositories()) == 0 {
+		return errNoRepository
+	}
 	for _, repository := range checkout.GetRepositories() {
 		if err := e.receive(ctx, repository); err != nil {
 			return err
@@ -191,7 +206,7 @@ func (e *editor) fetch(ctx context.Context, checkout *sandboxv1.Checkout) error 
 	}
 	// They are a convenience, and one may clash with a name that the model has made.
 	_, _ = e.output(ctx, refCommands(checkout), "refs")
-	return nil
+	return e.releaseTracked(ctx, commitOf(checkout))
 }
 
 // merge needs everything committed. It leaves conflicts in the files, and names them in the record.
@@ -206,23 +221,36 @@ func (e *editor) merge(ctx context.Context, commit, name string) error {
 	return e.save(ctx)
 }
 
-// follow takes in what has happened to the branch in the client's repository.
+// follow takes in what has happened to the given files and to the branch in the client's repository.
 func (e *editor) follow(ctx context.Context, checkout *sandboxv1.Checkout) (notices []string, err error) {
-	if checkout == nil || commitOf(checkout) == e.agreed {
+	// The session must stay open to a turn that mends its clone.
+	if err := e.give(ctx, checkout.GetFiles()); isGitFailure(err) {
+		notices = []string{"the clone did not get your latest Checkout.files: " + err.Error()}
+	} else if err != nil {
+		return nil, err
+	}
+	moved, err := e.followBranch(ctx, checkout)
+	return append(notices, moved...), err
+}
+
+func (e *editor) followBranch(ctx context.Context, checkout *sandboxv1.Checkout) (notices []string, err error) {
+	if len(checkout.GetRepositories()) == 0 || commitOf(checkout) == e.agreed {
 		return nil, nil
 	}
 	theirs, work, name := commitOf(checkout), e.work, e.clone.spec.GetBranch().GetName()
 	if theirs == work.GetTip() {
 		return nil, e.clone.update(ctx, &sandboxv1.Clone{Agreed: &theirs, Delivered: &theirs})
 	}
+	// A background job or a shell may have written since the turn ended.
+	if work.GetUnfinished() == "" {
+		if err := e.save(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if work.GetUnfinished() != "" {
 		return []string{fmt.Sprintf("%s has moved in your repository, and cannot be merged yet: %s", name, work.GetUnfinished())}, nil
 	}
 	if err := e.fetch(ctx, checkout); err != nil {
-		return nil, err
-	}
-	// A background job may have written since the turn ended.
-	if err := e.save(ctx); err != nil {
 		return nil, err
 	}
 	if err := e.accept(ctx, theirs, "edited_from", theirs, work.GetTip(), e.agreed); err != nil {

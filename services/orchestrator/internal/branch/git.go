@@ -43,20 +43,22 @@ var (
 
 // git calls the functions of clone.sh in a sandbox.
 type git struct {
-	box *sandbox.Box
-	env []string
+	box  *sandbox.Box
+	spec *sandboxv1.Spec
+	env  []string
 }
 
-func newGit(box *sandbox.Box, spec *sandboxv1.Spec, submodules []string) git {
+func newGit(box *sandbox.Box, spec *sandboxv1.Spec, work *sandboxv1.CloneWork) git {
 	var mounted []string
 	for _, mount := range spec.GetMounts() {
 		if name, inside := strings.CutPrefix(path.Clean(mount.GetTarget()), "/workspace/"); inside {
 			mounted = append(mounted, name)
 		}
 	}
-	return git{box, []string{
+	return git{box, spec, []string{
 		"BRANCH=" + spec.GetBranch().GetName(),
-		"SUBMODULES=" + strings.Join(submodules, "\n"),
+		"SUBMODULES=" + strings.Join(work.GetSubmodules(), "\n"),
+		"GIVEN=" + strings.Join(work.GetGiven(), "\n"),
 		"MOUNTED=" + strings.Join(mounted, "\n"),
 		"USER_NAME=" + cmp.Or(spec.GetGitUser().GetName(), "Longhaul"),
 		"USER_EMAIL=" + cmp.Or(spec.GetGitUser().GetEmail(), "longhaul@localhost"),
@@ -137,6 +139,10 @@ func (f gitFailure) GRPCStatus() *status.Status {
 func isGitFailure(err error) bool {
 	_, found := errors.AsType[gitFailure](err)
 	return found
+}
+
+func splitNul(listing string) []string {
+	return strings.FieldsFunc(listing, func(r rune) bool { return r == 0 })
 }
 
 func oneLine(text string) string {

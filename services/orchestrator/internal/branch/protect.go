@@ -86,11 +86,7 @@ func (e *editor) accept(ctx context.Context, to string, findFrom ...string) erro
 	if err != nil {
 		return err
 	}
-	request := &sandboxv1.AcceptChangesRequest{SessionId: e.clone.id, Spec: e.clone.spec, Folder: usersFolder}
-	for name := range strings.FieldsFuncSeq(listing, func(r rune) bool { return r == 0 }) {
-		request.Paths = append(request.Paths, []byte(name))
-	}
-	if _, err := e.clone.host.Workspaces().AcceptChanges(ctx, request); err != nil {
+	if err := e.acceptFiles(ctx, usersFolder, splitNul(listing)); err != nil {
 		return err
 	}
 	if _, err := e.output(ctx, "", "discard", usersFolder); err != nil {
@@ -98,4 +94,14 @@ func (e *editor) accept(ctx context.Context, to string, findFrom ...string) erro
 	}
 	e.work.Allowed = append(e.work.GetAllowed(), &sandboxv1.AllowedChange{From: from, To: to})
 	return e.store(ctx)
+}
+
+// acceptFiles makes files part of the baseline, as they are in a folder of the clone.
+func (e *editor) acceptFiles(ctx context.Context, folder string, names []string) error {
+	request := &sandboxv1.AcceptChangesRequest{SessionId: e.clone.id, Spec: e.clone.spec, Folder: folder}
+	for _, name := range names {
+		request.Paths = append(request.Paths, []byte(name))
+	}
+	_, err := e.clone.host.Workspaces().AcceptChanges(ctx, request)
+	return err
 }
