@@ -5,78 +5,134 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
 	"github.com/docker/docker/api/types/build"
-	"github.com/moby/go-archive"
-	"github.com/moby/patternmatcher/ignorefile"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
-// Build builds a Dockerfile with its folder as the context, and returns the image's name.
-// Its steps run on the given network.
-func (e *Engine) Build(ctx context.Context, dockerfile, network string, report Report) (string, error) {
-	report(&sandboxv1.Progress{Activity: "building " + dockerfile})
-	files, err := buildContext(dockerfile)
-	if err != nil {
-		return "", status.Errorf(codes.InvalidArgument, "cannot read the folder of %q: %s", dockerfile, oneLine(err))
+// Recipe is a build from the host's files. Its paths are absolute, and without symbolic links.
+type Recipe struct {
+	Dockerfile string
+	// Context is the folder that COPY reads.
+	Context string
+	// Hidden are paths that the build must not see.
+	Hidden []string
+	Target string
+	Args   map[string]string
+}
+
+// image is the same name each time, so that a build replaces the one before it.
+func (r *Recipe) image() string {
+	key := r.Dockerfile
+	if r.Context != filepath.Dir(r.Dockerfile) || r.Target != "" || len(r.Args) > 0 {
+		key = fmt.Sprintf("%q %q %q %q", r.Dockerfile, r.Context, r.Target, r.Args)
 	}
-	defer files.Close()
-	name := fmt.Sprintf("longhaul-build:%.8x", sha256.Sum256([]byte(dockerfile)))
+	return fmt.Sprintf("longhaul-build:%.8x", sha256.Sum256([]byte(key)))
+}
+
+// Build builds a recipe, and returns the image's name. Its steps run on the given network.
+func (e *Engine) Build(ctx context.Context, recipe *Recipe, network string, report Report) (string, error) {
+	report(&sandboxv1.Progress{Activity: "building " + plain(recipe.Dockerfile)})
+	files, err := readContext(recipe)
+	if err != nil {
+		return "", status.Errorf(codes.InvalidArgument, "cannot read the files for %q: %s", recipe.Dockerfile, plain(err.Error()))
+	}
+	options := build.ImageBuildOptions{Tags: []string{recipe.image()}, NetworkMode: network, Target: recipe.Target, BuildArgs: map[string]*string{}}
+	for name, value := range recipe.Args {
+		options.BuildArgs[name] = &value
+	}
+	if err := e.build(ctx, files, options, report); err != nil {
+		return "", e.Explain(fmt.Sprintf("build %q", recipe.Dockerfile), err)
+	}
+	return recipe.image(), nil
+}
+
+// heredoc finds what Docker's classic builder does not refuse, but takes for an empty text.
+var heredoc = regexp.MustCompile(`(?im)^[ \t]*(RUN|COPY|ADD)([ \t](.|\\\r?\n)*)?[ \t]<<-?["']?[a-z_]`)
+
+// build uses BuildKit where it can, and else the classic builder.
+func (e *Engine) build(ctx context.Context, files *buildContext, options build.ImageBuildOptions, report Report) error {
+	session, err := e.openSession(ctx)
+	if err != nil {
+		// Podman has no BuildKit. Its own builder knows the newer syntax.
+		return e.buildClassic(ctx, files, options, report)
+	}
+	defer session.close()
+	classicCan := !heredoc.MatchString(files.dockerfile)
+
+	// BuildKit joins no user-defined network, and a Dockerfile's `# syntax=` program need not heed "none".
+	if options.NetworkMode != "bridge" {
+		err := errors.New("it has a heredoc")
+		if classicCan {
+			err = e.buildClassic(ctx, files, options, report)
+		}
+		if err != nil {
+			return fmt.Errorf("%w; builds on this sandboxd's network %s do without BuildKit, so build a Dockerfile that needs it yourself, and name the image with Spec.image", err, options.NetworkMode)
+		}
+		return nil
+	}
+
+	steps := newTrace(report)
+	err = e.buildWithKit(ctx, files, options, session, steps)
+	if err == nil || !steps.blamesBuildKit() {
+		return err
+	}
+	if !classicCan && strings.Contains(err.Error(), "parse error") {
+		return fmt.Errorf("%w; before Docker 23, a heredoc needs the first line `# syntax=docker/dockerfile:1`", err)
+	}
+	// If both fail, BuildKit's reason is the one that `docker build` would give.
+	if classicCan && e.buildClassic(ctx, files, options, report) == nil {
+		return nil
+	}
+	return err
+}
+
+func (e *Engine) buildWithKit(ctx context.Context, files *buildContext, options build.ImageBuildOptions, s *session, steps *trace) error {
+	options.Version, options.SessionID, options.NetworkMode = build.BuilderBuildKit, s.id, ""
+	if err := e.send(ctx, files, options, steps.note); err != nil {
+		return steps.failed.explain(err)
+	}
+	return nil
+}
+
+func (e *Engine) buildClassic(ctx context.Context, files *buildContext, options build.ImageBuildOptions, report Report) error {
 	// Without credentials, a private base image fails with the registry's own reason.
-	logins, _ := storedLogins("")
-	response, err := e.ImageBuild(ctx, files, build.ImageBuildOptions{
-		Dockerfile: filepath.Base(dockerfile), Tags: []string{name}, AuthConfigs: logins, Remove: true, ForceRemove: true, NetworkMode: network,
-	})
-	doing := fmt.Sprintf("build %q", dockerfile)
-	if err != nil {
-		return "", e.Explain(doing, err)
-	}
-	defer response.Body.Close()
-	colour := regexp.MustCompile("\x1b\\[[0-9;]*m")
-	var last string
-	err = follow(response.Body, func(m message) {
-		for line := range strings.Lines(colour.ReplaceAllString(m.Stream, "")) {
-			line = strings.TrimSpace(line)
-			if strings.HasPrefix(line, "Step ") {
-				report(&sandboxv1.Progress{Activity: line})
-			}
-			if line != "" && !strings.HasPrefix(line, "--->") && !strings.HasPrefix(line, "Removing intermediate") {
-				last = line
-			}
+	options.AuthConfigs, _ = storedLogins("")
+	options.Remove, options.ForceRemove = true, true
+	var failing step
+	err := e.send(ctx, files, options, func(m message) {
+		switch text := strings.TrimSpace(m.Stream); {
+		case strings.HasPrefix(strings.ToLower(text), "step "):
+			failing = step{name: plain(text)}
+			report(&sandboxv1.Progress{Activity: failing.name})
+		case !strings.HasPrefix(text, "--->") && !strings.HasPrefix(text, "Removing intermediate"):
+			failing.print(m.Stream)
 		}
 	})
 	if err != nil {
-		return "", e.Explain(doing, fmt.Errorf("%w (after %.300q)", err, last))
+		return failing.explain(err)
 	}
-	return name, nil
+	return nil
 }
 
-func buildContext(dockerfile string) (io.ReadCloser, error) {
-	folder := filepath.Dir(dockerfile)
-	var ignored []string
-	// A command may have put a pipe there, or a link out of the folder.
-	rules := filepath.Join(folder, ".dockerignore")
-	if info, err := os.Stat(rules); err == nil && !info.Mode().IsRegular() {
-		return nil, errors.New(".dockerignore is not a regular file")
+// send runs one build, and passes on the engine's account of it.
+func (e *Engine) send(ctx context.Context, files *buildContext, options build.ImageBuildOptions, each func(message)) error {
+	archive, err := files.open()
+	if err != nil {
+		return err
 	}
-	file, err := os.OpenInRoot(folder, ".dockerignore")
-	if err == nil {
-		defer file.Close()
-		ignored, err = ignorefile.ReadAll(file)
-		// The engine needs these two, and leaves them out itself if they are ignored.
-		ignored = append(ignored, "!.dockerignore", "!"+filepath.Base(dockerfile))
+	defer archive.Close()
+	options.Dockerfile = files.name
+	response, err := e.ImageBuild(ctx, archive, options)
+	if err != nil {
+		return err
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	return archive.TarWithOptions(folder, &archive.TarOptions{ExcludePatterns: ignored, ChownOpts: &archive.ChownOpts{}})
+	defer response.Body.Close()
+	return follow(response.Body, each)
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/docker/cli/cli/config/credentials"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
-	"google.golang.org/grpc/status"
 
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
@@ -37,19 +36,16 @@ func (e *Engine) Has(ctx context.Context, name string) (bool, error) {
 	return err == nil, nil
 }
 
-// PullProblem asks the registry whether an image could be pulled. It is empty if so.
-func (e *Engine) PullProblem(ctx context.Context, name string) string {
+// probe asks the registry whether an image could be pulled.
+func (e *Engine) probe(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, answerWithin)
 	defer cancel()
 	login, loginErr := loginFor(name)
 	_, err := e.DistributionInspect(ctx, name, login)
-	if err == nil {
-		return ""
-	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("its registry does not answer")
 	}
-	return status.Convert(e.pullError(name, err, loginErr)).Message()
+	return withLoginError(err, loginErr)
 }
 
 // Pull gets an image from its registry.
@@ -60,7 +56,7 @@ func (e *Engine) Pull(ctx context.Context, name string, report Report) error {
 	login, loginErr := loginFor(name)
 	body, err := e.ImagePull(ctx, name, image.PullOptions{RegistryAuth: login})
 	if err != nil {
-		return e.pullError(name, err, loginErr)
+		return e.pullError(name, withLoginError(err, loginErr))
 	}
 	defer body.Close()
 	layers := download{}
@@ -72,16 +68,20 @@ func (e *Engine) Pull(ctx context.Context, name string, report Report) error {
 		}
 	})
 	if err != nil {
-		return e.pullError(name, err, loginErr)
+		return e.pullError(name, withLoginError(err, loginErr))
 	}
 	report(layers.progress(activity))
 	return nil
 }
 
-func (e *Engine) pullError(name string, err, loginErr error) error {
-	if loginErr != nil {
-		err = fmt.Errorf("%w (and the stored credentials cannot be read: %w)", err, loginErr)
+func withLoginError(err, loginErr error) error {
+	if err == nil || loginErr == nil {
+		return err
 	}
+	return fmt.Errorf("%w (and the stored credentials cannot be read: %w)", err, loginErr)
+}
+
+func (e *Engine) pullError(name string, err error) error {
 	return e.Explain("pull the image "+name, fmt.Errorf("%w; check its name, the network and `docker login`, or choose another with --image", err))
 }
 
@@ -90,15 +90,19 @@ func loginFor(name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	server := reference.Domain(named)
-	if server == "docker.io" {
-		server = hubLogin
-	}
-	logins, err := storedLogins(server)
+	login, err := storedLogin(reference.Domain(named))
 	if err != nil {
 		return "", err
 	}
-	return registry.EncodeAuthConfig(logins[server])
+	return registry.EncodeAuthConfig(login)
+}
+
+func storedLogin(server string) (registry.AuthConfig, error) {
+	if server == "docker.io" || server == "registry-1.docker.io" {
+		server = hubLogin
+	}
+	logins, err := storedLogins(server)
+	return logins[server], err
 }
 
 // storedLogins reads the credentials for one server, or for all if none is named.
@@ -139,6 +143,7 @@ func storedLogins(server string) (map[string]registry.AuthConfig, error) {
 type message struct {
 	ID, Status, Stream, Error string
 	ProgressDetail            layer
+	Aux                       json.RawMessage
 }
 
 type layer struct{ Current, Total int64 }

@@ -26,17 +26,19 @@ func (s *Server) Check(ctx context.Context, request *sandboxv1.CheckRequest) (*s
 		response.Container, response.Image, err = box.Inspect(ctx, e, plan)
 		return response, err
 	}
-	if response.Image, response.ImageReason, err = plan.Image(); err != nil {
+	choice, err := plan.Choose()
+	if err != nil {
 		return nil, err
 	}
-	if response.Image == "" {
+	response.Image, response.ImageReason, response.Notices = choice.Image, choice.Reason, choice.Notices
+	if choice.Build != nil {
 		return response, nil
 	}
-	if response.ImagePresent, err = e.Has(ctx, response.Image); err != nil {
+	if response.ImagePresent, err = e.Has(ctx, choice.Image); err != nil {
 		return nil, err
 	}
 	if !response.ImagePresent {
-		response.ImageProblem = e.PullProblem(ctx, response.Image)
+		response.ImageProblem = e.Obstacle(ctx, choice.Image)
 	}
 	return response, nil
 }
@@ -54,7 +56,7 @@ func (s *Server) Prepare(request *sandboxv1.PrepareRequest, stream grpc.ServerSt
 		}
 		return stream.Send(&sandboxv1.PrepareResponse{Event: &sandboxv1.PrepareResponse_Image{Image: image}, HeedsEnvironment: true, Container: existing})
 	}
-	image, _, err := plan.Image()
+	choice, err := plan.Choose()
 	if err != nil {
 		return err
 	}
@@ -62,30 +64,37 @@ func (s *Server) Prepare(request *sandboxv1.PrepareRequest, stream grpc.ServerSt
 		// A broken stream ends ctx, and with it the work.
 		_ = stream.Send(&sandboxv1.PrepareResponse{Event: &sandboxv1.PrepareResponse_Progress{Progress: progress}})
 	}
-	built := image == ""
-	if built {
-		image, err = s.build(ctx, e, plan, report)
-	} else {
-		err = e.Ensure(ctx, image, report)
+	image, err := s.getImages(ctx, e, plan, choice, report)
+	if err != nil {
+		return err
 	}
-	if err == nil && plan.Hosts.NeedsProxy() {
-		err = e.Ensure(ctx, engine.ProxyImage, report)
+	imageEnv, err := e.ImageEnv(ctx, image)
+	if err != nil {
+		return err
 	}
+	setup, err := choice.Setup(image, imageEnv)
 	if err != nil {
 		return err
 	}
 	access, branch := plan.Git()
 	return stream.Send(&sandboxv1.PrepareResponse{
 		Event: &sandboxv1.PrepareResponse_Image{Image: image}, GitBranch: branch, GitAccess: access,
-		HeedsEnvironment: true, Network: plan.Network, Built: built,
+		HeedsEnvironment: true, Network: plan.Network, Built: choice.Build != nil,
+		Env: setup.Env, Setup: setup.Commands, Notices: choice.Notices,
 	})
 }
 
-func (s *Server) build(ctx context.Context, e *engine.Engine, plan *spec.Plan, report engine.Report) (string, error) {
-	dockerfile, err := plan.Dockerfile()
-	if err != nil {
-		return "", err
-	}
+// getImages pulls or builds all that the sandbox needs, and names its own image.
+func (s *Server) getImages(ctx context.Context, e *engine.Engine, plan *spec.Plan, choice *spec.Choice, report engine.Report) (image string, err error) {
 	// Not the plan's network: an image for a sandbox with none still has to fetch its packages.
-	return e.Build(ctx, dockerfile, s.options.Policy.DefaultNetwork(), report)
+	network := s.options.Policy.DefaultNetwork()
+	if choice.Build != nil {
+		image, err = e.Build(ctx, choice.Build, network, report)
+	} else {
+		image, err = choice.Image, e.Ensure(ctx, choice.Image, network, report)
+	}
+	if err == nil && plan.Hosts.NeedsProxy() {
+		err = e.Ensure(ctx, engine.ProxyImage, network, report)
+	}
+	return image, err
 }

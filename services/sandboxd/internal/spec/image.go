@@ -1,25 +1,31 @@
 package spec
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/distribution/reference"
-	"github.com/tidwall/jsonc"
+
+	"github.com/longhaul/longhaul/services/sandboxd/internal/devcontainer"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 )
 
 const (
-	defaultImage = "oven/bun"
+	defaultImage = engine.BunImage
 	// maxSettingsBytes bounds the settings files that are read on the host.
 	maxSettingsBytes = 1 << 20
 )
 
-// languages are tried in order. JavaScript comes last, because projects in other languages often have a package.json too.
+var (
+	bunEnv  = []string{"BUN_INSTALL_BIN=" + Home + "/.local/bin"}
+	denoEnv = []string{"DENO_DIR=" + Home + "/.deno", "DENO_INSTALL_ROOT=" + Home + "/.local"}
+	// The image sets MAVEN_CONFIG to a folder, which an older mvnw takes for a goal. Java looks for its home in /etc/passwd.
+	mavenEnv = []string{"MAVEN_CONFIG=", "MAVEN_OPTS=-Duser.home=" + Home}
+)
+
+// languages are tried in order, and each image has git. JavaScript comes last, because projects in other languages often have a package.json too.
 var languages = []struct {
 	image   string
 	markers []string
@@ -30,18 +36,25 @@ var languages = []struct {
 	{"rust:1", []string{"Cargo.toml"}, []string{"CARGO_HOME=" + Home + "/.cargo", "CARGO_INSTALL_ROOT=" + Home + "/.local"}},
 	{"python:3", []string{"pyproject.toml", "requirements.txt", "setup.py", "Pipfile"}, nil},
 	{"ruby:3", []string{"Gemfile"}, []string{"GEM_HOME=" + Home + "/.local"}},
-	{"maven:3", []string{"pom.xml"}, []string{"MAVEN_CONFIG=" + Home + "/.m2"}},
+	{"maven:3", []string{"pom.xml"}, mavenEnv},
 	{"gradle:jdk21", []string{"build.gradle", "build.gradle.kts"}, []string{"GRADLE_USER_HOME=" + Home + "/.gradle"}},
 	{"composer:2", []string{"composer.json"}, []string{"COMPOSER_HOME=" + Home + "/.composer"}},
 	{"elixir:1", []string{"mix.exs"}, nil},
-	{"denoland/deno", []string{"deno.json", "deno.jsonc"}, []string{"DENO_DIR=" + Home + "/.deno"}},
-	{defaultImage, []string{"bun.lock", "bun.lockb", "bunfig.toml"}, []string{"BUN_INSTALL_BIN=" + Home + "/.local/bin"}},
+	{engine.DenoImage, []string{"deno.json", "deno.jsonc"}, denoEnv},
+	{engine.BunImage, []string{"bun.lock", "bun.lockb", "bunfig.toml"}, bunEnv},
 	{"node:lts", []string{"package.json"}, []string{"NPM_CONFIG_PREFIX=" + Home + "/.local"}},
 	{"gcc", []string{"configure.ac"}, nil},
+	// No workspace chooses these, but stored sessions name them.
+	{"oven/bun", nil, bunEnv},
+	{"denoland/deno", nil, denoEnv},
 }
 
 // ImageEnv gives the variables that one of the languages' images needs.
 func ImageEnv(image string) []string {
+	// Projects often name a tag for their JDK.
+	if name, _, _ := strings.Cut(image, ":"); name == "maven" {
+		return mavenEnv
+	}
 	for _, language := range languages {
 		if language.image == image {
 			return language.env
@@ -50,56 +63,73 @@ func ImageEnv(image string) []string {
 	return nil
 }
 
-// Dockerfile is the file to build, without symbolic links. It is empty when the spec names none.
-func (p *Plan) Dockerfile() (string, error) {
-	name := p.spec.GetDockerfile()
-	if name == "" {
-		return "", nil
-	}
-	if p.spec.GetImage() != "" {
-		return "", invalid("give an image or a Dockerfile, not both")
-	}
-	file, err := p.source("Dockerfile", name)
-	if err != nil {
-		return "", err
-	}
-	if isFolder(file) {
-		return "", invalid("the Dockerfile %q is a folder: name the file in it", name)
-	}
-	if !p.reaches(filepath.Dir(file)) {
-		return "", invalid("this sandboxd may not read the folder of %q: put the Dockerfile in the workspace", name)
-	}
-	return file, nil
+// Choice is where a sandbox's image comes from. It has an Image or a Build.
+type Choice struct {
+	Image  string
+	Build  *engine.Recipe
+	Reason string
+	// Notices say what devcontainer.json has that is left out.
+	Notices []string
+
+	// file is nil without Spec.devcontainer.
+	file    *devcontainer.File
+	sandbox devcontainer.Sandbox
 }
 
-// Image chooses the image, and says why. It is empty when a Dockerfile is to be built.
-func (p *Plan) Image() (image, reason string, err error) {
-	if dockerfile, err := p.Dockerfile(); dockerfile != "" || err != nil {
-		return "", "built from " + p.spec.GetDockerfile(), err
+func (c *Choice) made() bool { return c.Image != "" || c.Build != nil }
+
+// Choose goes by the spec, then by devcontainer.json, and then by the workspace's language.
+func (p *Plan) Choose() (*Choice, error) {
+	c := &Choice{sandbox: p.devcontainerSandbox()}
+	var err error
+	switch image, dockerfile := p.spec.GetImage(), p.spec.GetDockerfile(); {
+	case image != "" && dockerfile != "":
+		err = invalid("give an image or a Dockerfile, not both")
+	case image != "":
+		c.Image, c.Reason, err = image, "named by --image", CheckImage(image)
+	case dockerfile != "":
+		c.Reason = "built from " + dockerfile
+		c.Build, err = p.dockerfile(dockerfile)
 	}
-	if image = p.spec.GetImage(); image != "" {
-		return image, "named by --image", CheckImage(image)
+	if err != nil {
+		return nil, err
 	}
-	for _, name := range devcontainerFiles(p.Folder) {
-		if !p.reaches(filepath.Join(p.Folder, name)) {
-			continue
-		}
-		image, err := devcontainerImage(p.Folder, name)
-		if err != nil {
-			return "", "", invalid("cannot take the image from %q (%q): mend the file, or pass --image", name, err.Error())
-		}
-		if image != "" {
-			return image, "named in " + name, nil
-		}
+	consult := p.glanceAtDevcontainer
+	if p.spec.GetDevcontainer() {
+		consult = p.useDevcontainer
 	}
+	if err := consult(c); err != nil {
+		return nil, err
+	}
+	if !c.made() {
+		c.Image, c.Reason = p.languageImage()
+	}
+	return c, nil
+}
+
+func (p *Plan) dockerfile(name string) (*engine.Recipe, error) {
+	file, err := p.source("Dockerfile", name)
+	if err != nil {
+		return nil, err
+	}
+	if isFolder(file) {
+		return nil, invalid("the Dockerfile %q is a folder: name the file in it", name)
+	}
+	if !p.reaches(filepath.Dir(file)) {
+		return nil, invalid("this sandboxd may not read the folder of %q: put the Dockerfile in the workspace", name)
+	}
+	return &engine.Recipe{Dockerfile: file, Context: filepath.Dir(file), Hidden: p.hidden}, nil
+}
+
+func (p *Plan) languageImage() (image, reason string) {
 	for _, language := range languages {
 		for _, marker := range language.markers {
 			if _, err := os.Lstat(filepath.Join(p.Folder, marker)); err == nil {
-				return language.image, "the workspace has " + marker, nil
+				return language.image, "the workspace has " + marker
 			}
 		}
 	}
-	return defaultImage, "the default", nil
+	return defaultImage, "the default"
 }
 
 // CheckImage refuses what is neither an image's name nor its ID.
@@ -108,34 +138,6 @@ func CheckImage(image string) error {
 		return invalid("%q is not an image's name: write it like python:3.13, in lower case", image)
 	}
 	return nil
-}
-
-func devcontainerFiles(folder string) []string {
-	variants, _ := fs.Glob(os.DirFS(folder), ".devcontainer/*/devcontainer.json")
-	return append([]string{".devcontainer/devcontainer.json", ".devcontainer.json"}, variants...)
-}
-
-// devcontainerImage reads the image alone. Nothing in a workspace may set a mount or a host command.
-func devcontainerImage(folder, name string) (string, error) {
-	data, err := readSmall(filepath.Join(folder, name))
-	if errors.Is(err, fs.ErrNotExist) || !isFolder(filepath.Dir(filepath.Join(folder, name))) {
-		return "", nil
-	}
-	if err != nil {
-		return "", err
-	}
-	data = bytes.TrimSpace(jsonc.ToJSON(bytes.TrimPrefix(data, []byte("\ufeff"))))
-	if len(data) == 0 {
-		return "", nil
-	}
-	var settings struct{ Image string }
-	if err := json.Unmarshal(data, &settings); err != nil {
-		return "", err
-	}
-	if settings.Image != "" && CheckImage(settings.Image) != nil {
-		return "", fmt.Errorf("%.100s is not an image's name", settings.Image)
-	}
-	return settings.Image, nil
 }
 
 // readSmall reads a file that a command may have replaced with a pipe, a device or something huge.

@@ -107,7 +107,7 @@ func TestCallersStayWithinThePolicy(t *testing.T) {
 		code := func(policy Policy) codes.Code {
 			plan, err := policy.Check(c.spec, "unix://"+root+"/engine/socket")
 			if err == nil {
-				_, _, err = plan.Image()
+				_, err = plan.Choose()
 			}
 			return status.Code(err)
 		}
@@ -180,9 +180,9 @@ func TestMounts(t *testing.T) {
 func TestImageChoice(t *testing.T) {
 	const devcontainer = "touch go.mod; mkdir .devcontainer; printf '%s' >.devcontainer/devcontainer.json"
 	for script, want := range map[string]string{
-		"true":                        "oven/bun",
+		"true":                        "longhaul-bun:1",
 		"touch package.json":          "node:lts",
-		"touch package.json bun.lock": "oven/bun",
+		"touch package.json bun.lock": "longhaul-bun:1",
 		"touch package.json go.mod":   "golang:1",
 		"touch go.mod .devcontainer":  "golang:1",
 		"mkfifo .devcontainer.json":   "",
@@ -198,7 +198,11 @@ func TestImageChoice(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got, _, err := plan.Image()
+		var got string
+		choice, err := plan.Choose()
+		if err == nil {
+			got = choice.Image
+		}
 		if got != want || (want == "") != strings.Contains(fmt.Sprint(err), "pass --image") {
 			t.Errorf("%s: got %q, %v; want %q", script, got, err, want)
 		}
