@@ -62,10 +62,6 @@ func (a *app) demo(ctx context.Context, _ []string) error {
 		DataDir: a.settings.DataDir, JSON: a.settings.JSON, Image: a.settings.For(folder).Image, Workspace: folder,
 		Model: demo.Model, BaseURL: baseURL, ContextWindow: &config.Count{Value: demo.Window},
 	}
-	chosenImage := a.settings.Image
-	if chosenImage == "" {
-		a.settings.Image = "oven/bun"
-	}
 	open, err := a.baseOpen(target{})
 	if err != nil {
 		return err
@@ -90,7 +86,7 @@ func (a *app) demo(ctx context.Context, _ []string) error {
 	if a.wantsJSON() {
 		return nil
 	}
-	return a.demoProtection(ctx, chosenImage)
+	return a.demoProtection(ctx)
 }
 
 // demoFolder never gives a folder with files in it, which the script would overwrite.

@@ -18,12 +18,9 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
-// imageWithGit is for a story on a branch. The first story's own image has no git.
-const imageWithGit = "buildpack-deps:scm"
-
 // demoProtection tells the second story, in a temporary folder with a repository and a database of its own.
 // It needs git, here and in the image, and the demo does not fail for the lack of that.
-func (a *app) demoProtection(ctx context.Context, image string) error {
+func (a *app) demoProtection(ctx context.Context) error {
 	folder, err := os.MkdirTemp("", "longhaul-demo-")
 	if err != nil {
 		return err
@@ -39,7 +36,7 @@ func (a *app) demoProtection(ctx context.Context, image string) error {
 	if err := hostgit.Create(ctx, repository, "Add leap.sh and its tests"); err != nil {
 		return cmp.Or(ctx.Err(), skip(err))
 	}
-	s.Workspace, s.DataDir, s.Image, s.Model = repository, filepath.Join(folder, "data"), cmp.Or(image, imageWithGit), demo.LeapModel
+	s.Workspace, s.DataDir, s.Model = repository, filepath.Join(folder, "data"), demo.LeapModel
 	s.Branch, s.Until, s.Protect = "fix/leap", demo.LeapCheck, []string{demo.LeapTests}
 	open, err := a.baseOpen(target{})
 	if err == nil {
