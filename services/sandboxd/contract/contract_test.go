@@ -42,9 +42,13 @@ func TestContract(t *testing.T) {
 		})
 		t.Run("running "+name, func(t *testing.T) {
 			t.Parallel()
+			folder := t.TempDir()
+			if err := os.Chmod(folder, 0o777); err != nil {
+				t.Fatal(err)
+			}
 			// Its root is read-only, its first process reaps nothing, and the service does not have the workspace.
-			running := sandboxtest.RunContainer(t, "--user", "4321:4321", "--read-only", "--tmpfs", "/tmp:mode=1777", "--workdir", "/the app",
-				"--tmpfs", "/the app:uid=4321", "--env", "HOME=/tmp", image)
+			running := sandboxtest.RunContainer(t, "--user", "4321:4321", "--read-only", "--workdir", "/the app",
+				"--volume", folder+":/the app", "--tmpfs", "/tmp:mode=1777", "--env", "HOME=/tmp", image)
 			spec := &sandboxv1.Spec{Workspace: "/not/here", Image: image, Container: running}
 			check(t, sandboxtest.Serve(t, sandboxd.Config{Containers: []string{running}}), spec)
 		})

@@ -2,6 +2,7 @@
 package box
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -94,7 +95,8 @@ func launch(ctx context.Context, e *engine.Engine, name string, config *containe
 func (b *Box) boot(ctx, creating context.Context) error {
 	attached, err := b.engine.ContainerAttach(ctx, b.ID, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
-		return err
+		// Podman prepares a container when it is attached to, but says why that failed only when it is started.
+		return cmp.Or(b.engine.ContainerStart(creating, b.ID, container.StartOptions{}), err)
 	}
 	conn := b.connect(attached, b.end)
 	if err := b.engine.ContainerStart(creating, b.ID, container.StartOptions{}); err != nil {
@@ -111,6 +113,8 @@ func (b *Box) abandon(ctx context.Context, image string, err error) error {
 		err = ctx.Err()
 	} else if errors.Is(err, shell.ErrEnded) {
 		err = fmt.Errorf("%w; the image needs a POSIX shell at %s", err, shellPath)
+	} else if isDeniedAtStart(err) {
+		err = fmt.Errorf("%w (%w)", b.denied(ctx, "enter"), err)
 	}
 	return b.engine.Explain("start a container from "+image, err)
 }

@@ -19,6 +19,9 @@ import (
 // furnish checks a new container's mounts, and adds what its image lacks.
 func (b *Box) furnish(ctx context.Context, layout *spec.Layout, as user) error {
 	return b.with(ctx, func(s *shell.Shell) error {
+		if err := b.checkAccess(ctx, s, layout.Mounts[0].Source); err != nil {
+			return err
+		}
 		if err := b.checkGuards(ctx, s, layout.Guards); err != nil {
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"runtime"
-	"slices"
 
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/fileowner"
@@ -25,11 +24,11 @@ func callingUser(ctx context.Context, e *engine.Engine, workspace string) (user,
 		return user{uid, gid}, err
 	}
 	if runtime.GOOS == "linux" {
-		info, err := e.Info(ctx)
+		info, err := describeEngine(ctx, e)
 		if err != nil {
 			return user{}, e.Explain("ask the engine about itself", err)
 		}
-		if slices.Contains(info.SecurityOptions, "name=rootless") {
+		if info.isRootless() {
 			return user{}, nil
 		}
 	}
