@@ -24,6 +24,11 @@ type chatPane struct {
 
 func openChat(u *user, args ...string) *chatPane {
 	u.t.Helper()
+	return openPane(u, append([]string{binary(u.t, "agentctl")}, args...)...)
+}
+
+func openPane(u *user, args ...string) *chatPane {
+	u.t.Helper()
 	// A socket's path must be short, which a test's own folder is not.
 	folder, err := os.MkdirTemp("", "tmux")
 	if err != nil {
@@ -33,7 +38,7 @@ func openChat(u *user, args ...string) *chatPane {
 	p := &chatPane{u, filepath.Join(folder, "socket")}
 	p.tmux(append([]string{
 		"set", "-g", "history-limit", "10000", ";", "new-session", "-d", "-x", "80", "-y", "24", "-c", u.workspace,
-		"sh", "-c", `"$@"; echo "exit status $?"; read -r _`, "sh", binary(u.t, "agentctl"),
+		"sh", "-c", `"$@"; echo "exit status $?"; read -r _`, "sh",
 	}, args...)...)
 	u.t.Cleanup(func() { p.tmux("kill-server") })
 	return p

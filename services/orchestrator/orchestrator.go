@@ -93,6 +93,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
 		orchestratorv1.RegisterOrchestratorServiceServer(registrar, service)
 		orchestratorv1.RegisterBranchServiceServer(registrar, server.Branches{Server: service})
+		orchestratorv1.RegisterShellServiceServer(registrar, server.Shells{Server: service})
 		analysisv1.RegisterAnalysisServiceServer(registrar, server.Analyzer{Server: service})
 	})
 }

@@ -93,8 +93,10 @@ func (t *Task) Tip() string { return t.record.GetWork().GetTip() }
 // LeftBehind names what the clone holds that no fetch brings back.
 func (t *Task) LeftBehind() (notices []string) {
 	work := t.record.GetWork()
-	if work.GetRunning() != 0 {
+	if work.GetRunning() > 0 {
 		notices = append(notices, "a turn is running, and its work comes back when it ends")
+	} else if work.GetRunning() < 0 {
+		notices = append(notices, "a shell is open in the clone, and its edits come back when it ends")
 	}
 	if work.GetUnfinished() != "" {
 		notices = append(notices, "the clone's files are not committed, because "+work.GetUnfinished())

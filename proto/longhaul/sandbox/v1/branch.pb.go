@@ -98,7 +98,7 @@ type CloneWork struct {
 	Undone []*CloneTurn `protobuf:"bytes,4,rep,name=undone,proto3" json:"undone,omitempty"`
 	// The commit that the session's changes are counted from.
 	Base string `protobuf:"bytes,5,opt,name=base,proto3" json:"base,omitempty"`
-	// The turn that has begun and whose changes are not saved yet; 0 for none.
+	// The turn that has begun and whose changes are not saved yet; 0 for none, and -1 for a user's shell.
 	Running int32 `protobuf:"varint,6,opt,name=running,proto3" json:"running,omitempty"`
 	// Why the files could not be committed, such as a rebase in progress. Empty if they were.
 	Unfinished string `protobuf:"bytes,7,opt,name=unfinished,proto3" json:"unfinished,omitempty"`

@@ -39,7 +39,7 @@ const (
 var ErrNoClones = status.Error(codes.FailedPrecondition, "the sandbox service keeps no clones: upgrade it and give it a data folder, or leave out Spec.branch")
 
 // Clone is one session's clone. Only the holder of the session's lease may call
-// Create, Open, BeginTurn, EndTurn, Save, Merge and Restore, and one at a time.
+// Create, Open, BeginTurn, EndTurn, BeginShell, EndShell, Save, Merge and Restore, and one at a time.
 type Clone struct {
 	// Events takes the warnings of BeginTurn.
 	Events *events.Sink
@@ -302,6 +302,8 @@ func Undelivered(ctx context.Context, host sandbox.Host, sessionID string) (stri
 	switch work := record.GetWork(); {
 	case err != nil:
 		return "", err
+	case work.GetRunning() == shellRunning:
+		return "the edits of a shell that did not end" + fetchable, nil
 	case work.GetRunning() != 0:
 		return "the work of a turn that did not end" + fetchable, nil
 	case work.GetTip() != record.GetDelivered():

@@ -221,7 +221,7 @@ commit_all() {
 	if git rev-parse -q --verify MERGE_HEAD >/dev/null; then
 		git commit -q --no-edit --cleanup=strip
 	elif ! git diff --cached --quiet --ignore-submodules=dirty; then
-		git commit -q --cleanup=whitespace -m "$1" -m "Committed by Longhaul at the end of a turn."
+		git commit -q --cleanup=whitespace -m "$1" -m "Committed by Longhaul at the end of $occasion."
 	fi
 	keep "$(git rev-parse HEAD)"
 	! git rev-parse -q --verify refs/stash >/dev/null || echo "unsaved a stash${prefix:+ in $prefix}"
@@ -263,10 +263,10 @@ follow_parent() {
 }
 
 # save commits everything, and prints lines that begin with tip, unfinished, unsaved, merged and took.
-# It takes a commit's subject, and the arguments of tip.
+# It takes a commit's subject, the arguments of tip, and what has just ended.
 save() {
 	unlock
-	prefix=
+	prefix= occasion=$4
 	problem=$(unfinished)
 	if [ -z "$problem" ] && [ "$(git symbolic-ref -q HEAD)" != "refs/heads/$BRANCH" ]; then
 		# Work that went on from the branch under another name is still the task's.

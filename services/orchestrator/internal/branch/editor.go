@@ -151,7 +151,11 @@ func (e *editor) checkout(ctx context.Context) error {
 // save commits what is uncommitted, and ends the running turn, if there is one.
 func (e *editor) save(ctx context.Context) error {
 	work := e.work
-	report, err := e.output(ctx, "", "save", cmp.Or(work.GetSubject(), "Save the work in progress"), work.GetMerging(), work.GetTip())
+	subject, occasion := cmp.Or(work.GetSubject(), "Save the work in progress"), "a turn"
+	if work.GetRunning() == shellRunning {
+		subject, occasion = "Save what was changed in a shell", "a shell"
+	}
+	report, err := e.output(ctx, "", "save", subject, work.GetMerging(), work.GetTip(), occasion)
 	tip, unfinished := work.GetTip(), ""
 	if isGitFailure(err) {
 		// The session must stay open to a turn that mends this, and the commits that were made still come back.
@@ -181,7 +185,10 @@ func (e *editor) save(ctx context.Context) error {
 	if err := checkHashes(tip); err != nil {
 		return err
 	}
-	if last := lastOf(work.GetTurns()); work.GetRunning() != 0 && last != nil {
+	if work.GetRunning() == shellRunning && tip != work.GetTip() {
+		work.News = strings.TrimSpace(work.GetNews() + " The user has changed the clone in a shell. Read files again before you rely on them.")
+	}
+	if last := lastOf(work.GetTurns()); work.GetRunning() > 0 && last != nil {
 		if tookIn {
 			last.TookIn, last.Resolved = true, last.GetResolved() || work.GetUnfinished() != ""
 		}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -21,8 +22,14 @@ type Program struct {
 }
 
 // Spawn starts a program, which runs until it exits or is killed. ctx bounds only the wait for the container.
-func (b *Box) Spawn(ctx context.Context, argv, env []string) (program *Program, err error) {
+func (b *Box) Spawn(ctx context.Context, argv, env []string) (*Program, error) {
+	return b.Launch(ctx, &sandboxv1.Program{Argv: argv, Env: env})
+}
+
+// Launch is Spawn for any program, such as one on a terminal. It fills in the sandbox's ID.
+func (b *Box) Launch(ctx context.Context, start *sandboxv1.Program) (program *Program, err error) {
 	err = b.Use(ctx, func(id string) error {
+		start.SandboxId = id
 		running, kill := context.WithCancel(context.WithoutCancel(ctx))
 		stream, err := b.Client.Attach(running)
 		if err != nil {
@@ -30,7 +37,7 @@ func (b *Box) Spawn(ctx context.Context, argv, env []string) (program *Program, 
 			return err
 		}
 		// If this fails, the receiver hears why.
-		_ = stream.Send(&sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Start{Start: &sandboxv1.Program{SandboxId: id, Argv: argv, Env: env}}})
+		_ = stream.Send(&sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Start{Start: start}})
 		program = &Program{stream: stream, Kill: kill}
 		return nil
 	})
@@ -66,9 +73,21 @@ func (p *Program) Write(input []byte) (int, error) {
 	return len(input), nil
 }
 
+// Resize must not be called during a Write.
+func (p *Program) Resize(size *sandboxv1.TerminalSize) {
+	_ = p.stream.Send(&sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Resize{Resize: size}})
+}
+
 // CloseInput must not be called during a Write.
 func (p *Program) CloseInput() {
 	_ = p.stream.CloseSend()
+}
+
+// AwaitRefusals gives OnRefused time to hear of what a program was refused just before it ended.
+func (b *Box) AwaitRefusals() {
+	if len(b.spec.GetAllowHosts()) > 0 {
+		time.Sleep(refusalsWithin)
+	}
 }
 
 // Process is a program whose standard output is read from it.
