@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -30,7 +31,8 @@ func Parse(data []byte) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// This leaves every line where it was.
+	// A lone CR ends a comment too. Taking comments out leaves every line where it was.
+	data = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)))
 	if data = jsonc.ToJSON(data); len(bytes.TrimSpace(data)) == 0 {
 		return &File{}, nil
 	}

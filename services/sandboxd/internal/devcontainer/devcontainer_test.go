@@ -21,7 +21,7 @@ func setUp(text string, in Sandbox) (*Setup, error) {
 }
 
 func TestTheEnvironment(t *testing.T) {
-	got, err := setUp("\ufeff// caf\xe9\r\n"+`{
+	got, err := setUp("\ufeff// caf\xe9\r\n// more\r"+`{
 		"remoteEnv": {"PATH": "${containerEnv:PATH}:/last", "FROM_IMAGE": null, "NEVER_SET": null, "TOKEN": "x${localEnv:HOME}"},
 		"containerEnv": {
 			"PATH": "/first:${containerEnv:PATH}", /* twice */ "PORT": 1, "PORT": 8080, "URL": "${env:URL:http://a:1//b}",
