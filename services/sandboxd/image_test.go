@@ -155,6 +155,8 @@ func TestBuildKitsSyntaxBuilds(t *testing.T) {
 	put(t, spec.GetDockerfile(), "FROM --platform=$BUILDPLATFORM "+dockertest.Busybox+`
 ARG BUILDPLATFORM
 COPY --chmod=755 tool /bin/
+# This reads the context a second time, as the program that a syntax line names does.
+ADD http://buildkit-session/again /again.tar
 RUN --mount=target=/context echo $BUILDPLATFORM $(tool) $(ls /context) >/made
 `)
 	spec.Image, spec.Dockerfile = prepared(t, client, spec).GetImage(), ""

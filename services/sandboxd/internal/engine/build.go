@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -58,7 +60,8 @@ var heredoc = regexp.MustCompile(`(?im)^[ \t]*(RUN|COPY|ADD)([ \t](.|\\\r?\n)*)?
 
 // build uses BuildKit where it can, and else the classic builder.
 func (e *Engine) build(ctx context.Context, files *buildContext, options build.ImageBuildOptions, report Report) error {
-	session, err := e.openSession(ctx)
+	options.Dockerfile = files.name
+	session, err := e.openSession(ctx, files)
 	if err != nil {
 		// Podman has no BuildKit. Its own builder knows the newer syntax.
 		return e.buildClassic(ctx, files, options, report)
@@ -79,7 +82,7 @@ func (e *Engine) build(ctx context.Context, files *buildContext, options build.I
 	}
 
 	steps := newTrace(report)
-	err = e.buildWithKit(ctx, files, options, session, steps)
+	err = e.buildWithKit(ctx, options, session, steps)
 	if err == nil || !steps.blamesBuildKit() {
 		return err
 	}
@@ -93,20 +96,25 @@ func (e *Engine) build(ctx context.Context, files *buildContext, options build.I
 	return err
 }
 
-func (e *Engine) buildWithKit(ctx context.Context, files *buildContext, options build.ImageBuildOptions, s *session, steps *trace) error {
-	options.Version, options.SessionID, options.NetworkMode = build.BuilderBuildKit, s.id, ""
-	if err := e.send(ctx, files, options, steps.note); err != nil {
+func (e *Engine) buildWithKit(ctx context.Context, options build.ImageBuildOptions, s *session, steps *trace) error {
+	options.Version, options.SessionID, options.RemoteContext, options.NetworkMode = build.BuilderBuildKit, s.id, s.contextURL(), ""
+	if err := e.send(ctx, http.NoBody, options, steps.note); err != nil {
 		return steps.failed.explain(err)
 	}
 	return nil
 }
 
 func (e *Engine) buildClassic(ctx context.Context, files *buildContext, options build.ImageBuildOptions, report Report) error {
+	archive, err := files.open()
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
 	// Without credentials, a private base image fails with the registry's own reason.
 	options.AuthConfigs, _ = storedLogins("")
 	options.Remove, options.ForceRemove = true, true
 	var failing step
-	err := e.send(ctx, files, options, func(m message) {
+	err = e.send(ctx, archive, options, func(m message) {
 		switch text := strings.TrimSpace(m.Stream); {
 		case strings.HasPrefix(strings.ToLower(text), "step "):
 			failing = step{name: plain(text)}
@@ -122,13 +130,7 @@ func (e *Engine) buildClassic(ctx context.Context, files *buildContext, options 
 }
 
 // send runs one build, and passes on the engine's account of it.
-func (e *Engine) send(ctx context.Context, files *buildContext, options build.ImageBuildOptions, each func(message)) error {
-	archive, err := files.open()
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	options.Dockerfile = files.name
+func (e *Engine) send(ctx context.Context, archive io.Reader, options build.ImageBuildOptions, each func(message)) error {
 	response, err := e.ImageBuild(ctx, archive, options)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"crypto/rand"
+	"io"
 	"net"
 
 	"google.golang.org/grpc"
@@ -13,20 +14,23 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
-const authService = "moby.filesync.v1.Auth"
+const (
+	authService   = "moby.filesync.v1.Auth"
+	uploadService = "moby.upload.v1.Upload"
+)
 
 // session is a connection on which BuildKit calls its client. It pulls nothing without one.
-// This one serves registry logins alone: no files, secrets or SSH agent.
+// This one serves registry logins and the build's context: no other files, no secrets and no SSH agent.
 type session struct {
 	id     string
 	server *grpc.Server
 }
 
-func (e *Engine) openSession(ctx context.Context) (*session, error) {
+func (e *Engine) openSession(ctx context.Context, files *buildContext) (*session, error) {
 	id := rand.Text()
 	conn, err := e.DialHijack(ctx, "/session", "h2c", map[string][]string{
 		"X-Docker-Expose-Session-Uuid":        {id},
-		"X-Docker-Expose-Session-Grpc-Method": {"/" + authService + "/Credentials"},
+		"X-Docker-Expose-Session-Grpc-Method": {"/" + authService + "/Credentials", "/" + uploadService + "/Pull"},
 	})
 	if err != nil {
 		return nil, err
@@ -35,11 +39,17 @@ func (e *Engine) openSession(ctx context.Context) (*session, error) {
 	// The engine drops a session that fails its health checks.
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	server.RegisterService(&grpc.ServiceDesc{ServiceName: authService, Methods: []grpc.MethodDesc{{MethodName: "Credentials", Handler: serveLogin}}}, nil)
+	pull := grpc.StreamDesc{StreamName: "Pull", ServerStreams: true, ClientStreams: true, Handler: files.serve}
+	server.RegisterService(&grpc.ServiceDesc{ServiceName: uploadService, Streams: []grpc.StreamDesc{pull}}, nil)
 	waiting := make(chan net.Conn, 1)
 	waiting <- conn
 	go func() { _ = server.Serve(oneConnection{waiting, conn.LocalAddr()}) }()
 	return &session{id, server}, nil
 }
+
+// contextURL is where BuildKit finds the context. A request's body would not do: that can be read
+// only once, and the program that a `# syntax=` line names asks for it again.
+func (s *session) contextURL() string { return "http://buildkit-session/" + s.id }
 
 func (s *session) close() { s.server.Stop() }
 
@@ -64,6 +74,23 @@ func (l oneConnection) Close() error {
 		_ = unaccepted.Close()
 	}
 	return nil
+}
+
+// serve sends the archive in pieces, each as {1: bytes}.
+func (c *buildContext) serve(_ any, stream grpc.ServerStream) error {
+	archive, err := c.open()
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	_, err = io.Copy(pieces{stream}, archive)
+	return err
+}
+
+type pieces struct{ stream grpc.ServerStream }
+
+func (p pieces) Write(data []byte) (int, error) {
+	return len(data), p.stream.SendMsg(wrapperspb.Bytes(data))
 }
 
 // serveLogin answers {1: host} with {1: username, 2: secret}.
