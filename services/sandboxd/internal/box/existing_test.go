@@ -1,0 +1,50 @@
+package box_test
+
+import (
+	"io"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/longhaul/longhaul/internal/dockertest"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/sandboxtest"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
+)
+
+func TestARunningContainerVouchesForNoProtectedFile(t *testing.T) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	plan, err := spec.Policy{Open: true}.Check(&sandboxv1.Spec{Container: sandboxtest.RunContainer(t, dockertest.Busybox)}, "")
+	must(err)
+	var lazy engine.Lazy
+	defer lazy.Close()
+	e, err := lazy.Get(t.Context())
+	must(err)
+	b, err := box.Join(t.Context(), e, box.Options{Plan: plan})
+	must(err)
+	defer func() { must(b.Remove()) }()
+
+	// In a container of the service's making, exactly one such process is the main shell.
+	_, err = b.Exec(t.Context(), "exec >/dev/null 2>&1; sleep 600 &", time.Minute, io.Discard)
+	must(err)
+	must(b.Use(t.Context(), func(s *shell.Shell) error {
+		background, err := s.HasBackground(t.Context())
+		if !background {
+			t.Error("a background process was overlooked")
+		}
+		return err
+	}))
+
+	plan.Copy = t.TempDir()
+	_, err = box.Join(t.Context(), e, box.Options{Plan: plan})
+	sandboxtest.WantError(t, err, codes.InvalidArgument, "Options.protect cannot go with Spec.container")
+}
