@@ -196,6 +196,7 @@ func TestAContainerThatCannotBeUsedSaysWhy(t *testing.T) {
 
 func TestAPausedContainerSaysSo(t *testing.T) {
 	client, spec := inRunning(t, dockertest.Busybox)
+	needCgroups(t, client.Start(t, spec))
 	dockertest.Docker(t, "pause", spec.GetContainer())
 	defer dockertest.Docker(t, "unpause", spec.GetContainer())
 	_, err := client.TryStart(t, spec)

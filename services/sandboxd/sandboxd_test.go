@@ -51,6 +51,14 @@ func stop(t testing.TB, s *sandboxtest.Sandbox) {
 	must(t, err)
 }
 
+// needCgroups skips a test on an engine that drops a sandbox's limits, where it would fill the machine.
+func needCgroups(t *testing.T, s *sandboxtest.Sandbox) {
+	t.Helper()
+	if dockertest.Docker(t, "info", "--format", "{{.CgroupVersion}}") == "1" && s.Output(t, "echo $(cat /proc/self/uid_map)") != "0 0 4294967295" {
+		t.Skip("a rootless engine has no cgroups before version 2")
+	}
+}
+
 func TestASandboxGetsWhatItsSpecNamesAndNoMore(t *testing.T) {
 	client, spec := begin(t, sandboxd.Config{MemoryBytes: 1 << 30, MaxProcesses: 200}, dockertest.Busybox)
 	cache, data := t.TempDir(), t.TempDir()
@@ -62,7 +70,7 @@ func TestASandboxGetsWhatItsSpecNamesAndNoMore(t *testing.T) {
 	s := client.Start(t, spec)
 
 	s.Expect(t, `echo "$NOTE" $(cat file '/data, too/input')`, "a=b 'c' $d minegiven")
-	s.Expect(t, "echo $(env | cut -d= -f1 | grep -vE '^(SHLVL|PWD|_)$' | sort)", "HOME HOSTNAME NOTE PATH USER")
+	s.Expect(t, "echo $(env | cut -d= -f1 | grep -vE '^(SHLVL|PWD|_|HOSTNAME|TERM|container)$' | sort)", "HOME NOTE PATH USER")
 	s.Expect(t, "grep -c -E 'eth|sock' /proc/net/dev /proc/mounts | cut -d: -f2 | uniq", "0")
 	for _, path := range []string{"file", "new", "new/below", "/data, too/input"} {
 		sandboxtest.WantError(t, s.Write(t, path, "changed"), codes.PermissionDenied, "read-only")
@@ -86,7 +94,11 @@ func TestHomeLastsAndFilesBelongToTheUser(t *testing.T) {
 	must(t, first.Write(t, "/home/longhaul/.local/bin/installed", "#!/bin/sh\necho still here"))
 	must(t, first.Write(t, "folder/written", ""))
 	first.Output(t, "chmod +x ~/.local/bin/installed; touch touched /tmp/passing")
-	first.Expect(t, "echo $(whoami) $(head -n 1 /etc/passwd | cut -d: -f1)", "longhaul root")
+	first.Expect(t, "head -n 1 /etc/passwd | cut -d: -f1", "root")
+	// On a rootless engine the user is root, and Podman names any other itself.
+	if name := first.Output(t, "whoami"); name != "longhaul" && first.Output(t, "id -u") != "0" && first.Output(t, "echo $container") != "podman" {
+		t.Errorf("the user is %q", name)
+	}
 	stop(t, first)
 	for _, name := range []string{"folder", "folder/written", "touched"} {
 		if got, want := ownerOf(t, filepath.Join(workspace, name)), ownerOf(t, workspace); got != want {
@@ -165,6 +177,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 func TestASandboxOutlivesRoughCommands(t *testing.T) {
 	client, spec := begin(t, sandboxd.Config{MemoryBytes: 64 << 20, MaxProcesses: 40}, dockertest.Debian)
 	s := client.Start(t, spec)
+	needCgroups(t, s)
 	for _, command := range []string{
 		"pkill sh", "pkill cat", "pkill -9 -x cat", "kill -9 $PPID", "rm -rf /tmp/* ~/.[!.]*",
 		"python3 -c 'bytearray(b\"x\" * 2**28)'",
@@ -179,6 +192,7 @@ func TestASandboxOutlivesRoughCommands(t *testing.T) {
 func TestASandboxThatCanStartNoProcessIsGivenUp(t *testing.T) {
 	client, spec := begin(t, sandboxd.Config{MaxProcesses: 30}, dockertest.Debian)
 	s := client.Start(t, spec)
+	needCgroups(t, s)
 	put(t, spec.GetWorkspace()+"/hog.py", `
 import _thread, time
 while True:

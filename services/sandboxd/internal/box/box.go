@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -75,6 +76,9 @@ func launch(ctx context.Context, e *engine.Engine, name string, config *containe
 	config.Labels[ownerLabel] = owner(os.Getpid())
 	host.AutoRemove, host.Init, host.LogConfig = true, new(true), container.LogConfig{Type: "none"}
 
+	if err := prepareMounts(ctx, e, host); err != nil {
+		return nil, e.Explain("make the container", err)
+	}
 	// The engine would finish a cancelled request, and nobody would learn the container's ID.
 	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineWithin)
 	defer cancel()
@@ -140,8 +144,8 @@ func (b *Box) Remove() error {
 func remove(ctx context.Context, e *engine.Engine, id string) error {
 	// Only an image's anonymous volumes go with it. HOME has a name.
 	err := e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
-	// A conflict means that the engine is removing it already. Its own way to wait can miss the end.
-	for cerrdefs.IsConflict(err) {
+	// The engine's own way to wait can miss the end.
+	for isGoing(err) {
 		time.Sleep(5 * time.Millisecond)
 		err = e.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
 	}
@@ -149,6 +153,12 @@ func remove(ctx context.Context, e *engine.Engine, id string) error {
 		return nil
 	}
 	return err
+}
+
+// isGoing knows the answers for a container that is ending or being removed already.
+// Podman also keeps a gate until its sandbox is gone.
+func isGoing(err error) bool {
+	return err != nil && (cerrdefs.IsConflict(err) || strings.Contains(err.Error(), "container state improper") || strings.Contains(err.Error(), "has dependent containers"))
 }
 
 // alive tells a lost container from a lost shell.

@@ -16,8 +16,11 @@ type engineInfo struct {
 	OperatingSystem string
 	SecurityOptions []string
 	// Rootless is the only way in which Podman 4.3 says so.
-	Rootless bool
+	Rootless       bool
+	BuildahVersion string
 }
+
+func (i engineInfo) isPodman() bool { return i.BuildahVersion != "" }
 
 func (i engineInfo) has(option string) bool {
 	return slices.Contains(i.SecurityOptions, "name="+option)

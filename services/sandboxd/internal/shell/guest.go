@@ -34,10 +34,3 @@ func (s *Shell) Watch(process, leader int) bool {
 	}
 	return !s.Closed()
 }
-
-// watchRelay is Watch for a process that should end by itself once the others have.
-func (s *Shell) watchRelay(pid int) {
-	if s.guest {
-		s.send(fmt.Sprint("lh_watch ", pid, " relay"))
-	}
-}

@@ -54,7 +54,7 @@ func (s *Shell) Run(ctx context.Context, command string, output io.Writer, kille
 		switch word {
 		case "relay":
 			relay = number
-			killer.watchRelay(relay)
+			killer.Watch(relay, relay)
 		case "group":
 			var process int
 			_, _ = fmt.Sscan(rest, &process, &group)

@@ -19,6 +19,8 @@ lh_say() { printf '\001%s%s\000' "$lh_mark" "$*"; }
 # As an argument it would be limited to 128 KiB, and its `pkill -f` would find itself.
 lh_run() {
 	{
+		read -r lh_pid lh_rest </proc/self/stat
+		echo "$lh_pid"
 		(
 			trap - HUP INT TERM
 			read -r lh_pid lh_rest </proc/self/stat
@@ -40,6 +42,7 @@ lh_run() {
 		)
 		lh_say exit $?
 	} | {
+		read -r lh_writer
 		# The relay is killed if background jobs keep the pipe open. From then on
 		# their output is thrown away, so that they neither block nor fill anything.
 		(
@@ -49,10 +52,22 @@ lh_run() {
 		) || {
 			exec 3<&0
 			cat <&3 >/dev/null 4>&- &
+			lh_settle "$lh_writer" $!
 		}
 	}
 	lh_say done
 } 4>&1
+
+# lh_settle WRITER READER waits until a pipe's reader has ended, or waits for another writer than this one.
+# On a busy machine a relay is also killed without need, and its successor would be left as a zombie.
+lh_settle() {
+	lh_tries=100
+	while lh_born "$1" || { lh_born "$2" && [ "$lh_state" != S ]; }; do
+		[ $((lh_tries -= 1)) -gt 0 ] || return
+		sleep 0.01
+	done
+	lh_born "$2" || wait
+}
 
 # lh_kill kills a process, its group and its session: timeout(1) and job control
 # make groups of their own. It uses only built-ins, so it works at the process limit.
@@ -67,15 +82,15 @@ lh_kill() {
 	done
 }
 
-# lh_born PID finds when a living process began, which tells it from a later one with its ID.
+# lh_born PID finds a living process's state and when it began, which tells it from a later one with its ID.
 lh_born() {
 	read -r lh_rest <"/proc/$1/stat" || return
 	set -- ${lh_rest##*) }
-	lh_birth=${20}
+	lh_state=$1 lh_birth=${20}
 	[ "$1" != Z ]
 }
 
-# lh_lives takes an entry of lh_watched, which is PID:BIRTH:LEADER or PID:BIRTH:relay.
+# lh_lives takes an entry of lh_watched, which is PID:BIRTH:LEADER.
 lh_lives() { lh_born "${1%%:*}" && [ "${1%:*}" = "${1%%:*}:$lh_birth" ]; }
 
 # lh_watch PID LEADER adds to what lh_leave ends, and forgets what has ended.
@@ -93,13 +108,7 @@ lh_watch() {
 # are not killed, since their children would stay as zombies where the first process reaps none.
 lh_leave() {
 	for lh_entry in $lh_watched; do
-		[ "${lh_entry##*:}" = relay ] || ! lh_lives "$lh_entry" || lh_kill "${lh_entry##*:}"
-	done
-	lh_tries=20
-	for lh_entry in $lh_watched; do
-		while lh_lives "$lh_entry" && [ $((lh_tries -= 1)) -gt 0 ]; do sleep 0.05; done
-		# A daemon holds this relay's pipe.
-		! lh_lives "$lh_entry" || kill -9 "${lh_entry%%:*}"
+		! lh_lives "$lh_entry" || lh_kill "${lh_entry##*:}"
 	done
 }
 
