@@ -45,6 +45,7 @@ What you change in a task's clone is committed to its branch when you leave.`,
 	config.AddFlags(command.Flags(), config.Workspace, config.Image, config.Sandbox)
 	command.Flags().Lookup("continue").Usage = "use the settings and files of the folder's latest session"
 	command.Flags().Lookup("session").Usage = "use those of the session of this `ID`"
+	command.Flags().Lookup("branch-file").Usage = "give the session's clone an ignored `FILE`, such as .env (repeatable)"
 	command.Flags().Lookup("branch").Hidden = true
 	return command
 }
