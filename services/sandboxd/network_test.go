@@ -86,7 +86,7 @@ func TestASandboxReachesItsListAndNothingElse(t *testing.T) {
 	s.ExpectRefused(t, "a.example.com", "example.com:8080", "ports.example.com", "example.org",
 		"notexample.org", "examplexcom", "a.example.org:8080", server.IPv4, "["+server.IPv6+"]:8080")
 	s.Expect(t, "curl -s a.example.com", "The sandbox may not reach a.example.com on port 80: it is not among the allowed hosts.")
-	expectNoWayPast(t, s, server.IPv4, server.IPv6, "::ffff:"+server.IPv4)
+	expectNoWayPast(t, s, server.IPv4, server.IPv6, "::ffff:"+server.IPv4, "127.0.0.11")
 
 	// Neither the proxy's own pages nor other protocols are served, and no entry would change that.
 	s.Expect(t, `for url in http://example.com/squid-internal-mgr/menu ftp://example.com:80/; do
@@ -103,14 +103,77 @@ func TestAWildcardLeadsToNoPrivateAddress(t *testing.T) {
 	public, private := sandboxtest.PublicNetwork(t), sandboxtest.PrivateNetwork(t)
 	outer, inner := serve(t, public, "public.example.com", "public"), serve(t, private, "exact.example.com", "private.example.com")
 	spec.Network, spec.AllowHosts = public.Name, []string{"*", "*.example.com:8080", "exact.example.com"}
-	spec.AddHosts = []string{"mapped.example.com:" + inner.IPv4, "loop.example.com:127.0.0.1", "loop6.example.com:::1"}
+	spec.AddHosts = []string{"added.example.com:" + inner.IPv4, "loop.example.com:127.0.0.1", "loop6.example.com:::1"}
 	s := client.Start(t, spec)
 	dockertest.Docker(t, "network", "connect", private.Name, gateOf(t, s))
 
 	expectStatus(t, s, "200", "public.example.com:80", "public:443", "public.example.com:8080", "exact.example.com:80")
-	expectStatus(t, s, "403", "private.example.com:80", "exact.example.com:8080", "mapped.example.com:80", "loop.example.com:80", "loop6.example.com:80",
+	expectStatus(t, s, "403", "private.example.com:80", "exact.example.com:8080", "added.example.com:80", "loop.example.com:80", "loop6.example.com:80",
 		outer.IPv4+":80", "["+outer.IPv6+"]:80", "[::ffff:"+inner.IPv4+"]:80")
 	s.ExpectRefused(t, "private.example.com", "exact.example.com:8080")
+}
+
+// divertQueries sends every query that gets past the firewall to the test's resolver, whichever it was meant for.
+func divertQueries(t *testing.T, s *sandboxtest.Sandbox, resolver sandboxtest.Server) {
+	t.Helper()
+	dockertest.Docker(t, "exec", gateOf(t, s), "nft", `add table ip test; add chain ip test divert { type nat hook output priority 0; };
+		add rule ip test divert ip daddr != 127.0.0.0/8 udp dport 53 dnat to `+resolver.IPv4)
+}
+
+func TestOnlyNamesOnTheListAreLookedUp(t *testing.T) {
+	for _, kind := range []struct {
+		name    string
+		network func(testing.TB) sandboxtest.Network
+	}{
+		{"by the proxy", func(testing.TB) sandboxtest.Network { return sandboxtest.Network{Name: "bridge"} }},
+		{"by the engine for the proxy", sandboxtest.PrivateNetwork},
+	} {
+		t.Run(kind.name, func(t *testing.T) {
+			dockertest.Require(t)
+			t.Parallel()
+			network := kind.network(t)
+			major, _, _ := strings.Cut(dockertest.Docker(t, "version", "--format", "{{.Server.Version}}"), ".")
+			if network.Name != "bridge" && major >= "28" {
+				t.Skip("this engine passes queries on from its own namespace, where the test cannot catch them")
+			}
+			workspace := dockertest.Workspace(t)
+			if os.Getuid() == 0 {
+				// The firewall cannot tell a sandbox that is root from the engine, so it stops both.
+				must(t, os.Chown(workspace, sandboxtest.Stranger, sandboxtest.Stranger))
+			}
+			resolver := serve(t, network)
+			s := sandboxtest.Serve(t, sandboxd.Config{AnyFolder: true}).Start(t, &sandboxv1.Spec{
+				Workspace: workspace, Image: dockertest.Debian, Network: network.Name, AllowHosts: []string{"listed.example.com", "*.example.org", "192.0.2.1"},
+			})
+			divertQueries(t, s, resolver)
+
+			s.Expect(t, "getent hosts secret.example.com listed.example.com "+resolver.IPv4+"; echo $?", "2")
+			expectStatus(t, s, "403", "secret.example.com:80", "secret.listed.example.com:443", "secret.example.org:8080", "192.0.2.2:80")
+			// These are looked up. The resolver's address is private.
+			expectStatus(t, s, "403", "a.example.org:80")
+			expectStatus(t, s, "503", "missing.example.org:80")
+			expectStatus(t, s, "200", "listed.example.com:80")
+			log := resolver.Log(t)
+			if strings.Contains(log, "secret") || strings.Contains(log, "arpa") || !strings.Contains(log, "missing") {
+				t.Errorf("the resolver got %s", log)
+			}
+			s.Expect(t, `python3 -c 'import socket as s; u = s.socket(type=s.SOCK_DGRAM); u.bind(("127.0.0.11", 53)); u.sendto(b"forged", ("127.0.0.1", 9))' 2>&1 | grep -c PermissionError`, "1")
+		})
+	}
+}
+
+func TestAWildcardLeadsToNoPrivateAddressInTheFormOfIPv6(t *testing.T) {
+	client, spec := begin(t, sandboxd.Config{}, dockertest.Debian)
+	// Squid asks for such addresses only on a network with IPv6.
+	public, private := sandboxtest.PublicNetwork(t), sandboxtest.PrivateNetwork(t)
+	resolver := serve(t, private)
+	spec.Network, spec.AllowHosts = public.Name, []string{"*.example.org", "mapped.example.com"}
+	s := startOpen(t, client, spec)
+	dockertest.Docker(t, "network", "connect", private.Name, gateOf(t, s))
+	dockertest.Docker(t, "exec", gateOf(t, s), "sh", "-c", "echo dns_nameservers "+resolver.IPv4+" >/tmp/resolvers.conf")
+	must(t, closeNetwork(t, s))
+	expectStatus(t, s, "200", "mapped.example.com:80")
+	expectStatus(t, s, "403", "mapped.example.org:80")
 }
 
 func TestSetUpHasTheNetworkAndNothingKeepsIt(t *testing.T) {
@@ -236,6 +299,26 @@ func TestASandboxThatCannotStartLeavesNoGate(t *testing.T) {
 	if left := containers(t, spec); len(left) > 0 {
 		t.Errorf("left %v", left)
 	}
+}
+
+func TestTheLongestListStarts(t *testing.T) {
+	client, spec := begin(t, sandboxd.Config{}, dockertest.Debian)
+	spec.Network, spec.AllowHosts = "", []string{"*", "::1", "127.0.0.1", "127.0.0.1"}
+	for i := len(spec.AllowHosts); i < 256; i++ {
+		spec.AllowHosts = append(spec.AllowHosts, fmt.Sprintf("*.%sn%d:%d", strings.Repeat("a.", 124), i, i))
+	}
+	s := client.Start(t, spec)
+	expectStatus(t, s, "403", "example.com:8080")
+	s.Expect(t, "curl -s --noproxy '' 127.0.0.1", "The sandbox's proxy could not connect to 127.0.0.1 on port 80: (111) Connection refused")
+}
+
+func TestASandboxWhoseNetworkCannotCloseEnds(t *testing.T) {
+	client, spec := begin(t, sandboxd.Config{}, dockertest.Busybox)
+	spec.Network, spec.AllowHosts = "", []string{"example.com"}
+	s := startOpen(t, client, spec)
+	dockertest.Docker(t, "exec", gateOf(t, s), "sh", "-c", "echo acl >/tmp/resolvers.conf")
+	sandboxtest.WantError(t, closeNetwork(t, s), codes.FailedPrecondition, "start the proxy", "FATAL")
+	sandboxtest.WantError(t, s.Wait(), codes.Aborted)
 }
 
 func TestWithNoNetworkAListOpensNothing(t *testing.T) {

@@ -26,7 +26,7 @@ func Env(env []string) []string {
 	}
 	added := []string{
 		"HTTP_PROXY=" + url, "http_proxy=" + url, "HTTPS_PROXY=" + url, "https_proxy=" + url, "NO_PROXY=" + loopback, "no_proxy=" + loopback,
-		"NODE_USE_ENV_PROXY=1",
+		"NODE_USE_ENV_PROXY=1", "YARN_HTTP_PROXY=" + url, "YARN_HTTPS_PROXY=" + url,
 		// This one has other uses too.
 		"JAVA_TOOL_OPTIONS=" + strings.TrimSpace(take("JAVA_TOOL_OPTIONS")+" "+javaOptions),
 	}
