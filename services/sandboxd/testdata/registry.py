@@ -27,11 +27,17 @@ def write_zip(name: str, files: dict[str, str]) -> None:
 
 def publish() -> None:
     write("page", "reached")
-    subprocess.run(["git", "init", "--quiet", "--bare", "--initial-branch=main", "repo.git"], check=True)
+    subprocess.run(
+        ["git", "init", "--quiet", "--bare", "--initial-branch=main", "repo.git"],
+        check=True,
+    )
 
     write("go/example.com/greet/@v/v1.0.0.info", '{"Version": "v1.0.0"}')
     write("go/example.com/greet/@v/v1.0.0.mod", "module example.com/greet\n")
-    write_zip("go/example.com/greet/@v/v1.0.0.zip", {"example.com/greet@v1.0.0/page": "reached"})
+    write_zip(
+        "go/example.com/greet/@v/v1.0.0.zip",
+        {"example.com/greet@v1.0.0/page": "reached"},
+    )
 
     write_zip(
         "pip/greet/greet-1.0-py3-none-any.whl",
@@ -49,7 +55,16 @@ def publish() -> None:
     with tarfile.open("greet.tgz", "w:gz") as archive:
         archive.add("package")
     version = {**package, "dist": {"tarball": "https://files.example.com/greet.tgz"}}
-    write("npm/greet", json.dumps({"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}))
+    write(
+        "npm/greet",
+        json.dumps(
+            {
+                "name": "greet",
+                "dist-tags": {"latest": "1.0.0"},
+                "versions": {"1.0.0": version},
+            }
+        ),
+    )
 
 
 class Handler(SimpleHTTPRequestHandler):
@@ -75,14 +90,20 @@ class Handler(SimpleHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         answer = subprocess.check_output(["git", "http-backend"], input=body, env=env)
         head, _, content = answer.partition(b"\r\n\r\n")
-        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n%s\r\n\r\n%s" % (len(content), head, content))
+        self.wfile.write(
+            b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n%s\r\n\r\n%s"
+            % (len(content), head, content)
+        )
 
 
 os.chdir(tempfile.mkdtemp())
 publish()
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain("/tls/certificate.pem", "/tls/key.pem")
-plain, secure = ThreadingHTTPServer(("", 80), Handler), ThreadingHTTPServer(("", 443), Handler)
+plain, secure = (
+    ThreadingHTTPServer(("", 80), Handler),
+    ThreadingHTTPServer(("", 443), Handler),
+)
 secure.socket = context.wrap_socket(secure.socket, server_side=True)
 threading.Thread(target=plain.serve_forever).start()
 print("ready", flush=True)

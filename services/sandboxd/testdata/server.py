@@ -34,8 +34,14 @@ def resolve(query: bytes) -> bytes:
     if b"mapped" in query:
         kind, address = 28, bytes(10) + b"\xff\xff" + address
     found = query[end - 3] == kind and b"missing" not in query
-    record = struct.pack("!HHHIH", 0xC00C, kind, 1, 60, len(address)) + address if found else b""
-    return query[:2] + struct.pack("!5H", 0x8180, 1, found, 0, 0) + query[12:end] + record
+    record = (
+        struct.pack("!HHHIH", 0xC00C, kind, 1, 60, len(address)) + address
+        if found
+        else b""
+    )
+    return (
+        query[:2] + struct.pack("!5H", 0x8180, 1, found, 0, 0) + query[12:end] + record
+    )
 
 
 for port, handler in (80, Page), (443, Page), (8080, Page), (7, Echo):
