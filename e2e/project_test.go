@@ -80,3 +80,16 @@ func TestAServerDoesNotChooseTheTable(t *testing.T) {
 	elsewhere.ok("attach", id)
 	own.expectExit(0, argv("run", "--session", id, showVariables), "<own|>")
 }
+
+func TestDoctorTellsOfAContainerAndOfWhatIsLeftOut(t *testing.T) {
+	u := newGitUser(t)
+	u.env = append(u.env, "AGENTCTL_IMAGE=")
+	u.sh(`echo '{"image": "` + dockertest.Busybox + `", "postCreateCommand": "make"}' >.devcontainer.json`)
+	u.expectExit(0, argv("doctor"), "ok  notice", "--devcontainer")
+
+	id := dockertest.Docker(t, "run", "--detach", "--network", "none", "--user", "7", "--workdir", "/tmp", dockertest.Busybox, "sleep", "600")
+	t.Cleanup(func() { dockertest.Docker(t, "rm", "--force", id) })
+	u.writeConfig(fmt.Sprintf("mount = ['/data:/data']\n[project.%q]\ncontainer = %q", u.workspace, id))
+	u.expectExit(1, argv("doctor"), "FAIL  container", "--network cannot go with --container")
+	u.expectExit(0, argv("doctor", "--network="), "commands are by 7, in /tmp, which is no mount of the workspace")
+}

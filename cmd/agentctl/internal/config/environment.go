@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -13,30 +14,31 @@ var (
 	shapingKeys = []string{"mount", "publish", "add_host", "git_write"}
 )
 
-// chooseEnvironment leaves the choice to the strongest layer that makes one, which is the last. Its error is that layer's own conflict.
+// chooseEnvironment leaves the choice to the strongest layer that makes one. The layers go from weak to strong. The error is that layer's own conflict.
 func chooseEnvironment(layers []*layer) (_ []*layer, conflict error) {
 	layers = slices.Clone(layers)
 	var overruled []string
-	for i, l := range slices.Backward(layers) {
-		l = l.without(overruled...)
-		layers[i] = l
-		switch chosen := l.choices(); {
-		case slices.Contains(chosen, "container"):
-			overruled, conflict = slices.Concat(environmentKeys, shapingKeys), l.checkEnvironment()
-		case len(chosen) > 0:
-			overruled, conflict = environmentKeys, l.checkEnvironment()
-		case l.origins["image"] != "" || l.origins["dockerfile"] != "":
-			// Either, when empty, asks for the default image.
-			overruled = append(overruled, "image", "dockerfile")
-		}
-		for _, key := range environmentKeys {
-			// What is switched off here is no choice of a weaker layer either.
-			if l.origins[key] != "" {
-				overruled = append(slices.Clip(overruled), key)
-			}
-		}
+	for i := range slices.Backward(layers) {
+		layers[i] = layers[i].without(overruled...)
+		conflict = cmp.Or(conflict, layers[i].checkEnvironment())
+		overruled = append(overruled, layers[i].overrules()...)
 	}
 	return layers, conflict
+}
+
+// overrules gives the keys that no longer count in weaker layers.
+func (l *layer) overrules() []string {
+	if chosen := l.choices(); slices.Contains(chosen, "container") {
+		return slices.Concat(environmentKeys, shapingKeys)
+	} else if len(chosen) > 0 {
+		return environmentKeys
+	}
+	off := slices.DeleteFunc(slices.Clone(environmentKeys), func(key string) bool { return l.origins[key] == "" })
+	if slices.Contains(off, "image") || slices.Contains(off, "dockerfile") {
+		// Either, when empty, asks for the default image.
+		return append(off, "image", "dockerfile")
+	}
+	return off
 }
 
 // choices are the environmentKeys that a layer gives, and not just to switch them off.
