@@ -32,7 +32,7 @@ func TestOnlyTheFirstSetupHasAnOpenNetwork(t *testing.T) {
 	// What the set-up leaves running tries again when it is asked to.
 	setup := reachEach + "; mkfifo /tmp/ask /tmp/answer; (cat /tmp/ask; " + reachEach + " >/tmp/answer) >/dev/null &"
 	u.expectExit(0, argv("run", "--allow-host", "good.test", "--setup", setup, "run: "+reachEach+"; echo >/tmp/ask; cat /tmp/answer"),
-		"\nserved served served\n", "Output: served no no\nserved no no", "refused other.test; to allow it, add --allow-host other.test\n", "refused, add --allow-host other.test\n")
+		"\nserved served served\n", "Output: served no no\nserved no no", "refused other.test; --allow-host other.test, beside", "whole list again with --allow-host other.test\n")
 	if told := lastChatStep(u.model); !told.Contains("reaches only good.test") {
 		t.Errorf("the model was told %q", told.System)
 	}
@@ -61,6 +61,14 @@ func TestNetworkNoneBeatsTheList(t *testing.T) {
 	if told := lastChatStep(u.model); !told.Contains("There is no network") || told.Contains("reaches only") {
 		t.Errorf("the model was told %q", told.System)
 	}
+}
+
+func TestOnlyAFlagTakesASessionOffNetworkNone(t *testing.T) {
+	u := newNetworkUser(t)
+	u.ok("run", "--branch", "task", "--network", "none", "--until", "! curl -fs good.test", "run: touch new")
+	u.expectExit(0, argv("run", "-c", "run: "+reachEach), "keeps its network none", "Output: no no no")
+	u.expectExit(0, argv("land"), "the check passed")
+	u.expectExit(0, argv("run", "-c", "--network", u.sh("echo $AGENTCTL_NETWORK"), "run: "+reachEach), "Output: served served served")
 }
 
 func TestAClosedSessionDoesNotBuildWhatTheModelWrote(t *testing.T) {

@@ -112,7 +112,7 @@ func TestShellIsHeldToTheListOfHosts(t *testing.T) {
 	const ask = `curl -so /dev/null -w '%{url} %{http_code}\n' `
 	u.env = append(u.env, "AGENTCTL_NETWORK="+network, "AGENTCTL_ALLOW_HOST=listed.test", "AGENTCTL_SETUP="+ask+"other.test/?set-up")
 	u.expectExit(0, argv("shell", "--", ask+"listed.test; "+ask+"other.test"),
-		"other.test/?set-up 200", "listed.test 200", "other.test 403", "add --allow-host other.test\n")
+		"other.test/?set-up 200", "listed.test 200", "other.test 403", "with --allow-host other.test\n")
 	u.ok("run", "Go")
 	u.expectExit(0, argv("shell", "--continue", "--", "true"), "other.test/?set-up 403")
 }

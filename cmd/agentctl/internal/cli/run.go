@@ -164,8 +164,8 @@ func (a *app) printTurnEnd(end *orchestratorv1.TurnEnd, shown *progress) error {
 		if files := workspace.NameFiles(end.GetProtectedChanges()); files != "" {
 			shown.line("! " + display.ProtectedChanges + files)
 		}
-		if flags := display.Refused(end.GetRefusedHosts()); flags != "" {
-			shown.line("! to allow the hosts that were refused, add " + flags)
+		if advice := display.Refused(end.GetRefusedHosts()); advice != "" {
+			shown.line("! " + advice)
 		}
 		shown.summary(end.GetOutcome(), display.Count(end.GetSteps(), "step"), end.GetTotals())
 		if shown.totals.GetRequests() > end.GetTotals().GetRequests() {

@@ -60,8 +60,8 @@ func (a *app) runShell(ctx context.Context, shells orchestratorv1.ShellServiceCl
 	exit, err := s.run(ctx, shells, open)
 	s.restore(exit == nil)
 	s.shown.endLine()
-	if flags := display.Refused(s.refused); flags != "" {
-		a.notify([]string{"to allow the hosts that were refused, add " + flags})
+	if advice := display.Refused(s.refused); advice != "" {
+		a.notify([]string{advice})
 	}
 	if a.notify(exit.GetNotices()); err != nil && ctx.Err() != nil {
 		return 0, errInterrupted

@@ -122,8 +122,8 @@ func (a *app) describeTask(task *orchestratorv1.Task) string {
 	if files := workspace.NameFiles(turn.GetProtectedChanges()); files != "" {
 		addWrapped("protected", "still changed: "+files)
 	}
-	if flags := display.Refused(turn.GetRefusedHosts()); flags != "" {
-		addWrapped("refused", "to allow them: "+flags)
+	if hosts := turn.GetRefusedHosts(); len(hosts) > 0 {
+		addWrapped("refused", "for want of "+display.AllowFlags(hosts))
 	}
 	for _, child := range task.GetChildren() {
 		add("child", display.ChildAtWork(&orchestratorv1.ChildProgress{Session: child}, width-len(margin)-1))

@@ -129,6 +129,7 @@ func (s *Settings) sandbox() (spec *sandboxv1.Spec, err error) {
 		Image: s.Image, Dockerfile: s.Dockerfile, Network: s.Network, Publish: s.Publish, ReadOnly: s.ReadOnly, GitWrite: s.GitWrite,
 		Container: s.Container, Devcontainer: s.Devcontainer, Setup: s.Setup, AllowHosts: s.AllowHosts, AddHosts: s.AddHosts,
 	}
+	spec.NetworkIsDefault = s.Network != "" && s.Network != "none" && s.loaded.origins["network"] != "--network"
 	if s.Workspace != "" {
 		if spec.Workspace, err = s.Folder(); err != nil {
 			return nil, err

@@ -10,8 +10,16 @@ import (
 // ProtectedChanges comes before the names of a turn's protected changes.
 const ProtectedChanges = "changes to protected files remain, and do not count for the check: "
 
-// Refused names the flags that would allow the hosts that a turn was refused. It is empty if there are none.
+// Refused tells how to allow the hosts that a sandbox was refused. It is empty if there are none.
 func Refused(hosts []string) string {
+	if len(hosts) == 0 {
+		return ""
+	}
+	return "to allow what was refused, add it to allow_host in the config file, or give the whole list again with " + AllowFlags(hosts)
+}
+
+// AllowFlags are the flags for these hosts, as a shell takes them.
+func AllowFlags(hosts []string) string {
 	var flags []string
 	for _, host := range hosts {
 		// An IPv6 address has brackets, which a shell would take for a pattern.

@@ -183,9 +183,12 @@ type Spec struct {
 	// devcontainer.json: see PrepareResponse. `image` or `dockerfile` still chooses the image.
 	Devcontainer *bool `protobuf:"varint,19,opt,name=devcontainer,proto3,oneof" json:"devcontainer,omitempty"`
 	// The image that was last built for the session. The orchestrator sets it; sandboxd ignores it.
-	BuiltImage    string `protobuf:"bytes,20,opt,name=built_image,json=builtImage,proto3" json:"built_image,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	BuiltImage string `protobuf:"bytes,20,opt,name=built_image,json=builtImage,proto3" json:"built_image,omitempty"`
+	// `network` is a standing setting, and no choice for this call. The orchestrator then
+	// leaves a session whose network is "none" as it is. sandboxd ignores it.
+	NetworkIsDefault bool `protobuf:"varint,21,opt,name=network_is_default,json=networkIsDefault,proto3" json:"network_is_default,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Spec) Reset() {
@@ -356,6 +359,13 @@ func (x *Spec) GetBuiltImage() string {
 		return x.BuiltImage
 	}
 	return ""
+}
+
+func (x *Spec) GetNetworkIsDefault() bool {
+	if x != nil {
+		return x.NetworkIsDefault
+	}
+	return false
 }
 
 // Branch describes a task's private clone. See CloneService.
@@ -2407,7 +2417,7 @@ var File_longhaul_sandbox_v1_sandbox_proto protoreflect.FileDescriptor
 
 const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
-	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc2\x05\n" +
+	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf0\x05\n" +
 	"\x04Spec\x12\x1c\n" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x1e\n" +
@@ -2433,7 +2443,8 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\tcontainer\x18\x12 \x01(\tR\tcontainer\x12'\n" +
 	"\fdevcontainer\x18\x13 \x01(\bH\x03R\fdevcontainer\x88\x01\x01\x12\x1f\n" +
 	"\vbuilt_image\x18\x14 \x01(\tR\n" +
-	"builtImageB\f\n" +
+	"builtImage\x12,\n" +
+	"\x12network_is_default\x18\x15 \x01(\bR\x10networkIsDefaultB\f\n" +
 	"\n" +
 	"_read_onlyB\f\n" +
 	"\n" +

@@ -68,7 +68,8 @@ func override(stored, given *sandboxv1.Spec) *sandboxv1.Spec {
 	given = cmp.Or(given, &sandboxv1.Spec{})
 	return sandbox.Merge(stored, &sandboxv1.Spec{
 		Image: given.GetImage(), Dockerfile: given.GetDockerfile(), Mounts: given.GetMounts(), Env: given.GetEnv(),
-		Network: given.GetNetwork(), AllowHosts: given.GetAllowHosts(), AddHosts: given.GetAddHosts(), Setup: given.Setup,
+		Network: given.GetNetwork(), NetworkIsDefault: given.GetNetworkIsDefault(),
+		AllowHosts: given.GetAllowHosts(), AddHosts: given.GetAddHosts(), Setup: given.Setup,
 	})
 }
 

@@ -4,7 +4,7 @@ import "fmt"
 
 // RefusedNotice tells the user of a host that a command was refused.
 func RefusedNotice(host string) string {
-	return fmt.Sprintf("the sandbox was refused %s; to allow it, add Spec.allow_hosts %[1]s", host)
+	return fmt.Sprintf("the sandbox was refused %s; Spec.allow_hosts %[1]s, beside the other hosts, allows it", host)
 }
 
 func (b *Box) noteRefused(host string) {

@@ -21,6 +21,9 @@ func Merge(stored, given *sandboxv1.Spec) *sandboxv1.Spec {
 	dropIfGiven(&spec.AllowHosts, given.GetAllowHosts())
 	dropIfGiven(&spec.AddHosts, given.GetAddHosts())
 	proto.Merge(spec, given)
+	if spec.NetworkIsDefault = false; KeepsNoNetwork(stored, given) {
+		spec.Network = stored.GetNetwork()
+	}
 	switch {
 	case stored == nil:
 	case spec.GetContainer() != "":
@@ -33,6 +36,11 @@ func Merge(stored, given *sandboxv1.Spec) *sandboxv1.Spec {
 		}
 	}
 	return spec
+}
+
+// KeepsNoNetwork reports whether Merge passes over a standing setting that would open a session's network.
+func KeepsNoNetwork(stored, given *sandboxv1.Spec) bool {
+	return stored.GetNetwork() == "none" && given.GetNetworkIsDefault()
 }
 
 func dropIfGiven[T string | *sandboxv1.Mount](stored *[]T, given []T) {

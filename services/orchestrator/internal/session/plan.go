@@ -80,6 +80,9 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 	if err := checks.Wait(); err != nil {
 		return p, err
 	}
+	if p.prepared != nil && sandbox.KeepsNoNetwork(stored.GetSandbox(), options.GetSandbox()) {
+		warnings = append(warnings, "the session keeps its network none over your standing setting; give Spec.network to change it")
+	}
 	for _, warning := range append(warnings, sandboxNotices(stored.GetSandbox(), spec, p.prepared)...) {
 		send(events.Notice(warning))
 	}

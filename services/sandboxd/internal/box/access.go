@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/fileowner"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
@@ -51,19 +52,19 @@ func isDeniedAtStart(err error) bool {
 
 func (b *Box) denied(ctx context.Context, verb string) error {
 	// An engine that does not answer gets the general advice.
-	info, _ := describeEngine(ctx, b.engine)
+	info, _ := b.engine.Describe(ctx)
 	return fmt.Errorf("its user cannot %s the workspace, as %s", verb, denialCause(info))
 }
 
-func denialCause(info engineInfo) string {
+func denialCause(info engine.Info) string {
 	switch {
 	case runtime.GOOS == "linux" && strings.Contains(info.OperatingSystem, "Docker Desktop"):
 		return "Docker Desktop for Linux shows your files as root's: use Docker Engine (`docker context use default`) or rootless Docker"
-	case info.has("userns"):
+	case info.Has("userns"):
 		return "the engine's userns-remap turns it into another user of the host: use an engine without that, such as rootless Docker"
-	case info.isRootless() && os.Getuid() == 0:
+	case info.IsRootless() && os.Getuid() == 0:
 		return "a rootless engine has only its own user's rights: run as that user, not as root"
-	case info.has("selinux"):
+	case info.Has("selinux"):
 		return "SELinux keeps containers from files that are not labelled for them: run `chcon -R -t container_file_t FOLDER` " +
 			"on the workspace and on Longhaul's data folder, which `restorecon -R -F FOLDER` undoes"
 	}

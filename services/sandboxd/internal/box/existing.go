@@ -32,9 +32,6 @@ func Inspect(ctx context.Context, e *engine.Engine, plan *spec.Plan) (*sandboxv1
 // Join takes commands in the running container that a plan names. The caller must Remove it, which leaves the container running.
 func Join(ctx context.Context, e *engine.Engine, options Options) (*Box, error) {
 	plan := options.Plan
-	if plan.Copy != "" {
-		return nil, status.Error(codes.InvalidArgument, "Options.protect cannot go with Spec.container, as no protected copy can be mounted in a running container: drop one of the two")
-	}
 	found, seat, err := findRunning(ctx, e, plan)
 	if err != nil {
 		return nil, err

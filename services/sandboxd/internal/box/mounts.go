@@ -26,7 +26,7 @@ func prepareMounts(ctx context.Context, e *engine.Engine, host *container.HostCo
 	if !slices.ContainsFunc(host.Mounts, misleadsPodman) {
 		return nil
 	}
-	if info, err := describeEngine(ctx, e); err != nil || !info.isPodman() {
+	if info, err := e.Describe(ctx); err != nil || !info.IsPodman() {
 		return err
 	}
 	for _, m := range host.Mounts {

@@ -24,11 +24,11 @@ func callingUser(ctx context.Context, e *engine.Engine, workspace string) (user,
 		return user{uid, gid}, err
 	}
 	if runtime.GOOS == "linux" {
-		info, err := describeEngine(ctx, e)
+		info, err := e.Describe(ctx)
 		if err != nil {
 			return user{}, e.Explain("ask the engine about itself", err)
 		}
-		if info.isRootless() {
+		if info.IsRootless() {
 			return user{}, nil
 		}
 	}

@@ -3,10 +3,13 @@ package engine
 import (
 	"context"
 	"crypto/rand"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -99,7 +102,8 @@ func TestAnOwnImageThatCannotBeBuiltSaysWhatToDo(t *testing.T) {
 	}
 }
 
-func TestAnEngineWithoutBuildKitBuilds(t *testing.T) {
+// withoutBuildKit stands in for an engine that has none, and that describes itself so.
+func withoutBuildKit(t *testing.T, info string) *Engine {
 	whole := testEngine(t)
 	proxy := &httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", client.DummyHost },
@@ -108,16 +112,34 @@ func TestAnEngineWithoutBuildKitBuilds(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/session" || r.URL.Query().Get("version") == string(build.BuilderBuildKit) {
 			http.NotFound(w, r)
+		} else if strings.HasSuffix(r.URL.Path, "/info") {
+			_, _ = io.WriteString(w, info)
 		} else {
 			proxy.ServeHTTP(w, r)
 		}
 	}))
-	defer server.Close()
+	t.Cleanup(server.Close)
 	api, err := client.NewClientWithOpts(client.WithHost("tcp://"+server.Listener.Addr().String()), client.WithAPIVersionNegotiation())
 	if err != nil {
 		t.Fatal(err)
 	}
-	standIn(t, &Engine{api}, "FROM "+dockertest.Busybox+"\nLABEL made="+rand.Text())
+	return &Engine{api}
+}
+
+func TestAnEngineWithoutBuildKitBuilds(t *testing.T) {
+	standIn(t, withoutBuildKit(t, "{}"), "FROM "+dockertest.Busybox+"\nLABEL made="+rand.Text())
+}
+
+func TestPodmanIsRefusedABuildOnAnOperatorsNetwork(t *testing.T) {
+	recipe := &Recipe{Context: t.TempDir()}
+	recipe.Dockerfile = filepath.Join(recipe.Context, "Dockerfile")
+	if err := os.WriteFile(recipe.Dockerfile, []byte("FROM "+dockertest.Busybox), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	_, err := withoutBuildKit(t, `{"BuildahVersion": "1.28"}`).Build(t.Context(), recipe, "none", func(*sandboxv1.Progress) {})
+	if err == nil || !strings.Contains(err.Error(), "cannot hold a build") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestABuildsOutputIsShownAsText(t *testing.T) {

@@ -133,6 +133,9 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 	s.sweeper.soon()
 	held := &sandbox{released: make(chan struct{}), idleTimeout: cmp.Or(s.options.IdleTimeout, never)}
 	if request.GetProtectedCopy() {
+		if plan.Container != "" {
+			return nil, status.Error(codes.InvalidArgument, "Options.protect cannot go with Spec.container, as no protected copy can be mounted in a running container: drop one of the two")
+		}
 		if held.copied, err = s.options.Folders.ProtectedCopy(ctx, request.GetSessionId(), request.GetSpec()); err != nil {
 			return nil, err
 		}

@@ -86,7 +86,7 @@ func (p *Plan) Choose() (*Choice, error) {
 	case image != "" && dockerfile != "":
 		err = invalid("give an image or a Dockerfile, not both")
 	case image != "":
-		c.Image, c.Reason, err = image, "named by --image", CheckImage(image)
+		c.Image, c.Reason, err = image, "the one that was named", CheckImage(image)
 	case dockerfile != "":
 		c.Reason = "built from " + dockerfile
 		c.Build, err = p.dockerfile(dockerfile)

@@ -1,4 +1,4 @@
-package box
+package engine
 
 import (
 	"context"
@@ -7,12 +7,10 @@ import (
 	"net"
 	"net/http"
 	"slices"
-
-	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 )
 
-// engineInfo is what an engine says about how it treats users and files.
-type engineInfo struct {
+// Info is what an engine says about how it treats users and files.
+type Info struct {
 	OperatingSystem string
 	SecurityOptions []string
 	// Rootless is the only way in which Podman 4.3 says so.
@@ -20,19 +18,22 @@ type engineInfo struct {
 	BuildahVersion string
 }
 
-func (i engineInfo) isPodman() bool { return i.BuildahVersion != "" }
+// IsPodman goes by a field that Docker lacks.
+func (i Info) IsPodman() bool { return i.BuildahVersion != "" }
 
-func (i engineInfo) has(option string) bool {
+// Has reports whether a security option is on.
+func (i Info) Has(option string) bool {
 	return slices.Contains(i.SecurityOptions, "name="+option)
 }
 
-func (i engineInfo) isRootless() bool { return i.Rootless || i.has("rootless") }
+// IsRootless means that a container's root is the engine's user.
+func (i Info) IsRootless() bool { return i.Rootless || i.Has("rootless") }
 
-// describeEngine makes the request itself, as Docker's client drops the fields that are not Docker's.
-func describeEngine(ctx context.Context, e *engine.Engine) (engineInfo, error) {
+// Describe makes the request itself, as Docker's client drops the fields that are not Docker's.
+func (e *Engine) Describe(ctx context.Context) (Info, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://engine/v"+e.ClientVersion()+"/info", nil)
 	if err != nil {
-		return engineInfo{}, err
+		return Info{}, err
 	}
 	transport := http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return e.Dialer()(ctx) }}
 	response, err := transport.RoundTrip(request)
@@ -41,13 +42,13 @@ func describeEngine(ctx context.Context, e *engine.Engine) (engineInfo, error) {
 		if _, silent := e.Ping(ctx); silent != nil {
 			err = silent
 		}
-		return engineInfo{}, err
+		return Info{}, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return engineInfo{}, errors.New(response.Status)
+		return Info{}, errors.New(response.Status)
 	}
-	var info engineInfo
+	var info Info
 	err = json.NewDecoder(response.Body).Decode(&info)
 	return info, err
 }
