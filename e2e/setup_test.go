@@ -30,6 +30,7 @@ func TestFailedSetupSpendsNoTokens(t *testing.T) {
 	for _, args := range [][]string{{"run"}, {"run", "--detach"}, {"run", "--branch", "task"}} {
 		u.expectExit(1, append(args, "--setup", "echo no such package >&2; exit 7", "hello"), "\nno such package\n", "exited with status 7", "--setup")
 	}
+	u.expectExit(1, argv("run", "--branch", "task", "--branch-file", ".env", "--setup", "false", "hello"), ".env")
 	if steps, sessions := u.model.Requests("step"), query[string](u.user, "SELECT id FROM sessions"); len(steps) > 0 || len(sessions) > 0 {
 		t.Errorf("%d steps were asked for, and the sessions %q are left", len(steps), sessions)
 	}

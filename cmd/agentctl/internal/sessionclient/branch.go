@@ -54,14 +54,16 @@ func (s *Stream) withFetch(event *Event, handle func(*Event) error) error {
 	isOwner := s.open.GetAttach() == nil
 	switch end := event.GetTurnEnd(); {
 	case !s.onBranch:
+	case event.GetSetup() != nil:
+		// A file that the clone lacks may be why the set-up fails, and no `opened` follows then.
+		if err := tell(handle, s.takeBranchWarnings()); err != nil {
+			return err
+		}
 	case event.GetOpened() != nil && !s.attached:
 		if err := handle(event); err != nil {
 			return err
 		}
-		var warnings []string
-		if s.branchWarnings != nil {
-			warnings = s.branchWarnings()
-		}
+		warnings := s.takeBranchWarnings()
 		notices, err := s.client.Branches.Fetch(s.ctx, s.sessionID)
 		if err != nil {
 			// The model may be needed to mend its commits.
@@ -80,6 +82,13 @@ func (s *Stream) withFetch(event *Event, handle func(*Event) error) error {
 		}
 	}
 	return handle(event)
+}
+
+func (s *Stream) takeBranchWarnings() (warnings []string) {
+	if s.branchWarnings != nil {
+		warnings, s.branchWarnings = s.branchWarnings(), nil
+	}
+	return warnings
 }
 
 func tell(handle func(*Event) error, notices []string) error {
