@@ -43,9 +43,12 @@ func TestContainerWithItsOwnFiles(t *testing.T) {
 
 	// AGENTCTL_IMAGE is set, and the session stays where its files are.
 	resumed := u.run("run", "-c", "run: ls")
-	if requireText(t, resumed.stdout, "Output: made\nstate"); strings.Contains(resumed.stderr, "owner's") {
+	if requireText(t, resumed.stdout+resumed.stderr, "Output: made\nstate", "stays in the container"); strings.Contains(resumed.stderr, "owner's") {
 		t.Errorf("the hardening was mentioned again:\n%s", resumed.stderr)
 	}
+	u.expectExit(2, argv("run", "-c", "--publish", "8099", "hello"), "--publish")
+	u.ok("run", "hello")
+	u.expectExit(0, argv("run", "-c", "--container", name, "run: pwd"), "keeps its own sandbox", "Output: /workspace")
 	u.expectExit(2, argv("run", "--container", name, "--until", "true", "--protect", "*_test.go", "hello"), "--protect", "--container")
 	u.expectExit(2, argv("run", "--container", name, "--network", "none", "hello"), "--network")
 }

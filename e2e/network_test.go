@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/rand"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -41,10 +42,23 @@ func TestOnlyTheFirstSetupHasAnOpenNetwork(t *testing.T) {
 	// The session keeps its list without the flag.
 	u.expectExit(0, argv("run", "-c", "hello"), "\nserved no no\n")
 	u.expectExit(1, argv("run", "-c", "--setup", "curl -fs other.test", "hello"), "lacked --allow-host other.test")
-	fork := strings.TrimSpace(u.ok("sessions", "fork", u.latestID()))
+	// This fork has no message, and still the model's files.
+	fork := strings.TrimSpace(u.ok("sessions", "fork", u.latestID(), "--at", "1"))
 	u.expectExit(0, argv("run", "-s", fork, "hello"), "\nserved no no\n")
-	u.expectExit(0, argv("run", "-c", "--allow-host", "other.test", "run: "+reachEach), "Output: no served no")
+	u.expectExit(0, argv("run", "-c", "--allow-host", "other.test", "run: "+reachEach), `in place of ["good.test"]`, "Output: no served no")
 	u.requireNoContainer()
+}
+
+func TestASessionKilledInItsSetupKeepsItsList(t *testing.T) {
+	u := newNetworkUser(t)
+	run := u.command("run", "--allow-host", "good.test", "--setup", "test -e begun || { touch begun; sleep 600; }", "hello")
+	if err := run.Start(); err != nil {
+		t.Fatal(err)
+	}
+	eventually(t, "the set-up has begun", func() bool { _, err := os.Stat(u.workspace + "/begun"); return err == nil })
+	_ = run.Process.Kill()
+	_ = run.Wait()
+	u.expectExit(0, argv("run", "-c", "run: "+reachEach), "Output: served no no")
 }
 
 func TestEveryContainerOfATaskIsHeldToTheList(t *testing.T) {
@@ -57,8 +71,8 @@ func TestEveryContainerOfATaskIsHeldToTheList(t *testing.T) {
 
 func TestNetworkNoneBeatsTheList(t *testing.T) {
 	u := newNetworkUser(t)
-	u.expectExit(0, argv("run", "--network", "none", "--allow-host", "good.test", "--setup", reachEach, "run: "+reachEach), "reaches no host", "\nno no no\n", "Output: no no no")
-	if told := lastChatStep(u.model); !told.Contains("There is no network") || told.Contains("reaches only") {
+	u.expectExit(0, argv("run", "--network", "none", "--allow-host", "good.test", "--add-host", "good.test", "--setup", reachEach, "run: "+reachEach), "reaches no host", "\nno no no\n", "Output: no no no")
+	if told := lastChatStep(u.model); !told.Contains("There is no network") || told.Contains("good.test leads") || told.Contains("reaches only") {
 		t.Errorf("the model was told %q", told.System)
 	}
 }

@@ -11,7 +11,7 @@ func TestSetupRunsBeforeTheFirstStepOfEachOpening(t *testing.T) {
 	u := newGitUser(t)
 	u.expectExit(0, argv("run", "--setup", `printf '\033]0;title\007one\rtwo\n'; echo x >>count; echo here >/tmp/made; sleep 600 >/dev/null &`,
 		"run: cat /tmp/made; pgrep -c sleep"), "set-up: printf", "\none\ntwo\n", "Output: here\n1")
-	if !lastChatStep(u.model).Contains("set-up has run") {
+	if !lastChatStep(u.model).Contains("s set-up \"printf") {
 		t.Error("the model was not told of the set-up")
 	}
 	u.expectExit(0, argv("run", "-c", "run: cat /tmp/made count"), "Output: here\nx\nx")
@@ -60,9 +60,28 @@ func TestSetupRunsInTheCloneAndBeforeALandingsCheck(t *testing.T) {
 	u := newGitUser(t)
 	u.ok("run", "--branch", "task", "--setup", "cp page /tmp/installed", "--until", "cmp page /tmp/installed", "run: touch new")
 	u.sh("echo two >page; git commit -qam second")
-	u.expectExit(1, argv("land", "--setup", "echo >>page; echo broken; false"), `after "broken"`)
 	u.expectExit(0, argv("land"), "the check passed")
 	u.expectSh("cat page; ls new", "two\nnew")
+
+	u.ok("run", "--branch", "broken", "--setup", "cat web/page", "--until", "true", "run: rm web/page")
+	u.repair.Store(new("mkdir -p web; echo mended >web/page"))
+	u.expectExit(0, argv("land"), "exited with status 1", "the check passed")
+	if told := lastChatStep(u.model); !told.Contains("web/page: No such file") || !told.Contains("set-up must succeed") {
+		t.Error("the model was not told why the set-up failed")
+	}
+	u.expectSh("cat web/page", "mended")
+}
+
+func TestALaterSetupCountsAsTheModels(t *testing.T) {
+	u := newGitUser(t)
+	u.sh("echo false >check.sh; echo true >setup.sh")
+	u.expectExit(3, argv("run", "--git-write", "--setup", "sh setup.sh", "--until", "sh check.sh", "--protect", "check.sh", "--max-steps", "1",
+		"run: echo 'echo true >check.sh; echo true >.git/hooks/pre-commit' >setup.sh"))
+	u.expectExit(3, argv("run", "-c", "--max-steps", "2"), `look at: ".git"`, "the check failed", `protected files: "check.sh"`)
+
+	// The user's own edit before a set-up is still the user's.
+	u.sh("echo true >setup.sh; echo 'exit 0' >check.sh")
+	u.expectExit(0, argv("run", "-c", "--max-steps", "3"), "taken for yours")
 }
 
 func TestChatShowsSetup(t *testing.T) {

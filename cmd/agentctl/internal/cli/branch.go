@@ -174,6 +174,8 @@ func (a *app) repair(ctx context.Context, client orchestrator, id, prompt string
 	a.notify(warnings)
 	options := open.GetOptions()
 	options.Until, options.Protect = kept.GetUntil(), kept.GetProtect()
+	// What is to be mended, such as a conflict in a manifest, may break the set-up too.
+	options.SetupMayFail = true
 	switch {
 	case !kept.GetReview() || options.GetReview():
 	case options.GetDefaults().GetReview():

@@ -216,7 +216,7 @@ type MergeBranchRequest struct {
 	// Empty for the latest Options.until that the session was given, if any.
 	Check string `protobuf:"bytes,4,opt,name=check,proto3" json:"check,omitempty"`
 	// Its image, Dockerfile, network, hosts, mounts and set-up replace the session's for this call, where given.
-	// The session does not remember its `env`. The set-up runs before a check.
+	// The session does not remember its `env`. The set-up runs before a check, which fails if that does.
 	Sandbox *v11.Spec `protobuf:"bytes,5,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// As Options.checkout: where the task's branch is in the client's repository, if it has moved. It is taken in first.
 	Branch *v11.Checkout `protobuf:"bytes,6,opt,name=branch,proto3" json:"branch,omitempty"`

@@ -538,7 +538,9 @@ type Options struct {
 	Checkout *v11.Checkout `protobuf:"bytes,20,opt,name=checkout,proto3" json:"checkout,omitempty"`
 	// A resumed turn keeps its `until`, `protect` and `review` where these options have none. One that they
 	// have replaces the turn's, with a notice, unless it is marked here.
-	Defaults      *Defaults `protobuf:"bytes,21,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	Defaults *Defaults `protobuf:"bytes,21,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	// A set-up command that fails gives a notice, and the model is told of it, so that it can mend the cause.
+	SetupMayFail  bool `protobuf:"varint,22,opt,name=setup_may_fail,json=setupMayFail,proto3" json:"setup_may_fail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -711,6 +713,13 @@ func (x *Options) GetDefaults() *Defaults {
 		return x.Defaults
 	}
 	return nil
+}
+
+func (x *Options) GetSetupMayFail() bool {
+	if x != nil {
+		return x.SetupMayFail
+	}
+	return false
 }
 
 // Defaults marks the fields of Options that hold a standing setting, and no choice for this opening.
@@ -1778,7 +1787,7 @@ type SessionResponse_Synced struct {
 }
 
 type SessionResponse_Setup struct {
-	// Before `opened`. A set-up command that fails ends the stream with FAILED_PRECONDITION.
+	// Before `opened`. A set-up command that fails ends the stream with FAILED_PRECONDITION; but see Options.setup_may_fail.
 	Setup *SetupProgress `protobuf:"bytes,26,opt,name=setup,proto3,oneof"`
 }
 
@@ -4616,7 +4625,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12!\n" +
 	"\fafter_record\x18\x02 \x01(\x05R\vafterRecord\x12\x18\n" +
-	"\aanswers\x18\x03 \x01(\bR\aanswers\"\xc4\b\n" +
+	"\aanswers\x18\x03 \x01(\bR\aanswers\"\xea\b\n" +
 	"\aOptions\x123\n" +
 	"\x05model\x18\x01 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06policy\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PolicyR\x06policy\x123\n" +
@@ -4641,7 +4650,8 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"notify_url\x18\x11 \x01(\tR\tnotifyUrl\x12)\n" +
 	"\x10without_delegate\x18\x12 \x01(\bR\x0fwithoutDelegate\x129\n" +
 	"\bcheckout\x18\x14 \x01(\v2\x1d.longhaul.sandbox.v1.CheckoutR\bcheckout\x12>\n" +
-	"\bdefaults\x18\x15 \x01(\v2\".longhaul.orchestrator.v1.DefaultsR\bdefaults\x1aY\n" +
+	"\bdefaults\x18\x15 \x01(\v2\".longhaul.orchestrator.v1.DefaultsR\bdefaults\x12$\n" +
+	"\x0esetup_may_fail\x18\x16 \x01(\bR\fsetupMayFail\x1aY\n" +
 	"\vPricesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
 	"\x05value\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.PricesR\x05value:\x028\x01B\f\n" +

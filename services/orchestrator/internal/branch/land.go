@@ -3,6 +3,7 @@ package branch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -33,7 +34,8 @@ func (c *Clone) Merge(ctx context.Context, request *orchestratorv1.MergeBranchRe
 		return nil, err
 	}
 	response := &orchestratorv1.MergeBranchResponse{}
-	return response, c.withGitIn(ctx, override(c.spec, request.GetSandbox()), func(e *editor) (err error) {
+	spec, notices := override(c.spec, request.GetSandbox())
+	return response, c.withGitIn(ctx, spec, func(e *editor) (err error) {
 		if err := e.recover(ctx); err != nil {
 			return err
 		}
@@ -44,7 +46,7 @@ func (c *Clone) Merge(ctx context.Context, request *orchestratorv1.MergeBranchRe
 		if response.Notices, err = e.follow(ctx, request.GetBranch()); err != nil {
 			return err
 		}
-		response.Notices = append(protected.GetNotices(), response.GetNotices()...)
+		response.Notices = slices.Concat(notices, protected.GetNotices(), response.GetNotices())
 		if err := e.mergeForLanding(ctx, checkout, request.GetName()); err != nil {
 			return err
 		}
@@ -64,7 +66,7 @@ func (c *Clone) Merge(ctx context.Context, request *orchestratorv1.MergeBranchRe
 }
 
 // override applies MergeBranchRequest.sandbox.
-func override(stored, given *sandboxv1.Spec) *sandboxv1.Spec {
+func override(stored, given *sandboxv1.Spec) (_ *sandboxv1.Spec, notices []string) {
 	given = cmp.Or(given, &sandboxv1.Spec{})
 	return sandbox.Merge(stored, &sandboxv1.Spec{
 		Image: given.GetImage(), Dockerfile: given.GetDockerfile(), Mounts: given.GetMounts(), Env: given.GetEnv(),
@@ -103,7 +105,10 @@ func (e *editor) check(ctx context.Context, check *transcriptv1.Check) error {
 		return err
 	}
 	err := e.box.SetUp(ctx, false, func(*events.Event) {})
-	if err == nil && len(e.work.GetProtect()) > 0 {
+	if failed, isCommand := errors.AsType[*sandbox.SetupError](err); isCommand {
+		// The model may be able to mend it, as after a merge that outdates a lock file.
+		check.Output, err = transcript.Clean(failed.Output+"\n[the check did not run, as "+failed.Error()+"]"), nil
+	} else if err == nil && len(e.work.GetProtect()) > 0 {
 		check.NotCounted, err = e.box.InProtectedCopy(func(fresh *sandbox.Box) error { return runCheck(ctx, fresh, check) })
 	} else if err == nil {
 		err = runCheck(ctx, e.box, check)

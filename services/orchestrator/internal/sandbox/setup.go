@@ -19,17 +19,19 @@ import (
 )
 
 const (
-	setUpWithin = time.Hour
+	setUpWithin    = time.Hour
+	keptSetupBytes = 1500
 	// refusalsWithin is for the proxy's log, which comes another way than the command's exit.
 	refusalsWithin = 250 * time.Millisecond
 )
 
 // SetupError is a set-up command that has failed.
 type SetupError struct {
+	// Output is the end of what it printed.
+	Output string
+
 	command string
 	exit    *sandboxv1.Exit
-	// lastLine is the end of its output, for a caller that was not shown it.
-	lastLine string
 	// refused are the hosts that it did not reach.
 	refused []string
 }
@@ -38,9 +40,6 @@ func (e *SetupError) Error() string {
 	text := fmt.Sprintf("the set-up command %.200q exited with status %d", e.command, e.exit.GetCode())
 	if e.exit.GetTimedOut() {
 		text = fmt.Sprintf("the set-up command %.200q was stopped after an hour", e.command)
-	}
-	if e.lastLine != "" {
-		text += fmt.Sprintf(" after %q", e.lastLine)
 	}
 	if len(e.refused) > 0 {
 		text += "; only a session's first set-up reaches every host, and this one lacked Spec.allow_hosts " + strings.Join(e.refused, " Spec.allow_hosts ")
@@ -108,8 +107,7 @@ func (b *Box) runSetup(ctx context.Context, id, command string, send func(*event
 	if len(b.spec.GetAllowHosts()) > 0 {
 		time.Sleep(refusalsWithin)
 	}
-	tail := strings.TrimSpace(output.tail)
-	return &SetupError{command: command, exit: exit, lastLine: tail[strings.LastIndexAny(tail, "\r\n")+1:], refused: b.TakeRefused()}
+	return &SetupError{command: command, exit: exit, Output: output.tail, refused: b.TakeRefused()}
 }
 
 // setupOutput sends what is written to it as events, and keeps the end.
@@ -120,7 +118,7 @@ type setupOutput struct {
 
 func (o *setupOutput) Write(text []byte) (int, error) {
 	if len(text) > 0 {
-		o.tail = transcript.Tail(o.tail+string(text), 200)
+		o.tail = transcript.Tail(o.tail+string(text), keptSetupBytes)
 		o.report(&orchestratorv1.SetupProgress{Output: string(text)})
 	}
 	return len(text), nil

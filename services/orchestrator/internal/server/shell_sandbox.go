@@ -35,6 +35,7 @@ type shellPlan struct {
 	session  *transcriptv1.Session
 	clone    *branch.Clone
 	prepared *sandboxv1.PrepareResponse
+	notices  []string
 }
 
 // run returns when all that the shell has held is free.
@@ -72,7 +73,7 @@ func (c *shellCall) run(ctx context.Context) error {
 }
 
 func (c *shellCall) runIn(ctx context.Context, plan shellPlan) error {
-	c.notify(plan.prepared.GetNotices())
+	c.notify(append(plan.notices, plan.prepared.GetNotices()...))
 	box := sandbox.New(plan.host.Sandboxes(), plan.id, plan.spec, plan.prepared)
 	box.OnRefused = func(host string) {
 		_ = c.send(&orchestratorv1.ShellResponse{Event: &orchestratorv1.ShellResponse_RefusedHost{RefusedHost: host}})
@@ -120,7 +121,8 @@ func (s *Server) planShell(ctx context.Context, open *orchestratorv1.OpenShell) 
 			return plan, err
 		}
 	}
-	plan.id, plan.spec = "shell-"+strings.ToLower(rand.Text()[:8]), sandbox.Merge(stored, given)
+	plan.id = "shell-" + strings.ToLower(rand.Text()[:8])
+	plan.spec, plan.notices = sandbox.Merge(stored, given)
 	spec := plan.spec
 	if !open.GetWorkspaceNamed() {
 		spec.Workspace = cmp.Or(stored.GetWorkspace(), plan.session.GetWorkspace(), given.GetWorkspace())

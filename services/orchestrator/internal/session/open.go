@@ -48,12 +48,15 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 	}
 
 	s := newSession(telemetry.WithSession(serving, log.Session.GetId()), services, open, log, planned)
-	if err := s.openSandbox(ctx, send); err != nil {
+	settings := planned.settings
+	settings.Sandbox.Env = nil
+	if err = s.openClone(ctx, send); err == nil {
+		err = s.setUp(ctx, settings, send)
+	}
+	if err != nil {
 		s.close()
 		return nil, nil, err
 	}
-	settings := planned.settings
-	settings.Sandbox.Env = nil
 	if !open.GetWithoutSandbox() || s.history.Settings() == nil {
 		s.tools.addOptional(ctx, services, s.options, planned.prepared.GetContainer(), func(warning string) { send(events.Notice(warning)) })
 		settings.SystemPrompt = systemPrompt(settings.GetSandbox(), planned.prepared, append(s.tools.mcp.Instructions(), s.options.GetInstructions()...))
@@ -96,16 +99,6 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 		s.environment = &environment{spec: spec, prepared: planned.prepared, restarted: log.Session.GetMessages() > 0}
 	}
 	return s
-}
-
-// openSandbox gets the files and the container ready. MCP servers and tools start only after that.
-func (s *Session) openSandbox(ctx context.Context, send func(*events.Event)) error {
-	if err := s.openClone(ctx, send); err != nil || s.environment == nil {
-		return err
-	}
-	// An imported session has messages, but no model of ours has worked in it.
-	first := s.history.Session.GetMessages() == 0 || s.history.Settings().GetSandbox() == nil
-	return s.tools.box.SetUp(ctx, first, send)
 }
 
 // openClone makes the private clone of a session on a branch, or brings it up to date.

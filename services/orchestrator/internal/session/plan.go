@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
@@ -43,7 +44,7 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 	if !open.GetWithoutSandbox() && len(options.GetProtect()) > 0 && likelyLimits(options, last).GetUntil() == "" {
 		return p, status.Error(codes.InvalidArgument, errProtectAlone.Error())
 	}
-	spec := sandbox.Merge(stored.GetSandbox(), options.GetSandbox())
+	spec, notices := sandbox.Merge(stored.GetSandbox(), options.GetSandbox())
 	// A running container gets no folder from us.
 	inContainer := spec.GetContainer() != ""
 	if inContainer && !open.GetWithoutSandbox() && len(likelyLimits(options, last).GetProtect()) > 0 {
@@ -80,10 +81,10 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 	if err := checks.Wait(); err != nil {
 		return p, err
 	}
-	if p.prepared != nil && sandbox.KeepsNoNetwork(stored.GetSandbox(), options.GetSandbox()) {
-		warnings = append(warnings, "the session keeps its network none over your standing setting; give Spec.network to change it")
+	if p.prepared != nil {
+		warnings = slices.Concat(warnings, notices, sandboxNotices(stored.GetSandbox(), spec, p.prepared))
 	}
-	for _, warning := range append(warnings, sandboxNotices(stored.GetSandbox(), spec, p.prepared)...) {
+	for _, warning := range warnings {
 		send(events.Notice(warning))
 	}
 	switch {
@@ -92,9 +93,7 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 		spec.BuiltImage = p.prepared.GetImage()
 	default:
 		// The files that the model writes must not change the choice on a resume.
-		if spec.Image = p.prepared.GetImage(); spec.GetImage() != spec.GetBuiltImage() {
-			spec.BuiltImage = ""
-		}
+		spec.Image, spec.BuiltImage = p.prepared.GetImage(), ""
 	}
 	p.settings.Sandbox = spec
 	return p, nil
@@ -102,9 +101,6 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 
 // sandboxNotices is what the user should know of a sandbox. What they have been told in this session is left out.
 func sandboxNotices(stored, spec *sandboxv1.Spec, prepared *sandboxv1.PrepareResponse) (notices []string) {
-	if prepared == nil {
-		return nil
-	}
 	if stored == nil || stored.GetDevcontainer() != spec.GetDevcontainer() {
 		notices = prepared.GetNotices()
 	}
@@ -117,9 +113,6 @@ func sandboxNotices(stored, spec *sandboxv1.Spec, prepared *sandboxv1.PrepareRes
 	}
 	if len(spec.GetAllowHosts()) > 0 && prepared.GetNetwork() == "none" {
 		notices = append(notices, "the sandbox's network is none, so it reaches no host of Spec.allow_hosts")
-	}
-	if stored != nil && spec.GetImage() != "" && spec.GetImage() == spec.GetBuiltImage() {
-		notices = append(notices, "the image is not built again, as a build has an open network and could run what the model wrote; to change it, give Spec.image or start a new session")
 	}
 	return notices
 }

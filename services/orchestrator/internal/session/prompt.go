@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -68,6 +69,8 @@ type environment struct {
 	// restarted is set until the model knows that the container of an earlier opening is gone.
 	restarted bool
 	forReader bool
+	// setupFailure is nil unless the session has opened in spite of one.
+	setupFailure error
 }
 
 const maxSetupBytes = 300
@@ -94,14 +97,18 @@ func (e *environment) notices(context *transcriptv1.Context, limits *transcriptv
 		text += fmt.Sprintf(" %q is mounted from the host, %s.", mount.GetTarget(), access)
 	}
 	for _, entry := range e.spec.GetAddHosts() {
-		if !strings.Contains(entry, ":") {
+		if !strings.Contains(entry, ":") && e.mayReach(entry) {
 			text += fmt.Sprintf(" The host name %s leads to the user's machine.", entry)
 		}
 	}
-	// A reader's container has had no set-up.
-	if !e.forReader {
+	switch {
+	case e.forReader:
+		// Its container has had no set-up.
+	case e.setupFailure != nil:
+		text += fmt.Sprintf(" The user's set-up must succeed, and %s.", e.setupFailure)
+	default:
 		for _, command := range sandbox.SetupCommands(e.spec, e.prepared) {
-			text += fmt.Sprintf(" The user's set-up has run: %q.", transcript.Line(command, maxSetupBytes))
+			text += fmt.Sprintf(" The user's set-up %q is done.", transcript.Line(command, maxSetupBytes))
 		}
 	}
 	told := context.GetCompaction().GetCheckpoint().GetEnvironment()
@@ -123,6 +130,12 @@ func (e *environment) notices(context *transcriptv1.Context, limits *transcriptv
 	notice := transcript.Notice(transcript.Clean(text + judging))
 	notice.Environment = true
 	return []*transcriptv1.Message{notice}
+}
+
+// mayReach reports whether the network is open, or its list has this very name.
+func (e *environment) mayReach(name string) bool {
+	listed := e.spec.GetAllowHosts()
+	return e.prepared.GetNetwork() != "none" && (len(listed) == 0 || slices.ContainsFunc(listed, func(entry string) bool { return strings.HasPrefix(entry+":", name+":") }))
 }
 
 // describeJudging tells what it takes to end a turn. It is part of the environment, which every checkpoint carries on.
