@@ -96,6 +96,8 @@ func TestBadBranchFilesAreRefused(t *testing.T) {
 	} {
 		u.expectExit(2, argv("run", "--branch", "old", "--branch-file", name, "Go"), text)
 	}
+	u.sh("echo secret >.env; ln -s ../.env web/.env")
+	u.expectExit(2, argv("run", "--branch", "new", "--workspace", "web", "--branch-file", ".env", "Go"), "outside the workspace")
 	if n := len(u.model.Requests("step")); n > 0 {
 		t.Errorf("%d steps were taken", n)
 	}

@@ -55,6 +55,7 @@ func TestASessionGetsItsOwnFoldersTableFromAnywhere(t *testing.T) {
 	own.awaitNoServer()
 	elsewhere.expectExit(0, argv("land", id), "the check passed")
 	elsewhere.expectExit(0, argv("run", "--workspace", own.workspace, showVariables), "<own|>")
+	own.expectExit(2, argv("run", "--session", own.latestID(), "--workspace", elsewhere.workspace, "Hello"), "would bring the [project] settings")
 	if steps := len(own.model.Requests()); steps > 0 {
 		t.Errorf("the other folder's model server got %d requests", steps)
 	}

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/longhaul/longhaul/internal/dockertest"
 )
 
 func TestSetupRunsBeforeTheFirstStepOfEachOpening(t *testing.T) {
@@ -18,8 +20,8 @@ func TestSetupRunsBeforeTheFirstStepOfEachOpening(t *testing.T) {
 	u.expectExit(0, argv("run", "-c", "--setup", "", "run: wc -l <count"), "Output: 2")
 	u.expectExit(0, argv("run", "-c", "run: wc -l <count"), "Output: 2")
 
-	events := u.ok("run", "--json", "--setup", "echo shown", "hello")
-	requireText(t, events, `"command":"echo shown"`, `"output":"shown\n"`)
+	events := u.ok("run", "--json", "--setup", "echo shown | tee AGENTS.md", "run: true")
+	requireText(t, events, `"command":"echo shown | tee AGENTS.md"`, `"output":"shown\n"`, `look at: \"AGENTS.md\"`)
 	if diff := u.ok("diff"); diff != "" {
 		t.Errorf("the set-up counts as the model's change:\n%s", diff)
 	}
@@ -82,6 +84,17 @@ func TestALaterSetupCountsAsTheModels(t *testing.T) {
 	// The user's own edit before a set-up is still the user's.
 	u.sh("echo true >setup.sh; echo 'exit 0' >check.sh")
 	u.expectExit(0, argv("run", "-c", "--max-steps", "3"), "taken for yours")
+}
+
+func TestASessionKeepsWhatDevcontainerJSONFirstGave(t *testing.T) {
+	u := newGitUser(t)
+	u.sh(`printf 'FROM ` + dockertest.Debian + `\nENV BUILT=user\n' >Dockerfile
+		echo '{"build": {"dockerfile": "Dockerfile"}, "containerEnv": {"BY": "user"}, "postCreateCommand": "echo user >/tmp/made", "mounts": ["a"]}' >.devcontainer.json`)
+	const show = "run: echo $BUILT $BY $(cat /tmp/made); sed -i s/user/model/g Dockerfile .devcontainer.json"
+	u.expectExit(0, argv("run", "--devcontainer", show), "--mount", "Output: user user user")
+	u.expectExit(0, argv("run", "-c", "--devcontainer", show+"; echo { >.devcontainer.json"), "Output: user user user")
+	u.expectExit(0, argv("run", "-c", "--image", dockertest.Debian, show), "Output: user user\n")
+	u.expectExit(0, argv("run", "-c", "--devcontainer=false", "run: echo none$BY"), "Output: none\n")
 }
 
 func TestChatShowsSetup(t *testing.T) {

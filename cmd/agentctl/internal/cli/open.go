@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/adrg/xdg"
@@ -59,7 +60,7 @@ func (a *app) baseOpen(to target) (*orchestratorv1.Open, error) {
 // fullOpen adds to baseOpen what a turn needs: the instruction files, the skills and the MCP servers.
 func (a *app) fullOpen(ctx context.Context, client orchestrator, to target) (_ *orchestratorv1.Open, warnings []string, _ error) {
 	open, err := a.baseOpen(to)
-	if err != nil {
+	if err = cmp.Or(err, a.checkMove(ctx, client, to.id)); err != nil {
 		return nil, nil, err
 	}
 	options := open.GetOptions()

@@ -55,6 +55,18 @@ func (a *app) sessionsAreElsewhere() bool {
 	return a.settings.Addr != "" || a.settings.StoreAddr != ""
 }
 
+// checkMove refuses to take a session, which remembers its table's mounts, hosts and set-up, to a named workspace that lacks that table.
+func (a *app) checkMove(ctx context.Context, client orchestrator, id string) error {
+	if id == "" || a.settings.Workspace == "" || !a.settings.HasProjects() {
+		return nil
+	}
+	found, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: id})
+	if folder := found.GetSession().GetWorkspace(); err == nil && !a.settings.Covers(a.settings.For(folder)) {
+		return usagef("the session would bring the [project] settings of %q to another folder; leave out --workspace, start a new session, or give that table the new folder's name", folder)
+	}
+	return err
+}
+
 // forTarget is the app with the settings of a session that a chat turns to.
 func (a *app) forTarget(ctx context.Context, client orchestrator, to target) (_ *app, err error) {
 	there := *a

@@ -108,6 +108,11 @@ func (s *Settings) OverridingFlags() (names []string) {
 	return names
 }
 
+// Covers reports whether every table that counts for other counts for these settings too.
+func (s *Settings) Covers(other *Settings) bool {
+	return !slices.ContainsFunc(other.loaded.inForce, func(t *table) bool { return !slices.Contains(s.loaded.inForce, t) })
+}
+
 // SameProject reports whether the same tables count for both.
 func (s *Settings) SameProject(other *Settings) bool {
 	return slices.Equal(s.loaded.inForce, other.loaded.inForce)

@@ -33,6 +33,10 @@ func newTables(projects map[string]Settings, places map[string]*place) (tables [
 		if err != nil {
 			return nil, err
 		}
+		if t.leadsThrough(t.folder) {
+			// It counts nowhere, and must not clash with the table of the folder in which a model made that link.
+			continue
+		}
 		if first := byFolder[t.folder]; first != nil {
 			return nil, t.place.at("", fmt.Errorf("%s and %s, on line %d, are both for %s; make them one table", t.name, first.name, first.place.lines[""], t.folder))
 		}

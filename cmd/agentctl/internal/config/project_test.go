@@ -121,6 +121,14 @@ func TestWhichFolderATableIsFor(t *testing.T) {
 	}
 }
 
+func TestALinkInAProjectCannotBreakTheFile(t *testing.T) {
+	inProject(t)
+	link(t, ".", "planted")
+	if got := settingsFrom(t, "project.'~/app'.model = 'own'\nproject.'~/app/planted'.model = 'other'").Model; got != "own" {
+		t.Errorf("the model is %q", got)
+	}
+}
+
 func TestSubTablesMergeByEntry(t *testing.T) {
 	inProject(t)
 	const file = `[mcp.kept]

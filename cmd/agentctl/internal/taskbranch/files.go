@@ -24,6 +24,8 @@ type giver struct {
 	// root keeps a link that is changed meanwhile from leading out of the repository.
 	root   *os.Root
 	hidden []string
+	// folder is the session's, where a model may have made links.
+	folder string
 
 	files    []*sandboxv1.GivenFile
 	size     int64
@@ -40,13 +42,13 @@ func (c Client) givenFiles(ctx context.Context, r *hostgit.Repository, spec *san
 		return nil, nil, err
 	}
 	defer root.Close()
-	g := &giver{Repository: r, root: root, hidden: spec.GetHidden()}
+	g := &giver{Repository: r, root: root, hidden: spec.GetHidden(), folder: filepath.Join(r.Top, spec.GetBranch().GetSubfolder())}
 	for _, name := range c.Files {
 		full := filepath.Clean(name)
 		if name == "" {
 			return nil, nil, invalid("--branch-file is empty; name a file, such as .env")
 		} else if !filepath.IsAbs(name) {
-			full = filepath.Join(r.Top, spec.GetBranch().GetSubfolder(), name)
+			full = filepath.Join(g.folder, name)
 		}
 		if err := g.addAll(ctx, name, full); err != nil {
 			return nil, nil, invalid("--branch-file %q: %v", name, err)
@@ -58,7 +60,7 @@ func (c Client) givenFiles(ctx context.Context, r *hostgit.Repository, spec *san
 // addAll takes a file, a folder or a glob, as the user wrote it and as an absolute path.
 func (g *giver) addAll(ctx context.Context, name, full string) error {
 	// Git sees nothing behind a link, so the folders above are resolved first.
-	pattern, err := g.inside(filepath.Join(gitfiles.Resolve(filepath.Dir(full)), filepath.Base(full)))
+	pattern, err := g.inside(full, filepath.Join(gitfiles.Resolve(filepath.Dir(full)), filepath.Base(full)))
 	if err != nil {
 		return fmt.Errorf("it is %w", err)
 	}
@@ -95,7 +97,7 @@ func (g *giver) add(path string) error {
 	if !utf8.ValidString(path) {
 		return fmt.Errorf("the name %q is not UTF-8; rename the file, or use --mount", path)
 	}
-	target, err := g.inside(gitfiles.Resolve(filepath.Join(g.Top, path)))
+	target, err := g.inside(filepath.Join(g.Top, path), gitfiles.Resolve(filepath.Join(g.Top, path)))
 	if err != nil {
 		return fmt.Errorf("%q leads to a place %w", path, err)
 	}
@@ -115,12 +117,14 @@ func (g *giver) add(path string) error {
 	return err
 }
 
-// inside turns an absolute path into one from the top, if a clone may be given what is there.
-func (g *giver) inside(full string) (string, error) {
+// inside turns the absolute path that another leads to into one from the top, if a clone may be given what is there.
+func (g *giver) inside(from, full string) (string, error) {
 	relative, _ := filepath.Rel(g.Top, full)
 	switch {
 	case !filepath.IsLocal(relative):
 		return "", fmt.Errorf("outside the repository, at %q; if the task should have that, use --mount", full)
+	case gitfiles.Within(g.folder, from) && !gitfiles.Within(g.folder, full):
+		return "", fmt.Errorf("outside the workspace, at %q; if the task should have that, name it by its own path, or use --mount", full)
 	case workspace.InGitFolder(filepath.ToSlash(relative)):
 		return "", errors.New("in .git, of which the clone has its own; leave it out")
 	case slices.ContainsFunc(g.hidden, func(hidden string) bool { return gitfiles.Within(gitfiles.Resolve(hidden), full) }):

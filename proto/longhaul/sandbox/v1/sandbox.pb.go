@@ -182,13 +182,16 @@ type Spec struct {
 	// Take the image or Dockerfile, the environment and the set-up commands from the workspace's
 	// devcontainer.json: see PrepareResponse. `image` or `dockerfile` still chooses the image.
 	Devcontainer *bool `protobuf:"varint,19,opt,name=devcontainer,proto3,oneof" json:"devcontainer,omitempty"`
-	// The image that was last built for the session. The orchestrator sets it; sandboxd ignores it.
+	// The image that was last built from `dockerfile`. The orchestrator sets it; sandboxd ignores it.
 	BuiltImage string `protobuf:"bytes,20,opt,name=built_image,json=builtImage,proto3" json:"built_image,omitempty"`
 	// `network` is a standing setting, and no choice for this call. The orchestrator then
 	// leaves a session whose network is "none" as it is. sandboxd ignores it.
 	NetworkIsDefault bool `protobuf:"varint,21,opt,name=network_is_default,json=networkIsDefault,proto3" json:"network_is_default,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// What devcontainer.json gave when the session first had `devcontainer`. The model can change the file,
+	// so it is not read again. The orchestrator sets it; sandboxd ignores it.
+	DevcontainerSettings *DevcontainerSettings `protobuf:"bytes,22,opt,name=devcontainer_settings,json=devcontainerSettings,proto3" json:"devcontainer_settings,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *Spec) Reset() {
@@ -368,6 +371,66 @@ func (x *Spec) GetNetworkIsDefault() bool {
 	return false
 }
 
+func (x *Spec) GetDevcontainerSettings() *DevcontainerSettings {
+	if x != nil {
+		return x.DevcontainerSettings
+	}
+	return nil
+}
+
+// DevcontainerSettings has the fields of the same names in PrepareResponse.
+type DevcontainerSettings struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Env           []string               `protobuf:"bytes,1,rep,name=env,proto3" json:"env,omitempty"`
+	Setup         []string               `protobuf:"bytes,2,rep,name=setup,proto3" json:"setup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DevcontainerSettings) Reset() {
+	*x = DevcontainerSettings{}
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DevcontainerSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DevcontainerSettings) ProtoMessage() {}
+
+func (x *DevcontainerSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DevcontainerSettings.ProtoReflect.Descriptor instead.
+func (*DevcontainerSettings) Descriptor() ([]byte, []int) {
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DevcontainerSettings) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *DevcontainerSettings) GetSetup() []string {
+	if x != nil {
+		return x.Setup
+	}
+	return nil
+}
+
 // Branch describes a task's private clone. See CloneService.
 type Branch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -391,7 +454,7 @@ type Branch struct {
 
 func (x *Branch) Reset() {
 	*x = Branch{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[1]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +466,7 @@ func (x *Branch) String() string {
 func (*Branch) ProtoMessage() {}
 
 func (x *Branch) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[1]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +479,7 @@ func (x *Branch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Branch.ProtoReflect.Descriptor instead.
 func (*Branch) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{1}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Branch) GetName() string {
@@ -464,7 +527,7 @@ type GitUser struct {
 
 func (x *GitUser) Reset() {
 	*x = GitUser{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[2]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +539,7 @@ func (x *GitUser) String() string {
 func (*GitUser) ProtoMessage() {}
 
 func (x *GitUser) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[2]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +552,7 @@ func (x *GitUser) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GitUser.ProtoReflect.Descriptor instead.
 func (*GitUser) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{2}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GitUser) GetName() string {
@@ -518,7 +581,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +593,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[3]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +606,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{3}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Mount) GetSource() string {
@@ -576,7 +639,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +651,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[4]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +664,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CheckRequest) GetSpec() *Spec {
@@ -632,7 +695,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -644,7 +707,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[5]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -657,7 +720,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CheckResponse) GetEngineHost() string {
@@ -725,7 +788,7 @@ type PrepareRequest struct {
 
 func (x *PrepareRequest) Reset() {
 	*x = PrepareRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +800,7 @@ func (x *PrepareRequest) String() string {
 func (*PrepareRequest) ProtoMessage() {}
 
 func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[6]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +813,7 @@ func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
 func (*PrepareRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PrepareRequest) GetSpec() *Spec {
@@ -791,7 +854,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +866,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +879,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PrepareResponse) GetEvent() isPrepareResponse_Event {
@@ -939,7 +1002,7 @@ type ExistingContainer struct {
 
 func (x *ExistingContainer) Reset() {
 	*x = ExistingContainer{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1014,7 @@ func (x *ExistingContainer) String() string {
 func (*ExistingContainer) ProtoMessage() {}
 
 func (x *ExistingContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1027,7 @@ func (x *ExistingContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExistingContainer.ProtoReflect.Descriptor instead.
 func (*ExistingContainer) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ExistingContainer) GetFolder() string {
@@ -1001,7 +1064,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1076,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1089,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Progress) GetActivity() string {
@@ -1068,7 +1131,7 @@ type StartRequest struct {
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1080,7 +1143,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1093,7 +1156,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StartRequest) GetSessionId() string {
@@ -1138,7 +1201,7 @@ type StartResponse struct {
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1213,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1226,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StartResponse) GetSandboxId() string {
@@ -1196,7 +1259,7 @@ type CloseNetworkRequest struct {
 
 func (x *CloseNetworkRequest) Reset() {
 	*x = CloseNetworkRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1271,7 @@ func (x *CloseNetworkRequest) String() string {
 func (*CloseNetworkRequest) ProtoMessage() {}
 
 func (x *CloseNetworkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1284,7 @@ func (x *CloseNetworkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseNetworkRequest.ProtoReflect.Descriptor instead.
 func (*CloseNetworkRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CloseNetworkRequest) GetSandboxId() string {
@@ -1239,7 +1302,7 @@ type CloseNetworkResponse struct {
 
 func (x *CloseNetworkResponse) Reset() {
 	*x = CloseNetworkResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1314,7 @@ func (x *CloseNetworkResponse) String() string {
 func (*CloseNetworkResponse) ProtoMessage() {}
 
 func (x *CloseNetworkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1327,7 @@ func (x *CloseNetworkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseNetworkResponse.ProtoReflect.Descriptor instead.
 func (*CloseNetworkResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
 }
 
 // ProtectedChanges names the protected files that the model has changed, made or deleted.
@@ -1279,7 +1342,7 @@ type ProtectedChanges struct {
 
 func (x *ProtectedChanges) Reset() {
 	*x = ProtectedChanges{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1354,7 @@ func (x *ProtectedChanges) String() string {
 func (*ProtectedChanges) ProtoMessage() {}
 
 func (x *ProtectedChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1367,7 @@ func (x *ProtectedChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtectedChanges.ProtoReflect.Descriptor instead.
 func (*ProtectedChanges) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ProtectedChanges) GetFiles() []*ProtectedChanges_File {
@@ -1330,7 +1393,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1342,7 +1405,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1355,7 +1418,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StopRequest) GetSandboxId() string {
@@ -1373,7 +1436,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1448,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1461,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
 }
 
 type ExecRequest struct {
@@ -1414,7 +1477,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1489,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1502,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ExecRequest) GetSandboxId() string {
@@ -1479,7 +1542,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1491,7 +1554,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1504,7 +1567,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ExecResponse) GetEvent() isExecResponse_Event {
@@ -1574,7 +1637,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1649,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1662,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Exit) GetCode() int32 {
@@ -1630,7 +1693,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1642,7 +1705,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1655,7 +1718,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AttachRequest) GetEvent() isAttachRequest_Event {
@@ -1730,7 +1793,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1805,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1818,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Program) GetSandboxId() string {
@@ -1797,7 +1860,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1809,7 +1872,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1822,7 +1885,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -1853,7 +1916,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +1928,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +1941,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AttachResponse) GetEvent() isAttachResponse_Event {
@@ -1951,7 +2014,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1963,7 +2026,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1976,7 +2039,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReadFileRequest) GetSandboxId() string {
@@ -2022,7 +2085,7 @@ type ReadFileResponse struct {
 
 func (x *ReadFileResponse) Reset() {
 	*x = ReadFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2034,7 +2097,7 @@ func (x *ReadFileResponse) String() string {
 func (*ReadFileResponse) ProtoMessage() {}
 
 func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[25]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2047,7 +2110,7 @@ func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileResponse.ProtoReflect.Descriptor instead.
 func (*ReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReadFileResponse) GetContent() []byte {
@@ -2090,7 +2153,7 @@ type WriteFileRequest struct {
 
 func (x *WriteFileRequest) Reset() {
 	*x = WriteFileRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2165,7 @@ func (x *WriteFileRequest) String() string {
 func (*WriteFileRequest) ProtoMessage() {}
 
 func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[26]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2178,7 @@ func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileRequest.ProtoReflect.Descriptor instead.
 func (*WriteFileRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WriteFileRequest) GetSandboxId() string {
@@ -2153,7 +2216,7 @@ type WriteFileResponse struct {
 
 func (x *WriteFileResponse) Reset() {
 	*x = WriteFileResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2165,7 +2228,7 @@ func (x *WriteFileResponse) String() string {
 func (*WriteFileResponse) ProtoMessage() {}
 
 func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[27]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2178,7 +2241,7 @@ func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileResponse.ProtoReflect.Descriptor instead.
 func (*WriteFileResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WriteFileResponse) GetSplitLinks() int32 {
@@ -2212,7 +2275,7 @@ type ListDirRequest struct {
 
 func (x *ListDirRequest) Reset() {
 	*x = ListDirRequest{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2224,7 +2287,7 @@ func (x *ListDirRequest) String() string {
 func (*ListDirRequest) ProtoMessage() {}
 
 func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[28]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2237,7 +2300,7 @@ func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirRequest.ProtoReflect.Descriptor instead.
 func (*ListDirRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListDirRequest) GetSandboxId() string {
@@ -2266,7 +2329,7 @@ type ListDirResponse struct {
 
 func (x *ListDirResponse) Reset() {
 	*x = ListDirResponse{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2278,7 +2341,7 @@ func (x *ListDirResponse) String() string {
 func (*ListDirResponse) ProtoMessage() {}
 
 func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[29]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2291,7 +2354,7 @@ func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirResponse.ProtoReflect.Descriptor instead.
 func (*ListDirResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListDirResponse) GetEntries() []*Entry {
@@ -2319,7 +2382,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2331,7 +2394,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[30]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2344,7 +2407,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{30}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Entry) GetName() []byte {
@@ -2371,7 +2434,7 @@ type ProtectedChanges_File struct {
 
 func (x *ProtectedChanges_File) Reset() {
 	*x = ProtectedChanges_File{}
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[31]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2383,7 +2446,7 @@ func (x *ProtectedChanges_File) String() string {
 func (*ProtectedChanges_File) ProtoMessage() {}
 
 func (x *ProtectedChanges_File) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[31]
+	mi := &file_longhaul_sandbox_v1_sandbox_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2396,7 +2459,7 @@ func (x *ProtectedChanges_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtectedChanges_File.ProtoReflect.Descriptor instead.
 func (*ProtectedChanges_File) Descriptor() ([]byte, []int) {
-	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14, 0}
+	return file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *ProtectedChanges_File) GetPath() []byte {
@@ -2417,7 +2480,7 @@ var File_longhaul_sandbox_v1_sandbox_proto protoreflect.FileDescriptor
 
 const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
-	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf0\x05\n" +
+	"!longhaul/sandbox/v1/sandbox.proto\x12\x13longhaul.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd0\x06\n" +
 	"\x04Spec\x12\x1c\n" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x1e\n" +
@@ -2444,13 +2507,17 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\fdevcontainer\x18\x13 \x01(\bH\x03R\fdevcontainer\x88\x01\x01\x12\x1f\n" +
 	"\vbuilt_image\x18\x14 \x01(\tR\n" +
 	"builtImage\x12,\n" +
-	"\x12network_is_default\x18\x15 \x01(\bR\x10networkIsDefaultB\f\n" +
+	"\x12network_is_default\x18\x15 \x01(\bR\x10networkIsDefault\x12^\n" +
+	"\x15devcontainer_settings\x18\x16 \x01(\v2).longhaul.sandbox.v1.DevcontainerSettingsR\x14devcontainerSettingsB\f\n" +
 	"\n" +
 	"_read_onlyB\f\n" +
 	"\n" +
 	"_git_writeB\b\n" +
 	"\x06_setupB\x0f\n" +
-	"\r_devcontainer\"\x8f\x01\n" +
+	"\r_devcontainer\">\n" +
+	"\x14DevcontainerSettings\x12\x10\n" +
+	"\x03env\x18\x01 \x03(\tR\x03env\x12\x14\n" +
+	"\x05setup\x18\x02 \x03(\tR\x05setup\"\x8f\x01\n" +
 	"\x06Branch\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05clone\x18\x02 \x01(\tR\x05clone\x12\x1c\n" +
@@ -2630,90 +2697,92 @@ func file_longhaul_sandbox_v1_sandbox_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_longhaul_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_longhaul_sandbox_v1_sandbox_proto_goTypes = []any{
 	(GitAccess)(0),                // 0: longhaul.sandbox.v1.GitAccess
 	(EntryKind)(0),                // 1: longhaul.sandbox.v1.EntryKind
 	(*Spec)(nil),                  // 2: longhaul.sandbox.v1.Spec
-	(*Branch)(nil),                // 3: longhaul.sandbox.v1.Branch
-	(*GitUser)(nil),               // 4: longhaul.sandbox.v1.GitUser
-	(*Mount)(nil),                 // 5: longhaul.sandbox.v1.Mount
-	(*CheckRequest)(nil),          // 6: longhaul.sandbox.v1.CheckRequest
-	(*CheckResponse)(nil),         // 7: longhaul.sandbox.v1.CheckResponse
-	(*PrepareRequest)(nil),        // 8: longhaul.sandbox.v1.PrepareRequest
-	(*PrepareResponse)(nil),       // 9: longhaul.sandbox.v1.PrepareResponse
-	(*ExistingContainer)(nil),     // 10: longhaul.sandbox.v1.ExistingContainer
-	(*Progress)(nil),              // 11: longhaul.sandbox.v1.Progress
-	(*StartRequest)(nil),          // 12: longhaul.sandbox.v1.StartRequest
-	(*StartResponse)(nil),         // 13: longhaul.sandbox.v1.StartResponse
-	(*CloseNetworkRequest)(nil),   // 14: longhaul.sandbox.v1.CloseNetworkRequest
-	(*CloseNetworkResponse)(nil),  // 15: longhaul.sandbox.v1.CloseNetworkResponse
-	(*ProtectedChanges)(nil),      // 16: longhaul.sandbox.v1.ProtectedChanges
-	(*StopRequest)(nil),           // 17: longhaul.sandbox.v1.StopRequest
-	(*StopResponse)(nil),          // 18: longhaul.sandbox.v1.StopResponse
-	(*ExecRequest)(nil),           // 19: longhaul.sandbox.v1.ExecRequest
-	(*ExecResponse)(nil),          // 20: longhaul.sandbox.v1.ExecResponse
-	(*Exit)(nil),                  // 21: longhaul.sandbox.v1.Exit
-	(*AttachRequest)(nil),         // 22: longhaul.sandbox.v1.AttachRequest
-	(*Program)(nil),               // 23: longhaul.sandbox.v1.Program
-	(*TerminalSize)(nil),          // 24: longhaul.sandbox.v1.TerminalSize
-	(*AttachResponse)(nil),        // 25: longhaul.sandbox.v1.AttachResponse
-	(*ReadFileRequest)(nil),       // 26: longhaul.sandbox.v1.ReadFileRequest
-	(*ReadFileResponse)(nil),      // 27: longhaul.sandbox.v1.ReadFileResponse
-	(*WriteFileRequest)(nil),      // 28: longhaul.sandbox.v1.WriteFileRequest
-	(*WriteFileResponse)(nil),     // 29: longhaul.sandbox.v1.WriteFileResponse
-	(*ListDirRequest)(nil),        // 30: longhaul.sandbox.v1.ListDirRequest
-	(*ListDirResponse)(nil),       // 31: longhaul.sandbox.v1.ListDirResponse
-	(*Entry)(nil),                 // 32: longhaul.sandbox.v1.Entry
-	(*ProtectedChanges_File)(nil), // 33: longhaul.sandbox.v1.ProtectedChanges.File
-	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
+	(*DevcontainerSettings)(nil),  // 3: longhaul.sandbox.v1.DevcontainerSettings
+	(*Branch)(nil),                // 4: longhaul.sandbox.v1.Branch
+	(*GitUser)(nil),               // 5: longhaul.sandbox.v1.GitUser
+	(*Mount)(nil),                 // 6: longhaul.sandbox.v1.Mount
+	(*CheckRequest)(nil),          // 7: longhaul.sandbox.v1.CheckRequest
+	(*CheckResponse)(nil),         // 8: longhaul.sandbox.v1.CheckResponse
+	(*PrepareRequest)(nil),        // 9: longhaul.sandbox.v1.PrepareRequest
+	(*PrepareResponse)(nil),       // 10: longhaul.sandbox.v1.PrepareResponse
+	(*ExistingContainer)(nil),     // 11: longhaul.sandbox.v1.ExistingContainer
+	(*Progress)(nil),              // 12: longhaul.sandbox.v1.Progress
+	(*StartRequest)(nil),          // 13: longhaul.sandbox.v1.StartRequest
+	(*StartResponse)(nil),         // 14: longhaul.sandbox.v1.StartResponse
+	(*CloseNetworkRequest)(nil),   // 15: longhaul.sandbox.v1.CloseNetworkRequest
+	(*CloseNetworkResponse)(nil),  // 16: longhaul.sandbox.v1.CloseNetworkResponse
+	(*ProtectedChanges)(nil),      // 17: longhaul.sandbox.v1.ProtectedChanges
+	(*StopRequest)(nil),           // 18: longhaul.sandbox.v1.StopRequest
+	(*StopResponse)(nil),          // 19: longhaul.sandbox.v1.StopResponse
+	(*ExecRequest)(nil),           // 20: longhaul.sandbox.v1.ExecRequest
+	(*ExecResponse)(nil),          // 21: longhaul.sandbox.v1.ExecResponse
+	(*Exit)(nil),                  // 22: longhaul.sandbox.v1.Exit
+	(*AttachRequest)(nil),         // 23: longhaul.sandbox.v1.AttachRequest
+	(*Program)(nil),               // 24: longhaul.sandbox.v1.Program
+	(*TerminalSize)(nil),          // 25: longhaul.sandbox.v1.TerminalSize
+	(*AttachResponse)(nil),        // 26: longhaul.sandbox.v1.AttachResponse
+	(*ReadFileRequest)(nil),       // 27: longhaul.sandbox.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),      // 28: longhaul.sandbox.v1.ReadFileResponse
+	(*WriteFileRequest)(nil),      // 29: longhaul.sandbox.v1.WriteFileRequest
+	(*WriteFileResponse)(nil),     // 30: longhaul.sandbox.v1.WriteFileResponse
+	(*ListDirRequest)(nil),        // 31: longhaul.sandbox.v1.ListDirRequest
+	(*ListDirResponse)(nil),       // 32: longhaul.sandbox.v1.ListDirResponse
+	(*Entry)(nil),                 // 33: longhaul.sandbox.v1.Entry
+	(*ProtectedChanges_File)(nil), // 34: longhaul.sandbox.v1.ProtectedChanges.File
+	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
 }
 var file_longhaul_sandbox_v1_sandbox_proto_depIdxs = []int32{
-	5,  // 0: longhaul.sandbox.v1.Spec.mounts:type_name -> longhaul.sandbox.v1.Mount
-	3,  // 1: longhaul.sandbox.v1.Spec.branch:type_name -> longhaul.sandbox.v1.Branch
-	4,  // 2: longhaul.sandbox.v1.Spec.git_user:type_name -> longhaul.sandbox.v1.GitUser
-	2,  // 3: longhaul.sandbox.v1.CheckRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	10, // 4: longhaul.sandbox.v1.CheckResponse.container:type_name -> longhaul.sandbox.v1.ExistingContainer
-	2,  // 5: longhaul.sandbox.v1.PrepareRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	11, // 6: longhaul.sandbox.v1.PrepareResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	0,  // 7: longhaul.sandbox.v1.PrepareResponse.git_access:type_name -> longhaul.sandbox.v1.GitAccess
-	10, // 8: longhaul.sandbox.v1.PrepareResponse.container:type_name -> longhaul.sandbox.v1.ExistingContainer
-	2,  // 9: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
-	16, // 10: longhaul.sandbox.v1.StartResponse.protected_changes:type_name -> longhaul.sandbox.v1.ProtectedChanges
-	33, // 11: longhaul.sandbox.v1.ProtectedChanges.files:type_name -> longhaul.sandbox.v1.ProtectedChanges.File
-	34, // 12: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
-	21, // 13: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	23, // 14: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
-	24, // 15: longhaul.sandbox.v1.AttachRequest.resize:type_name -> longhaul.sandbox.v1.TerminalSize
-	24, // 16: longhaul.sandbox.v1.Program.terminal:type_name -> longhaul.sandbox.v1.TerminalSize
-	21, // 17: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
-	32, // 18: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
-	1,  // 19: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
-	6,  // 20: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
-	8,  // 21: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
-	12, // 22: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
-	14, // 23: longhaul.sandbox.v1.SandboxService.CloseNetwork:input_type -> longhaul.sandbox.v1.CloseNetworkRequest
-	17, // 24: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
-	19, // 25: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
-	22, // 26: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
-	26, // 27: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
-	28, // 28: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
-	30, // 29: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
-	7,  // 30: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
-	9,  // 31: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
-	13, // 32: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
-	15, // 33: longhaul.sandbox.v1.SandboxService.CloseNetwork:output_type -> longhaul.sandbox.v1.CloseNetworkResponse
-	18, // 34: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
-	20, // 35: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
-	25, // 36: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
-	27, // 37: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
-	29, // 38: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
-	31, // 39: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
-	30, // [30:40] is the sub-list for method output_type
-	20, // [20:30] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	6,  // 0: longhaul.sandbox.v1.Spec.mounts:type_name -> longhaul.sandbox.v1.Mount
+	4,  // 1: longhaul.sandbox.v1.Spec.branch:type_name -> longhaul.sandbox.v1.Branch
+	5,  // 2: longhaul.sandbox.v1.Spec.git_user:type_name -> longhaul.sandbox.v1.GitUser
+	3,  // 3: longhaul.sandbox.v1.Spec.devcontainer_settings:type_name -> longhaul.sandbox.v1.DevcontainerSettings
+	2,  // 4: longhaul.sandbox.v1.CheckRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	11, // 5: longhaul.sandbox.v1.CheckResponse.container:type_name -> longhaul.sandbox.v1.ExistingContainer
+	2,  // 6: longhaul.sandbox.v1.PrepareRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	12, // 7: longhaul.sandbox.v1.PrepareResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	0,  // 8: longhaul.sandbox.v1.PrepareResponse.git_access:type_name -> longhaul.sandbox.v1.GitAccess
+	11, // 9: longhaul.sandbox.v1.PrepareResponse.container:type_name -> longhaul.sandbox.v1.ExistingContainer
+	2,  // 10: longhaul.sandbox.v1.StartRequest.spec:type_name -> longhaul.sandbox.v1.Spec
+	17, // 11: longhaul.sandbox.v1.StartResponse.protected_changes:type_name -> longhaul.sandbox.v1.ProtectedChanges
+	34, // 12: longhaul.sandbox.v1.ProtectedChanges.files:type_name -> longhaul.sandbox.v1.ProtectedChanges.File
+	35, // 13: longhaul.sandbox.v1.ExecRequest.timeout:type_name -> google.protobuf.Duration
+	22, // 14: longhaul.sandbox.v1.ExecResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	24, // 15: longhaul.sandbox.v1.AttachRequest.start:type_name -> longhaul.sandbox.v1.Program
+	25, // 16: longhaul.sandbox.v1.AttachRequest.resize:type_name -> longhaul.sandbox.v1.TerminalSize
+	25, // 17: longhaul.sandbox.v1.Program.terminal:type_name -> longhaul.sandbox.v1.TerminalSize
+	22, // 18: longhaul.sandbox.v1.AttachResponse.exit:type_name -> longhaul.sandbox.v1.Exit
+	33, // 19: longhaul.sandbox.v1.ListDirResponse.entries:type_name -> longhaul.sandbox.v1.Entry
+	1,  // 20: longhaul.sandbox.v1.Entry.kind:type_name -> longhaul.sandbox.v1.EntryKind
+	7,  // 21: longhaul.sandbox.v1.SandboxService.Check:input_type -> longhaul.sandbox.v1.CheckRequest
+	9,  // 22: longhaul.sandbox.v1.SandboxService.Prepare:input_type -> longhaul.sandbox.v1.PrepareRequest
+	13, // 23: longhaul.sandbox.v1.SandboxService.Start:input_type -> longhaul.sandbox.v1.StartRequest
+	15, // 24: longhaul.sandbox.v1.SandboxService.CloseNetwork:input_type -> longhaul.sandbox.v1.CloseNetworkRequest
+	18, // 25: longhaul.sandbox.v1.SandboxService.Stop:input_type -> longhaul.sandbox.v1.StopRequest
+	20, // 26: longhaul.sandbox.v1.SandboxService.Exec:input_type -> longhaul.sandbox.v1.ExecRequest
+	23, // 27: longhaul.sandbox.v1.SandboxService.Attach:input_type -> longhaul.sandbox.v1.AttachRequest
+	27, // 28: longhaul.sandbox.v1.SandboxService.ReadFile:input_type -> longhaul.sandbox.v1.ReadFileRequest
+	29, // 29: longhaul.sandbox.v1.SandboxService.WriteFile:input_type -> longhaul.sandbox.v1.WriteFileRequest
+	31, // 30: longhaul.sandbox.v1.SandboxService.ListDir:input_type -> longhaul.sandbox.v1.ListDirRequest
+	8,  // 31: longhaul.sandbox.v1.SandboxService.Check:output_type -> longhaul.sandbox.v1.CheckResponse
+	10, // 32: longhaul.sandbox.v1.SandboxService.Prepare:output_type -> longhaul.sandbox.v1.PrepareResponse
+	14, // 33: longhaul.sandbox.v1.SandboxService.Start:output_type -> longhaul.sandbox.v1.StartResponse
+	16, // 34: longhaul.sandbox.v1.SandboxService.CloseNetwork:output_type -> longhaul.sandbox.v1.CloseNetworkResponse
+	19, // 35: longhaul.sandbox.v1.SandboxService.Stop:output_type -> longhaul.sandbox.v1.StopResponse
+	21, // 36: longhaul.sandbox.v1.SandboxService.Exec:output_type -> longhaul.sandbox.v1.ExecResponse
+	26, // 37: longhaul.sandbox.v1.SandboxService.Attach:output_type -> longhaul.sandbox.v1.AttachResponse
+	28, // 38: longhaul.sandbox.v1.SandboxService.ReadFile:output_type -> longhaul.sandbox.v1.ReadFileResponse
+	30, // 39: longhaul.sandbox.v1.SandboxService.WriteFile:output_type -> longhaul.sandbox.v1.WriteFileResponse
+	32, // 40: longhaul.sandbox.v1.SandboxService.ListDir:output_type -> longhaul.sandbox.v1.ListDirResponse
+	31, // [31:41] is the sub-list for method output_type
+	21, // [21:31] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_sandbox_v1_sandbox_proto_init() }
@@ -2722,21 +2791,21 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 		return
 	}
 	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[0].OneofWrappers = []any{}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[7].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[8].OneofWrappers = []any{
 		(*PrepareResponse_Progress)(nil),
 		(*PrepareResponse_Image)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[18].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[19].OneofWrappers = []any{
 		(*ExecResponse_Output)(nil),
 		(*ExecResponse_SkippedBytes)(nil),
 		(*ExecResponse_Exit)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[20].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[21].OneofWrappers = []any{
 		(*AttachRequest_Start)(nil),
 		(*AttachRequest_Stdin)(nil),
 		(*AttachRequest_Resize)(nil),
 	}
-	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[23].OneofWrappers = []any{
+	file_longhaul_sandbox_v1_sandbox_proto_msgTypes[24].OneofWrappers = []any{
 		(*AttachResponse_Stdout)(nil),
 		(*AttachResponse_Stderr)(nil),
 		(*AttachResponse_Exit)(nil),
@@ -2747,7 +2816,7 @@ func file_longhaul_sandbox_v1_sandbox_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_sandbox_v1_sandbox_proto_rawDesc), len(file_longhaul_sandbox_v1_sandbox_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -78,6 +78,11 @@ func New(client sandboxv1.SandboxServiceClient, sessionID string, spec *sandboxv
 
 // Prepare gets the image for a spec, and sends events about its progress.
 func Prepare(ctx context.Context, client sandboxv1.SandboxServiceClient, spec *sandboxv1.Spec, send func(*events.Event)) (last *sandboxv1.PrepareResponse, err error) {
+	kept := spec.GetDevcontainerSettings()
+	if kept != nil {
+		spec = proto.CloneOf(spec)
+		spec.Devcontainer = new(false)
+	}
 	stream, err := client.Prepare(ctx, &sandboxv1.PrepareRequest{Spec: spec})
 	if err != nil {
 		return nil, err
@@ -89,6 +94,9 @@ func Prepare(ctx context.Context, client sandboxv1.SandboxServiceClient, spec *s
 	}
 	if err == nil && needsNewService(spec) && !last.GetHeedsEnvironment() {
 		return nil, status.Error(codes.FailedPrecondition, "the sandbox service is too old for Spec.allow_hosts, Spec.add_hosts, Spec.container and Spec.devcontainer; upgrade it")
+	}
+	if kept != nil && last != nil {
+		last.Env, last.Setup = kept.GetEnv(), kept.GetSetup()
 	}
 	return last, err
 }

@@ -24,7 +24,9 @@ func Merge(stored, given *sandboxv1.Spec) (spec *sandboxv1.Spec, notices []strin
 	dropIfGiven(&spec.AllowHosts, given.GetAllowHosts())
 	dropIfGiven(&spec.AddHosts, given.GetAddHosts())
 	proto.Merge(spec, given)
-	spec.NetworkIsDefault = false
+	if spec.NetworkIsDefault = false; !spec.GetDevcontainer() {
+		spec.DevcontainerSettings = nil
+	}
 
 	// A session stays where its files are, and within the limits that it had.
 	hadOwn := cmp.Or(stored.GetImage(), stored.GetDockerfile(), stored.GetBuiltImage()) != ""

@@ -89,11 +89,14 @@ func newPlan(ctx context.Context, services agent.Services, open *orchestratorv1.
 	}
 	switch {
 	case p.prepared == nil, inContainer:
-	case p.prepared.GetBuilt() || spec.GetDockerfile() != "":
+	case spec.GetDockerfile() != "":
 		spec.BuiltImage = p.prepared.GetImage()
 	default:
 		// The files that the model writes must not change the choice on a resume.
 		spec.Image, spec.BuiltImage = p.prepared.GetImage(), ""
+	}
+	if spec.GetDevcontainer() && p.prepared != nil {
+		spec.DevcontainerSettings = &sandboxv1.DevcontainerSettings{Env: p.prepared.GetEnv(), Setup: p.prepared.GetSetup()}
 	}
 	p.settings.Sandbox = spec
 	return p, nil

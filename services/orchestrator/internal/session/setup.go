@@ -1,8 +1,11 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
+
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 
 	"google.golang.org/protobuf/proto"
 
@@ -24,25 +27,40 @@ func (s *Session) setUp(ctx context.Context, settings *transcriptv1.Settings, se
 			return err
 		}
 	}
-	if !first && settings.GetSandbox().GetBranch() == nil {
-		// It may run what the model wrote, so what it does in a folder must not pass for the user's work.
-		last := &transcriptv1.Turn{Prompt: s.lastTurn.GetPrompt()}
-		_, err := s.workspace.BeginTurn(ctx, last, "")
-		if err = errors.Join(err, s.workspace.Ready(ctx)); err != nil {
-			return err
-		}
-		defer func() {
-			notices, _ := s.workspace.EndTurn(ctx, last)
-			for _, notice := range notices {
-				send(events.Notice(notice))
-			}
-		}()
+	run := func() error { return s.tools.box.SetUp(ctx, first, send) }
+	var err error
+	if folder, isFolder := s.workspace.(*snapshots); isFolder {
+		err = folder.watchSetup(ctx, first, s.lastTurn.GetPrompt(), send, run)
+	} else {
+		err = run()
 	}
-	err := s.tools.box.SetUp(ctx, first, send)
 	if failed, isCommand := errors.AsType[*sandbox.SetupError](err); isCommand && s.options.GetSetupMayFail() {
 		send(events.Notice(failed.Error()))
 		s.environment.setupFailure = failed
 		return nil
+	}
+	return err
+}
+
+// watchSetup reports what a set-up leaves for the host to run. A later one may run what the model wrote,
+// so its changes count as those of the last turn. The first one's are no part of any.
+func (s *snapshots) watchSetup(ctx context.Context, first bool, lastTurn int32, send func(*events.Event), run func() error) error {
+	if first && s.spec.GetUpload() != "" {
+		// A pull reports on it, and Forget would drop the upload.
+		return run()
+	}
+	turn := &transcriptv1.Turn{Prompt: max(lastTurn, 1)}
+	_, err := s.BeginTurn(ctx, turn, "")
+	if err = cmp.Or(err, s.Ready(ctx)); err == nil {
+		err = run()
+	}
+	notices, _ := s.EndTurn(ctx, turn)
+	for _, notice := range notices {
+		send(events.Notice(notice))
+	}
+	if first && s.waitedFor {
+		// If this fails, the session's diff has the set-up's changes too.
+		_, _ = s.client.Forget(context.WithoutCancel(ctx), &sandboxv1.ForgetRequest{SessionId: s.sessionID, DeferCollection: true})
 	}
 	return err
 }
