@@ -118,7 +118,7 @@ func TestADockerfileIsBuilt(t *testing.T) {
 		t.Errorf("the progress was %v", progress)
 	}
 	s := client.Start(t, &sandboxv1.Spec{Workspace: spec.GetWorkspace(), Image: image, Network: "none"})
-	s.Expect(t, "sleep 600 & echo $! >/tmp/job; echo $(ls /opt) $(cat /opt/tool)", "dev.Dockerfile tool copied")
+	s.Expect(t, "sleep 600 & echo $! >/tmp/job; echo $(ls /opt) $(cat /opt/tool)", "tool copied")
 	if got, err := s.Try(t.Context(), "sleep 600", 300*time.Millisecond); err != nil || !got.TimedOut {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -155,8 +155,6 @@ func TestBuildKitsSyntaxBuilds(t *testing.T) {
 	put(t, spec.GetDockerfile(), "FROM --platform=$BUILDPLATFORM "+dockertest.Busybox+`
 ARG BUILDPLATFORM
 COPY --chmod=755 tool /bin/
-# This reads the context a second time, as the program that a syntax line names does.
-ADD http://buildkit-session/again /again.tar
 RUN --mount=target=/context echo $BUILDPLATFORM $(tool) $(ls /context) >/made
 `)
 	spec.Image, spec.Dockerfile = prepared(t, client, spec).GetImage(), ""

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -61,7 +62,6 @@ var heredoc = regexp.MustCompile(`(?im)^[ \t]*(RUN|COPY|ADD)([ \t](.|\\\r?\n)*)?
 
 // build uses BuildKit where it can, and else the classic builder.
 func (e *Engine) build(ctx context.Context, files *buildContext, options build.ImageBuildOptions, report Report) error {
-	options.Dockerfile = files.name
 	session, err := e.openSession(ctx, files)
 	if err != nil {
 		// Podman has no BuildKit. Its own builder knows the newer syntax, but runs every step on the host's network.
@@ -86,7 +86,7 @@ func (e *Engine) build(ctx context.Context, files *buildContext, options build.I
 	}
 
 	steps := newTrace(report)
-	err = e.buildWithKit(ctx, options, session, steps)
+	err = e.buildWithKit(ctx, files, options, session, steps)
 	if err == nil || !steps.blamesBuildKit() {
 		return err
 	}
@@ -100,8 +100,9 @@ func (e *Engine) build(ctx context.Context, files *buildContext, options build.I
 	return err
 }
 
-func (e *Engine) buildWithKit(ctx context.Context, options build.ImageBuildOptions, s *session, steps *trace) error {
-	options.Version, options.SessionID, options.RemoteContext, options.NetworkMode = build.BuilderBuildKit, s.id, s.contextURL(), ""
+func (e *Engine) buildWithKit(ctx context.Context, files *buildContext, options build.ImageBuildOptions, s *session, steps *trace) error {
+	options.Version, options.SessionID, options.RemoteContext, options.NetworkMode = build.BuilderBuildKit, s.id, "client-session", ""
+	options.Dockerfile = path.Base(files.name)
 	if err := e.send(ctx, http.NoBody, options, steps.note); err != nil {
 		return steps.failed.explain(err)
 	}
@@ -109,14 +110,14 @@ func (e *Engine) buildWithKit(ctx context.Context, options build.ImageBuildOptio
 }
 
 func (e *Engine) buildClassic(ctx context.Context, files *buildContext, options build.ImageBuildOptions, report Report) error {
-	archive, err := files.open()
+	archive, err := files.open(ctx)
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
 	// Without credentials, a private base image fails with the registry's own reason.
 	options.AuthConfigs, _ = storedLogins("")
-	options.Remove, options.ForceRemove = true, true
+	options.Dockerfile, options.Remove, options.ForceRemove = files.name, true, true
 	var failing step
 	err = e.send(ctx, archive, options, func(m message) {
 		switch text := strings.TrimSpace(m.Stream); {

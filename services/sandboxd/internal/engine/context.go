@@ -2,17 +2,21 @@ package engine
 
 import (
 	"archive/tar"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/moby/go-archive"
 	"github.com/moby/patternmatcher/ignorefile"
+	"github.com/tonistiigi/fsutil"
+	"github.com/tonistiigi/fsutil/types"
 )
 
 // addedDockerfile is the name in the archive of a Dockerfile that is not among the context's files.
@@ -25,6 +29,8 @@ type buildContext struct {
 	// folder is empty for a build without files.
 	folder  string
 	ignored []string
+	// hidden are paths within the folder.
+	hidden []string
 }
 
 func readContext(recipe *Recipe) (*buildContext, error) {
@@ -43,10 +49,9 @@ func readContext(recipe *Recipe) (*buildContext, error) {
 	if name, inside := c.relative(recipe.Dockerfile); inside {
 		c.name = name
 	}
-	// These come last, so that no rule of the file brings one back.
 	for _, hidden := range recipe.Hidden {
 		if name, inside := c.relative(hidden); inside && name != "." {
-			c.ignored = append(c.ignored, regexp.MustCompile(`[*?[\]\\!]`).ReplaceAllString(name, `\$0`))
+			c.hidden = append(c.hidden, name)
 		}
 	}
 	return c, nil
@@ -57,16 +62,32 @@ func (c *buildContext) relative(path string) (name string, inside bool) {
 	return filepath.ToSlash(name), err == nil && filepath.IsLocal(name)
 }
 
-// open gives a tar archive. It has the Dockerfile as that was read, even if it is ignored.
-func (c *buildContext) open() (io.ReadCloser, error) {
-	files := io.NopCloser(strings.NewReader(""))
-	if c.folder != "" {
-		var err error
-		if files, err = archive.TarWithOptions(c.folder, &archive.TarOptions{ExcludePatterns: c.ignored, ChownOpts: &archive.ChownOpts{}}); err != nil {
-			return nil, err
-		}
+// files gives the context, narrowed by patterns and to some paths with what their links lead to.
+func (c *buildContext) files(include, exclude, paths []string) (fsutil.FS, error) {
+	if c.folder == "" {
+		return textFolder{}, nil
 	}
-	return archive.ReplaceFileTarWrapper(files, map[string]archive.TarModifierFunc{
+	return fsutil.NewFilterFS(hostFolder{c.folder, c.hidden}, &fsutil.FilterOpt{
+		IncludePatterns: include,
+		ExcludePatterns: slices.Concat(exclude, c.ignored),
+		FollowPaths:     paths,
+		Map: func(_ string, stat *types.Stat) fsutil.MapResult {
+			stat.Uid, stat.Gid = 0, 0
+			// Other attributes, such as SELinux's labels, are the host's own.
+			maps.DeleteFunc(stat.Xattrs, func(name string, _ []byte) bool { return name != "security.capability" })
+			return fsutil.MapResultKeep
+		},
+	})
+}
+
+// open gives the classic builder's tar archive. It has the Dockerfile as that was read, even if it is ignored.
+func (c *buildContext) open(ctx context.Context) (io.ReadCloser, error) {
+	files, err := c.files(nil, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	whole := produce(func(w io.Writer) error { return fsutil.WriteTar(ctx, files, w) })
+	return archive.ReplaceFileTarWrapper(whole, map[string]archive.TarModifierFunc{
 		c.name: func(string, *tar.Header, io.Reader) (*tar.Header, []byte, error) {
 			return &tar.Header{Typeflag: tar.TypeReg, Mode: 0o644}, []byte(c.dockerfile), nil
 		},

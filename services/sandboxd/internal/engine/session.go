@@ -3,7 +3,8 @@ package engine
 import (
 	"context"
 	"crypto/rand"
-	"io"
+	"crypto/sha256"
+	"fmt"
 	"net"
 
 	"google.golang.org/grpc"
@@ -15,8 +16,8 @@ import (
 )
 
 const (
-	authService   = "moby.filesync.v1.Auth"
-	uploadService = "moby.upload.v1.Upload"
+	authService = "moby.filesync.v1.Auth"
+	syncService = "moby.filesync.v1.FileSync"
 )
 
 // session is a connection on which BuildKit calls its client. It pulls nothing without one.
@@ -30,7 +31,9 @@ func (e *Engine) openSession(ctx context.Context, files *buildContext) (*session
 	id := rand.Text()
 	conn, err := e.DialHijack(ctx, "/session", "h2c", map[string][]string{
 		"X-Docker-Expose-Session-Uuid":        {id},
-		"X-Docker-Expose-Session-Grpc-Method": {"/" + authService + "/Credentials", "/" + uploadService + "/Pull"},
+		"X-Docker-Expose-Session-Grpc-Method": {"/" + authService + "/Credentials", "/" + syncService + "/DiffCopy"},
+		// The engine keeps one copy of the files for each key, and updates it in place.
+		"X-Docker-Expose-Session-Sharedkey": {fmt.Sprintf("longhaul-%x", sha256.Sum256([]byte(files.folder)))},
 	})
 	if err != nil {
 		return nil, err
@@ -39,17 +42,13 @@ func (e *Engine) openSession(ctx context.Context, files *buildContext) (*session
 	// The engine drops a session that fails its health checks.
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	server.RegisterService(&grpc.ServiceDesc{ServiceName: authService, Methods: []grpc.MethodDesc{{MethodName: "Credentials", Handler: serveLogin}}}, nil)
-	pull := grpc.StreamDesc{StreamName: "Pull", ServerStreams: true, ClientStreams: true, Handler: files.serve}
-	server.RegisterService(&grpc.ServiceDesc{ServiceName: uploadService, Streams: []grpc.StreamDesc{pull}}, nil)
+	diffCopy := grpc.StreamDesc{StreamName: "DiffCopy", ServerStreams: true, ClientStreams: true, Handler: files.serve}
+	server.RegisterService(&grpc.ServiceDesc{ServiceName: syncService, Streams: []grpc.StreamDesc{diffCopy}}, nil)
 	waiting := make(chan net.Conn, 1)
 	waiting <- conn
 	go func() { _ = server.Serve(oneConnection{waiting, conn.LocalAddr()}) }()
 	return &session{id, server}, nil
 }
-
-// contextURL is where BuildKit finds the context. A request's body would not do: that can be read
-// only once, and the program that a `# syntax=` line names asks for it again.
-func (s *session) contextURL() string { return "http://buildkit-session/" + s.id }
 
 func (s *session) close() { s.server.Stop() }
 
@@ -74,23 +73,6 @@ func (l oneConnection) Close() error {
 		_ = unaccepted.Close()
 	}
 	return nil
-}
-
-// serve sends the archive in pieces, each as {1: bytes}.
-func (c *buildContext) serve(_ any, stream grpc.ServerStream) error {
-	archive, err := c.open()
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	_, err = io.Copy(pieces{stream}, archive)
-	return err
-}
-
-type pieces struct{ stream grpc.ServerStream }
-
-func (p pieces) Write(data []byte) (int, error) {
-	return len(data), p.stream.SendMsg(wrapperspb.Bytes(data))
 }
 
 // serveLogin answers {1: host} with {1: username, 2: secret}.
