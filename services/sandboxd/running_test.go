@@ -215,6 +215,11 @@ func TestWhatCannotHoldInARunningContainerIsRefusedByName(t *testing.T) {
 		_, err := client.TryStart(t, bad)
 		sandboxtest.WantError(t, err, codes.InvalidArgument, "Spec."+name+" cannot go with Spec.container")
 	}
+	stream, err := client.SandboxServiceClient.Start(t.Context(), &sandboxv1.StartRequest{SessionId: "check", Spec: good, ProtectedCopy: true})
+	must(t, err)
+	_, err = stream.Recv()
+	sandboxtest.WantError(t, err, codes.InvalidArgument, "Options.protect cannot go with Spec.container")
+
 	good.ReadOnly, good.Devcontainer = new(false), new(false)
 	client.Start(t, good)
 }

@@ -5,8 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/grpc/codes"
-
 	"github.com/longhaul/longhaul/internal/dockertest"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
@@ -16,7 +14,7 @@ import (
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
-func TestARunningContainerVouchesForNoProtectedFile(t *testing.T) {
+func TestABackgroundProcessInARunningContainerIsSeen(t *testing.T) {
 	must := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -43,8 +41,4 @@ func TestARunningContainerVouchesForNoProtectedFile(t *testing.T) {
 		}
 		return err
 	}))
-
-	plan.Copy = t.TempDir()
-	_, err = box.Join(t.Context(), e, box.Options{Plan: plan})
-	sandboxtest.WantError(t, err, codes.InvalidArgument, "Options.protect cannot go with Spec.container")
 }
