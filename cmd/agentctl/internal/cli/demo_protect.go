@@ -14,6 +14,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/demo"
 	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/shellquote"
 	"github.com/longhaul/longhaul/internal/stack"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
@@ -46,7 +47,7 @@ func (a *app) demoProtection(ctx context.Context) error {
 		return err
 	}
 	a.stderr.say("\nA second story: this model changes a test to make it pass.")
-	a.stderr.sayf("\n$ agentctl run --branch %s --until %s --protect %s %s", s.Branch, shellWord(s.Until), demo.LeapTests, shellWord(demo.LeapTask))
+	a.stderr.sayf("\n$ agentctl run --branch %s --until %s --protect %s %s", s.Branch, shellquote.IfNeeded(s.Until), demo.LeapTests, shellquote.IfNeeded(demo.LeapTask))
 	shown := &progress{out: a.stderr}
 	err = embed(stack.Config{DataDir: s.DataDir}, func(conn grpc.ClientConnInterface) error {
 		if err := a.runTurn(ctx, a.client(conn), open, sessionclient.Prompt(&orchestratorv1.Prompt{Text: demo.LeapTask}), shown); err != nil {
@@ -60,7 +61,7 @@ func (a *app) demoProtection(ctx context.Context) error {
 	case shown.session == nil && status.Code(err) == codes.FailedPrecondition:
 		return skip(err)
 	case err == nil:
-		a.stderr.sayf("\nTo see what landed:\n  git -C %s log -p -1", shellWord(repository))
+		a.stderr.sayf("\nTo see what landed:\n  git -C %s log -p -1", shellquote.IfNeeded(repository))
 	}
 	return err
 }

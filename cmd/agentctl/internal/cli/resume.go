@@ -2,11 +2,11 @@ package cli
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/pflag"
 
+	"github.com/longhaul/longhaul/internal/shellquote"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -26,7 +26,7 @@ func (a *app) mentionNotify() {
 
 // commandFor is the command line that does something with a session.
 func (a *app) commandFor(verb, id string) string {
-	return "agentctl " + verb + " " + shellWord(id) + a.repeat(connectionFlags...)
+	return "agentctl " + verb + " " + shellquote.IfNeeded(id) + a.repeat(connectionFlags...)
 }
 
 func (a *app) resumeCommand(id, turnFlags string) string {
@@ -82,7 +82,7 @@ func storedCheckFlags(limits *transcriptv1.Limits) (line string) {
 
 func flagForEach(name string, values ...string) (flags string) {
 	for _, value := range values {
-		flags += " --" + name + " " + shellWord(value)
+		flags += " --" + name + " " + shellquote.IfNeeded(value)
 	}
 	return flags
 }
@@ -103,13 +103,4 @@ func (a *app) repeat(names ...string) (flags string) {
 		}
 	}
 	return flags
-}
-
-var bareWord = regexp.MustCompile(`^[\w./:@%+=,-]+$`)
-
-func shellWord(word string) string {
-	if bareWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

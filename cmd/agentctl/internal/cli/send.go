@@ -13,6 +13,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/shellquote"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
@@ -82,5 +83,5 @@ func (a *app) notRunning(task *orchestratorv1.Task, why, text string) error {
 	}
 	limits := task.GetSession().GetLastTurn().GetLimits()
 	command := a.resumeCommand(task.GetSession().GetId(), storedTurnFlags(task.GetModel(), limits)+storedCheckFlags(limits))
-	return fmt.Errorf("the text was not sent: %s\nto start a turn with it: %s %s", why, command, shellWord(text))
+	return fmt.Errorf("the text was not sent: %s\nto start a turn with it: %s %s", why, command, shellquote.IfNeeded(text))
 }

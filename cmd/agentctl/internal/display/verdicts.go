@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/internal/shellquote"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -22,11 +23,7 @@ func Refused(hosts []string) string {
 func AllowFlags(hosts []string) string {
 	var flags []string
 	for _, host := range hosts {
-		// An IPv6 address has brackets, which a shell would take for a pattern.
-		if host = plain.Line(host); strings.HasPrefix(host, "[") {
-			host = "'" + host + "'"
-		}
-		flags = append(flags, "--allow-host "+host)
+		flags = append(flags, "--allow-host "+shellquote.IfNeeded(plain.Line(host)))
 	}
 	return strings.Join(flags, " ")
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/shellquote"
 	"github.com/longhaul/longhaul/internal/transcript"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -134,9 +135,5 @@ func shellPath(name string) string {
 	case strings.HasPrefix(name, "/"):
 		start = ""
 	}
-	return start + shellQuote(name)
-}
-
-func shellQuote(word string) string {
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	return start + shellquote.Quote(name)
 }

@@ -6,15 +6,14 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/longhaul/longhaul/internal/shellquote"
 )
 
 // commandKeys are in the order that the specification gives.
 var commandKeys = []string{"onCreateCommand", "updateContentCommand", "postCreateCommand", "postStartCommand"}
 
-var (
-	plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)
-	shellName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-)
+var shellName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // addCommands takes an object's commands one after another, so that a failure and its output name one of them.
 func (s *Setup) addCommands(key string, value gjson.Result, v *variables) error {
@@ -62,14 +61,14 @@ func (c *command) write(value gjson.Result) (text string, wellFormed bool) {
 // argument makes one word of a text in which only the references have a meaning.
 func (c *command) argument(text string) string {
 	if expanded, whole := c.expand(text); whole {
-		return quote(expanded)
+		return shellquote.IfNeeded(expanded)
 	}
 	var word string
 	between := reference.Split(text, -1)
 	for i, found := range reference.FindAllString(text, -1) {
-		word += quote(between[i]) + c.word(found)
+		word += shellquote.IfNeeded(between[i]) + c.word(found)
 	}
-	return word + quote(between[len(between)-1])
+	return word + shellquote.IfNeeded(between[len(between)-1])
 }
 
 // script replaces the references in a shell's text. A value stays text, whichever quotes it stands in.
@@ -80,7 +79,7 @@ func (c *command) script(text string) string {
 	for i, found := range reference.FindAllString(text, -1) {
 		out.WriteString(between[i])
 		open = quoteAfter(open, between[i])
-		if word := c.word(found); plainWord.MatchString(word) {
+		if word := c.word(found); shellquote.IfNeeded(word) == word {
 			out.WriteString(word)
 		} else {
 			out.WriteString(open + word + open)
@@ -93,7 +92,7 @@ func (c *command) script(text string) string {
 func (c *command) word(found string) string {
 	value, name, known := c.lookUp(found)
 	if known {
-		return quote(value)
+		return shellquote.IfNeeded(value)
 	}
 	if !shellName.MatchString(name) {
 		c.needsHost = true
@@ -115,11 +114,4 @@ func quoteAfter(open, text string) string {
 		}
 	}
 	return open
-}
-
-func quote(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

@@ -51,9 +51,20 @@ func Parse(data []byte) (*File, error) {
 type Sandbox struct {
 	// Folder is the workspace's path in the sandbox, and LocalName the last part of its path on the host.
 	Folder, LocalName string
+	// LocalFolder is that whole path. It is empty unless the sandbox is known to have been made from it.
+	LocalFolder string
 	// Env has the NAME=VALUE pairs that the sandbox has without the file. A later one wins.
 	Env []string
 }
+
+// Expand replaces the variables in a text. What only the host knows counts as unset.
+func (s Sandbox) Expand(text string) string {
+	expanded, _ := newVariables(s).expand(text)
+	return expanded
+}
+
+// WorkspaceFolder is as it is written, with its variables.
+func (f *File) WorkspaceFolder() string { return f.get("workspaceFolder").Str }
 
 // Setup is what a file gives a sandbox.
 type Setup struct {

@@ -42,6 +42,8 @@ func (v *variables) lookUp(text string) (value, name string, known bool) {
 		return path.Base(v.Folder), "", true
 	case "${localWorkspaceFolderBasename}":
 		return v.LocalName, "", true
+	case "${localWorkspaceFolder}":
+		return v.LocalFolder, "", v.LocalFolder != ""
 	}
 	parts := reference.FindStringSubmatch(text)
 	inSandbox, name := parts[1] == "containerEnv", parts[2]

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/shellquote"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
@@ -78,9 +79,9 @@ func (s *Shell) ListDir(ctx context.Context, path string) (*sandboxv1.ListDirRes
 // try runs a file operation of shell.sh, and turns its error message into a status.
 func (s *Shell) try(ctx context.Context, verb, path, arguments string, content []byte, output io.Writer) error {
 	defer context.AfterFunc(ctx, s.Close)()
-	word := quote(path)
+	word := shellquote.Quote(path)
 	if inHome, ok := strings.CutPrefix(path, "~"); ok {
-		word = `"$HOME"` + quote(inHome)
+		word = `"$HOME"` + shellquote.Quote(inHome)
 	}
 	s.send(fmt.Sprintf("lh_try lh_%s %s %s", verb, word, arguments))
 	for {

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/longhaul/longhaul/internal/shellquote"
 )
 
 const (
@@ -85,7 +87,7 @@ func (s *Shell) Run(ctx context.Context, command string, output io.Writer, kille
 func runRequest(command string) string {
 	words := []string{"lh_run ''"}
 	for piece := range slices.Chunk([]byte(command), pieceBytes) {
-		words = append(words, quote(string(piece)))
+		words = append(words, shellquote.Quote(string(piece)))
 	}
 	return strings.Join(words, " ")
 }

@@ -142,7 +142,3 @@ func beforeMark(data, mark []byte) int {
 	}
 	return len(data)
 }
-
-func quote(text string) string {
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/shellquote"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/clones"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/fileowner"
 )
@@ -71,7 +72,7 @@ func (p *Plan) addClone(l *Layout) error {
 	l.Mounts = append([]mount.Mount{bind(files, Workspace, p.spec.GetReadOnly())}, p.extra...)
 	if l.Folder = path.Join(Workspace, p.spec.GetBranch().GetSubfolder()); l.Folder != Workspace {
 		// A checkout can remove the folder, so no shell may keep it as its own.
-		l.Prelude = fmt.Sprintf("cd %s 2>/dev/null || { mkdir -p %[1]s && cd %[1]s; }; ", shellWord(l.Folder))
+		l.Prelude = fmt.Sprintf("cd %s 2>/dev/null || { mkdir -p %[1]s && cd %[1]s; }; ", shellquote.Quote(l.Folder))
 	}
 	return nil
 }

@@ -1,22 +1,20 @@
 package spec
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
-	"github.com/tidwall/jsonc"
 
 	"github.com/longhaul/longhaul/internal/gitfiles"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/devcontainer"
 )
 
 // The labels that `devcontainer up` gives a container. An image can have the last, so that one alone means nothing.
@@ -48,26 +46,22 @@ func (p *Plan) readRemoteSettings(found container.InspectResponse, seat *Seat) e
 		return fmt.Errorf("its label %s: %w", metadataLabel, err)
 	}
 
-	values := map[string]string{"localWorkspaceFolder": local, "localWorkspaceFolderBasename": filepath.Base(local)}
-	folder := fillIn(p.statedFolder(labels[configFileLabel]), values)
+	in := devcontainer.Sandbox{LocalFolder: local, LocalName: filepath.Base(local), Env: found.Config.Env}
+	folder := in.Expand(p.statedFolder(labels[configFileLabel]))
 	if !path.IsAbs(folder) {
 		folder = cmp.Or(mountedAt(found.Mounts, local), seat.Folder)
 	}
 	seat.Folder = path.Clean(folder)
-	values["containerWorkspaceFolder"], values["containerWorkspaceFolderBasename"] = seat.Folder, path.Base(seat.Folder)
-	for _, pair := range found.Config.Env {
-		name, value, _ := strings.Cut(pair, "=")
-		values["containerEnv:"+name] = value
-	}
+	in.Folder = seat.Folder
 
 	env := map[string]*string{}
 	for _, layer := range layers {
-		seat.User = cmp.Or(fillIn(layer.RemoteUser, values), seat.User)
+		seat.User = cmp.Or(in.Expand(layer.RemoteUser), seat.User)
 		maps.Copy(env, layer.RemoteEnv)
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		if env[name] != nil {
-			seat.Env = append(seat.Env, name+"="+fillIn(*env[name], values))
+			seat.Env = append(seat.Env, name+"="+in.Expand(*env[name]))
 		}
 	}
 	return nil
@@ -78,11 +72,12 @@ func (p *Plan) statedFolder(file string) string {
 	if !filepath.IsAbs(file) || !p.policy.allows(file) {
 		return ""
 	}
-	var settings struct{ WorkspaceFolder string }
-	if data, err := readSmall(file); err == nil {
-		_ = json.Unmarshal(jsonc.ToJSON(bytes.TrimPrefix(data, []byte("\ufeff"))), &settings)
+	data, _ := readSmall(file)
+	parsed, err := devcontainer.Parse(data)
+	if err != nil {
+		return ""
 	}
-	return settings.WorkspaceFolder
+	return parsed.WorkspaceFolder()
 }
 
 // mountedAt is where a container shows a folder of the host. It is empty if nowhere.
@@ -97,19 +92,4 @@ func mountedAt(mounts []container.MountPoint, folder string) string {
 		return ""
 	}
 	return inside(nearest, folder)
-}
-
-var labelVariable = regexp.MustCompile(`\$\{(?:(\w+)|((?:containerEnv|localEnv|env):[^:}]*)(?::([^}]*))?)\}`)
-
-// fillIn replaces ${NAME} and ${containerEnv:NAME:DEFAULT}. The host's variables count as unset, for no workspace may ask for one.
-func fillIn(text string, values map[string]string) string {
-	return labelVariable.ReplaceAllStringFunc(text, func(variable string) string {
-		parts := labelVariable.FindStringSubmatch(variable)
-		if value, known := values[parts[1]+parts[2]]; known {
-			return value
-		} else if parts[1] != "" {
-			return variable
-		}
-		return parts[3]
-	})
 }

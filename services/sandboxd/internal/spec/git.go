@@ -12,6 +12,7 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/format/index"
 
 	"github.com/longhaul/longhaul/internal/gitfiles"
+	"github.com/longhaul/longhaul/internal/shellquote"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
@@ -56,7 +57,7 @@ func (p *Plan) addGitFolders(l *Layout, trees []string) {
 		own, _ := filepath.Rel(outer.CommonDir, outer.GitDir)
 		l.Mounts = append(l.Mounts, bind(outer.CommonDir, repositoryView+"/.git", true), bind(p.Folder, path.Join(repositoryView, subfolder), true))
 		l.Scripts[wrapperFolder+"/git"] = fmt.Sprintf("#!/bin/sh\nsubfolder=%s git_dir=%s\n%s",
-			shellWord(subfolder), shellWord(path.Join(repositoryView, ".git", filepath.ToSlash(own))), strings.ReplaceAll(subfolderWrapper, "\r", ""))
+			shellquote.Quote(subfolder), shellquote.Quote(path.Join(repositoryView, ".git", filepath.ToSlash(own))), strings.ReplaceAll(subfolderWrapper, "\r", ""))
 		l.Prelude = "! command -v git >/dev/null || PATH=" + wrapperFolder + ":$PATH; "
 	}
 }

@@ -205,5 +205,3 @@ func inside(m mount.Mount, hostPath string) string {
 
 // containsPath is gitfiles.Within, for clean paths in a container.
 func containsPath(folder, name string) bool { return strings.HasPrefix(name+"/", folder+"/") }
-
-func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
