@@ -53,7 +53,9 @@ func TestChildrenAreShownUnderTheirParent(t *testing.T) {
 	u := newDelegatingUser(t)
 	u.sh("touch go")
 	result := u.run("run", "--review", "Survey the code, and be lenient")
-	requireInOrder(t, result.stderr, "^→ delegate Read the parser\n→ delegate Read the lexer", `└ sub-agent \w+ begins: Read the parser`, `└ sub-agent \w+: 1 step, \$0\.\d+ → list_dir \.`,
+	// The two run at once, so one may begin before the other's call is shown.
+	requireInOrder(t, result.stderr, "^→ delegate Read the parser", "^→ delegate Read the lexer", `└ sub-agent \w+ begins: Read the lexer`)
+	requireInOrder(t, result.stderr, "^→ delegate Read the parser", `└ sub-agent \w+ begins: Read the parser`, `└ sub-agent \w+: 1 step, \$0\.\d+ → list_dir \.`,
 		childEnded, `└ reviewer \w+: done after 1 step`, "^review approved", "^done after 3 steps")
 	replayed := u.run("attach").stderr
 	requireInOrder(t, replayed, "^→ delegate Read the parser\n  "+childEnded, "^→ delegate Read the lexer\n  "+childEnded, `└ reviewer \w+: done`)
