@@ -1,7 +1,7 @@
 package workspace
 
 import (
-	"strings"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -18,7 +18,7 @@ func CheckGiven(files int, bytes int64) error {
 		"a clone is given at most %d files, and %d MiB in all; name fewer with Checkout.files, or use Spec.mounts", maxGivenFiles, maxGivenBytes>>20)
 }
 
-// InGitFolder takes a relative path with slashes. Some file systems ignore case.
+// InGitFolder takes a relative path with slashes.
 func InGitFolder(name string) bool {
-	return strings.Contains("/"+strings.ToLower(name)+"/", "/.git/")
+	return slices.ContainsFunc(parts(name), isGit)
 }

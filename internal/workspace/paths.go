@@ -34,7 +34,7 @@ func localPath(name string) (string, error) {
 	if !filepath.IsLocal(name) || slices.Contains(parts(name), "..") || strings.ContainsRune(name, 0) {
 		return "", fmt.Errorf("%q is not a path inside the workspace", name)
 	}
-	if slices.ContainsFunc(parts(name), isGit) {
+	if InGitFolder(name) {
 		return "", fmt.Errorf("%q: %w", name, errGit)
 	}
 	return path.Clean(filepath.ToSlash(name)), nil

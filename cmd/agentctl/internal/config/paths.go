@@ -50,7 +50,7 @@ func expandHome(path string) string {
 	return path
 }
 
-// resolve follows the links in as much of a clean path as exists.
+// resolve follows the links in as much of a clean path as exists. Unlike gitfiles.Resolve, it follows none that dangles.
 func resolve(path string) string {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		return resolved
@@ -59,10 +59,4 @@ func resolve(path string) string {
 		return filepath.Join(resolve(parent), filepath.Base(path))
 	}
 	return path
-}
-
-// holds reports whether a path is a folder or lies under it.
-func holds(folder, path string) bool {
-	relative, err := filepath.Rel(folder, path)
-	return err == nil && filepath.IsLocal(relative)
 }

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/longhaul/longhaul/internal/gitfiles"
 )
 
 // table is a [project."FOLDER"]: settings for that folder and what lies under it.
@@ -77,7 +79,7 @@ func tablesOf(folder string, tables []*table) (inForce []*table) {
 	}
 	folder = resolve(filepath.Clean(folder))
 	for _, t := range tables {
-		if holds(t.folder, folder) && !t.leadsThrough(folder) {
+		if gitfiles.Within(t.folder, folder) && !t.leadsThrough(folder) {
 			inForce = append(inForce, t)
 		}
 	}
@@ -87,7 +89,7 @@ func tablesOf(folder string, tables []*table) (inForce []*table) {
 // leadsThrough reports whether the key has a part inside a workspace. A link there, which the model can make, must not give the workspace this table.
 func (t *table) leadsThrough(workspace string) bool {
 	for path := t.written; filepath.Dir(path) != path; path = filepath.Dir(path) {
-		if holds(workspace, resolve(filepath.Dir(path))) {
+		if gitfiles.Within(workspace, resolve(filepath.Dir(path))) {
 			return true
 		}
 	}

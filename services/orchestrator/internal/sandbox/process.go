@@ -7,7 +7,6 @@ import (
 	"io"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -81,13 +80,6 @@ func (p *Program) Resize(size *sandboxv1.TerminalSize) {
 // CloseInput must not be called during a Write.
 func (p *Program) CloseInput() {
 	_ = p.stream.CloseSend()
-}
-
-// AwaitRefusals gives OnRefused time to hear of what a program was refused just before it ended.
-func (b *Box) AwaitRefusals() {
-	if len(b.spec.GetAllowHosts()) > 0 {
-		time.Sleep(refusalsWithin)
-	}
 }
 
 // Process is a program whose standard output is read from it.

@@ -1,6 +1,12 @@
 package sandbox
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
+
+// refusalsWithin is for the proxy's log, which comes another way than a command's exit.
+const refusalsWithin = 250 * time.Millisecond
 
 // RefusedNotice tells the user of a host that a command was refused.
 func RefusedNotice(host string) string {
@@ -13,6 +19,13 @@ func (b *Box) noteRefused(host string) {
 	b.mu.Unlock()
 	if b.OnRefused != nil {
 		b.OnRefused(host)
+	}
+}
+
+// AwaitRefusals gives the box time to hear of what a program was refused just before it ended.
+func (b *Box) AwaitRefusals() {
+	if len(b.spec.GetAllowHosts()) > 0 {
+		time.Sleep(refusalsWithin)
 	}
 }
 

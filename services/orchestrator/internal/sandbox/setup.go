@@ -21,8 +21,6 @@ import (
 const (
 	setUpWithin    = time.Hour
 	keptSetupBytes = 1500
-	// refusalsWithin is for the proxy's log, which comes another way than the command's exit.
-	refusalsWithin = 250 * time.Millisecond
 )
 
 // SetupError is a set-up command that has failed.
@@ -65,8 +63,8 @@ func (b *Box) SetUp(ctx context.Context, first bool, send func(*events.Event)) e
 	if err != nil || len(commands) == 0 {
 		return err
 	}
-	listed := len(b.spec.GetAllowHosts()) > 0
-	if first && listed {
+	opens := first && len(b.spec.GetAllowHosts()) > 0
+	if opens {
 		// A container that git has run in is closed for good.
 		b.Close()
 		b.mu.Lock()
@@ -80,14 +78,14 @@ func (b *Box) SetUp(ctx context.Context, first bool, send func(*events.Event)) e
 				break
 			}
 		}
-		if first && listed {
+		if opens {
 			if _, failure := b.Client.CloseNetwork(ctx, &sandboxv1.CloseNetworkRequest{SandboxId: id}); failure != nil {
 				return status.Errorf(codes.Aborted, "its network could not be closed: %s", rpc.Message(failure))
 			}
 		}
 		return err
 	})
-	if ctx.Err() != nil && first && listed {
+	if ctx.Err() != nil && opens {
 		// Use may have given up before the container was ready, and so left it open.
 		b.Close()
 	}
@@ -104,9 +102,7 @@ func (b *Box) runSetup(ctx context.Context, id, command string, send func(*event
 	if err != nil || exit.GetCode() == 0 && !exit.GetTimedOut() {
 		return err
 	}
-	if len(b.spec.GetAllowHosts()) > 0 {
-		time.Sleep(refusalsWithin)
-	}
+	b.AwaitRefusals()
 	return &SetupError{command: command, exit: exit, Output: output.tail, refused: b.TakeRefused()}
 }
 

@@ -5,10 +5,9 @@ import (
 	"context"
 	"errors"
 
-	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
-
 	"google.golang.org/protobuf/proto"
 
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"

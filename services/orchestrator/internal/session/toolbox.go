@@ -7,10 +7,9 @@ import (
 	"strings"
 	"sync"
 
-	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
-
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"

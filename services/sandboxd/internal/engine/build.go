@@ -65,8 +65,10 @@ func (e *Engine) build(ctx context.Context, files *buildContext, options build.I
 	session, err := e.openSession(ctx, files)
 	if err != nil {
 		// Podman has no BuildKit. Its own builder knows the newer syntax, but runs every step on the host's network.
-		if info, err := e.Describe(ctx); options.NetworkMode != "bridge" && (err != nil || info.IsPodman()) {
-			return cmp.Or(err, fmt.Errorf("a Podman engine cannot hold a build to this sandboxd's network %s; build the image yourself, and name it with Spec.image", options.NetworkMode))
+		if options.NetworkMode != "bridge" {
+			if info, err := e.Describe(ctx); err != nil || info.IsPodman() {
+				return cmp.Or(err, fmt.Errorf("a Podman engine cannot hold a build to this sandboxd's network %s; build the image yourself, and name it with Spec.image", options.NetworkMode))
+			}
 		}
 		return e.buildClassic(ctx, files, options, report)
 	}

@@ -68,9 +68,12 @@ func (s *Server) Prepare(request *sandboxv1.PrepareRequest, stream grpc.ServerSt
 	if err != nil {
 		return err
 	}
-	imageEnv, err := e.ImageEnv(ctx, image)
-	if err != nil {
-		return err
+	var imageEnv []string
+	// Only devcontainer.json can refer to the image's variables.
+	if request.GetSpec().GetDevcontainer() {
+		if imageEnv, err = e.ImageEnv(ctx, image); err != nil {
+			return err
+		}
 	}
 	setup, err := choice.Setup(image, imageEnv)
 	if err != nil {

@@ -72,8 +72,7 @@ func (p *Plan) statedFolder(file string) string {
 	if !filepath.IsAbs(file) || !p.policy.allows(file) {
 		return ""
 	}
-	data, _ := readSmall(file)
-	parsed, err := devcontainer.Parse(data)
+	parsed, err := readDevcontainer(file)
 	if err != nil {
 		return ""
 	}
