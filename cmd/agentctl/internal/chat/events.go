@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -77,6 +78,7 @@ func (c *conversation) receive(next *event) {
 	case *orchestratorv1.SessionResponse_Question:
 		c.question = next.Question
 		c.showQuestion(next.Question)
+		c.alerts = append(c.alerts, next.Question.GetText())
 	case *orchestratorv1.SessionResponse_CompactionStarted:
 		c.activity = activity{compaction: next.CompactionStarted}
 	case *orchestratorv1.SessionResponse_SummaryText:
@@ -259,6 +261,9 @@ func (c *conversation) turnEnded(end *orchestratorv1.TurnEnd) {
 	}
 	if files := workspace.NameFiles(end.GetProtectedChanges()); files != "" {
 		c.warn(display.ProtectedChanges + files)
+	}
+	if end.GetOutcome() != transcriptv1.Outcome_OUTCOME_INTERRUPTED {
+		c.alerts = append(c.alerts, cmp.Or(end.GetReason(), end.GetAnswer(), "done"))
 	}
 	switch end.GetOutcome() {
 	case transcriptv1.Outcome_OUTCOME_DONE:

@@ -100,5 +100,5 @@ func (c *conversation) flush(out io.Writer) {
 	for _, line := range c.lines {
 		fmt.Fprintln(out, ansi.Strip(line))
 	}
-	c.lines, c.offers = nil, nil
+	c.lines, c.offers, c.alerts = nil, nil, nil
 }

@@ -40,6 +40,8 @@ type page struct {
 	raw   bool
 	lines []string
 	last  blockKind
+	// alerts say why the user is wanted, for a front end that can call them.
+	alerts []string
 
 	// streamed is the text under way, of which shown bytes have become raw lines.
 	streamed []byte
