@@ -82,9 +82,10 @@ type OrchestratorServiceClient interface {
 	GetContext(ctx context.Context, in *GetContextRequest, opts ...grpc.CallOption) (*GetContextResponse, error)
 	// SearchSessions is the search that the model's history_search tool makes.
 	SearchSessions(ctx context.Context, in *SearchSessionsRequest, opts ...grpc.CallOption) (*SearchSessionsResponse, error)
-	// ImportSession makes a session of a Chat Completions transcript, one message
-	// a line, of at most 48 MiB. INVALID_ARGUMENT names the first broken line, and
-	// nothing is stored.
+	// ImportSession makes a session of a file of at most 48 MiB, whose kind it tells from the content: Chat
+	// Completions messages, one a line; a session file of Claude Code, Codex or pi; an ATIF trajectory; or a
+	// request body of Chat Completions, Responses or Anthropic Messages. The response's notices say what was
+	// mended or left out. INVALID_ARGUMENT names the first broken line or the kinds that work, and nothing is stored.
 	ImportSession(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportSessionRequest, ImportSessionResponse], error)
 	// ExportSession sends every message, uncapped, in the form that ImportSession takes.
 	ExportSession(ctx context.Context, in *ExportSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportSessionResponse], error)
@@ -418,9 +419,10 @@ type OrchestratorServiceServer interface {
 	GetContext(context.Context, *GetContextRequest) (*GetContextResponse, error)
 	// SearchSessions is the search that the model's history_search tool makes.
 	SearchSessions(context.Context, *SearchSessionsRequest) (*SearchSessionsResponse, error)
-	// ImportSession makes a session of a Chat Completions transcript, one message
-	// a line, of at most 48 MiB. INVALID_ARGUMENT names the first broken line, and
-	// nothing is stored.
+	// ImportSession makes a session of a file of at most 48 MiB, whose kind it tells from the content: Chat
+	// Completions messages, one a line; a session file of Claude Code, Codex or pi; an ATIF trajectory; or a
+	// request body of Chat Completions, Responses or Anthropic Messages. The response's notices say what was
+	// mended or left out. INVALID_ARGUMENT names the first broken line or the kinds that work, and nothing is stored.
 	ImportSession(grpc.ClientStreamingServer[ImportSessionRequest, ImportSessionResponse]) error
 	// ExportSession sends every message, uncapped, in the form that ImportSession takes.
 	ExportSession(*ExportSessionRequest, grpc.ServerStreamingServer[ExportSessionResponse]) error
