@@ -3045,9 +3045,11 @@ func (x *Task) GetModel() *v1.Model {
 }
 
 type ReadLogRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	WithFullText  bool                   `protobuf:"varint,2,opt,name=with_full_text,json=withFullText,proto3" json:"with_full_text,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	SessionId    string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	WithFullText bool                   `protobuf:"varint,2,opt,name=with_full_text,json=withFullText,proto3" json:"with_full_text,omitempty"`
+	// The number of the one record to send; 0 for all. An older orchestrator sends all.
+	Record        int32 `protobuf:"varint,3,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3094,6 +3096,13 @@ func (x *ReadLogRequest) GetWithFullText() bool {
 		return x.WithFullText
 	}
 	return false
+}
+
+func (x *ReadLogRequest) GetRecord() int32 {
+	if x != nil {
+		return x.Record
+	}
+	return 0
 }
 
 type ReadLogResponse struct {
@@ -4822,11 +4831,12 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\rfiles_changed\x18\a \x01(\x05H\x00R\ffilesChanged\x88\x01\x01\x12;\n" +
 	"\bchildren\x18\b \x03(\v2\x1f.longhaul.transcript.v1.SessionR\bchildren\x123\n" +
 	"\x05model\x18\t \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05modelB\x10\n" +
-	"\x0e_files_changed\"U\n" +
+	"\x0e_files_changed\"m\n" +
 	"\x0eReadLogRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12$\n" +
-	"\x0ewith_full_text\x18\x02 \x01(\bR\fwithFullText\"I\n" +
+	"\x0ewith_full_text\x18\x02 \x01(\bR\fwithFullText\x12\x16\n" +
+	"\x06record\x18\x03 \x01(\x05R\x06record\"I\n" +
 	"\x0fReadLogResponse\x126\n" +
 	"\x06record\x18\x01 \x01(\v2\x1e.longhaul.transcript.v1.RecordR\x06record\"2\n" +
 	"\x11GetContextRequest\x12\x1d\n" +

@@ -30,7 +30,8 @@ func (s *Server) ReadLog(request *orchestratorv1.ReadLogRequest, stream orchestr
 	if err != nil {
 		return err
 	}
-	for record, err := range history.Read(stream.Context(), s.services.Store, &storev1.ReadLogRequest{SessionId: session.GetId(), WithFullText: request.GetWithFullText()}) {
+	query := &storev1.ReadLogRequest{SessionId: session.GetId(), First: request.GetRecord(), Last: request.GetRecord(), WithFullText: request.GetWithFullText()}
+	for record, err := range history.Read(stream.Context(), s.services.Store, query) {
 		if err == nil {
 			err = stream.Send(&orchestratorv1.ReadLogResponse{Record: record})
 		}
