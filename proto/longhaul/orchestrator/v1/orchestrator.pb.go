@@ -97,7 +97,7 @@ type SessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Optional, and chosen by the client: at most 64 bytes, and unlike any other client's, so make it random.
 	// The event that answers the request has it as `request_id`. That is `rejected`, or else `opened` for
-	// `open`, `prompt` for a prompt or a pin, `configured`, `synced`, and `compaction` or `compaction_skipped`
+	// `open`, `prompt` for a prompt, a pin or a command, `configured`, `synced`, and `compaction` or `compaction_skipped`
 	// for `compact`. The other requests are answered only when they are rejected.
 	Id string `protobuf:"bytes,9,opt,name=id,proto3" json:"id,omitempty"`
 	// Types that are valid to be assigned to Request:
@@ -111,6 +111,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Pin
 	//	*SessionRequest_Answer
 	//	*SessionRequest_Sync
+	//	*SessionRequest_Command
 	Request       isSessionRequest_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -241,6 +242,15 @@ func (x *SessionRequest) GetSync() *Sync {
 	return nil
 }
 
+func (x *SessionRequest) GetCommand() *Command {
+	if x != nil {
+		if x, ok := x.Request.(*SessionRequest_Command); ok {
+			return x.Command
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Request interface {
 	isSessionRequest_Request()
 }
@@ -255,7 +265,7 @@ type SessionRequest_Prompt struct {
 }
 
 type SessionRequest_Interrupt struct {
-	// Stops the running turn or compaction. Prompts that wait are stored, but start no turn.
+	// Stops the running turn or compaction. Prompts that wait are stored, but start no turn; but see Interrupt.withdraws.
 	Interrupt *Interrupt `protobuf:"bytes,3,opt,name=interrupt,proto3,oneof"`
 }
 
@@ -290,6 +300,12 @@ type SessionRequest_Sync struct {
 	Sync *Sync `protobuf:"bytes,10,opt,name=sync,proto3,oneof"`
 }
 
+type SessionRequest_Command struct {
+	// Runs a command of the user's in the sandbox, between two steps or two turns. Its output comes as `tool_output`,
+	// with the request's ID for a call's, and is then stored as a notice that has Message.command. It starts no turn.
+	Command *Command `protobuf:"bytes,11,opt,name=command,proto3,oneof"`
+}
+
 func (*SessionRequest_Open) isSessionRequest_Request() {}
 
 func (*SessionRequest_Prompt) isSessionRequest_Request() {}
@@ -307,6 +323,8 @@ func (*SessionRequest_Pin) isSessionRequest_Request() {}
 func (*SessionRequest_Answer) isSessionRequest_Request() {}
 
 func (*SessionRequest_Sync) isSessionRequest_Request() {}
+
+func (*SessionRequest_Command) isSessionRequest_Request() {}
 
 type Open struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1066,7 +1084,13 @@ type Prompt struct {
 	Images []*v1.Image `protobuf:"bytes,2,rep,name=images,proto3" json:"images,omitempty"`
 	// It is meant for the running turn, and starts the next only if that one is done. If the turn ends in
 	// any other way, it is stored with the turn, for a resume to read; one that comes after such an end is rejected.
-	Steers        bool `protobuf:"varint,3,opt,name=steers,proto3" json:"steers,omitempty"`
+	Steers bool `protobuf:"varint,3,opt,name=steers,proto3" json:"steers,omitempty"`
+	// The turn that it starts only plans; see Limits.plan. It is rejected as a steer of any other turn,
+	// and with Spec.container, which has no read-only view. Check Opened.heeds_plan first.
+	Plan bool `protobuf:"varint,4,opt,name=plan,proto3" json:"plan,omitempty"`
+	// The answer of the last turn, which planned and is done, is stored before this prompt as a pin that has Message.plan.
+	// It is rejected if there is no such turn, or a checkpoint could not keep the plan word for word.
+	ApprovesPlan  bool `protobuf:"varint,5,opt,name=approves_plan,json=approvesPlan,proto3" json:"approves_plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1122,8 +1146,24 @@ func (x *Prompt) GetSteers() bool {
 	return false
 }
 
+func (x *Prompt) GetPlan() bool {
+	if x != nil {
+		return x.Plan
+	}
+	return false
+}
+
+func (x *Prompt) GetApprovesPlan() bool {
+	if x != nil {
+		return x.ApprovesPlan
+	}
+	return false
+}
+
 type Interrupt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The sender's prompts that wait are rejected, and not stored.
+	Withdraws     bool `protobuf:"varint,1,opt,name=withdraws,proto3" json:"withdraws,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1158,6 +1198,59 @@ func (*Interrupt) Descriptor() ([]byte, []int) {
 	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{10}
 }
 
+func (x *Interrupt) GetWithdraws() bool {
+	if x != nil {
+		return x.Withdraws
+	}
+	return false
+}
+
+type Command struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For the shell, which gets no input and 30 minutes. An interrupt stops it, or rejects it if it has not begun.
+	// What it changes between turns is part of no turn. On a branch, that is committed.
+	Text          string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Command) Reset() {
+	*x = Command{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Command) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Command) ProtoMessage() {}
+
+func (x *Command) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Command.ProtoReflect.Descriptor instead.
+func (*Command) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Command) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 type Compact struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Focus         string                 `protobuf:"bytes,1,opt,name=focus,proto3" json:"focus,omitempty"`
@@ -1167,7 +1260,7 @@ type Compact struct {
 
 func (x *Compact) Reset() {
 	*x = Compact{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[11]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1272,7 @@ func (x *Compact) String() string {
 func (*Compact) ProtoMessage() {}
 
 func (x *Compact) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[11]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1285,7 @@ func (x *Compact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compact.ProtoReflect.Descriptor instead.
 func (*Compact) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Compact) GetFocus() string {
@@ -1210,7 +1303,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1315,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[12]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1328,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{13}
 }
 
 type Sync struct {
@@ -1246,7 +1339,7 @@ type Sync struct {
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1258,7 +1351,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[13]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1271,7 +1364,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{14}
 }
 
 type Pin struct {
@@ -1283,7 +1376,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1388,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[14]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1401,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Pin) GetText() string {
@@ -1328,7 +1421,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1433,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[15]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1446,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Answer) GetToolCallId() string {
@@ -1411,7 +1504,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1423,7 +1516,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1436,7 +1529,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SessionResponse) GetRecord() int32 {
@@ -1852,7 +1945,7 @@ type SetupProgress struct {
 
 func (x *SetupProgress) Reset() {
 	*x = SetupProgress{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1864,7 +1957,7 @@ func (x *SetupProgress) String() string {
 func (*SetupProgress) ProtoMessage() {}
 
 func (x *SetupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1877,7 +1970,7 @@ func (x *SetupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetupProgress.ProtoReflect.Descriptor instead.
 func (*SetupProgress) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SetupProgress) GetCommand() string {
@@ -1907,7 +2000,7 @@ type ChildProgress struct {
 
 func (x *ChildProgress) Reset() {
 	*x = ChildProgress{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1919,7 +2012,7 @@ func (x *ChildProgress) String() string {
 func (*ChildProgress) ProtoMessage() {}
 
 func (x *ChildProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[18]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1932,7 +2025,7 @@ func (x *ChildProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildProgress.ProtoReflect.Descriptor instead.
 func (*ChildProgress) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ChildProgress) GetSession() *v1.Session {
@@ -1961,7 +2054,7 @@ type Question struct {
 
 func (x *Question) Reset() {
 	*x = Question{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1973,7 +2066,7 @@ func (x *Question) String() string {
 func (*Question) ProtoMessage() {}
 
 func (x *Question) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[19]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1986,7 +2079,7 @@ func (x *Question) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Question.ProtoReflect.Descriptor instead.
 func (*Question) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Question) GetToolCallId() string {
@@ -2024,13 +2117,17 @@ type Opened struct {
 	HeedsSafeguards bool `protobuf:"varint,7,opt,name=heeds_safeguards,json=heedsSafeguards,proto3" json:"heeds_safeguards,omitempty"`
 	// It also heeds Spec's fields from `setup` on, and Checkout.files.
 	HeedsEnvironment bool `protobuf:"varint,8,opt,name=heeds_environment,json=heedsEnvironment,proto3" json:"heeds_environment,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// It also heeds Prompt.plan and Prompt.approves_plan.
+	HeedsPlan bool `protobuf:"varint,9,opt,name=heeds_plan,json=heedsPlan,proto3" json:"heeds_plan,omitempty"`
+	// How each of Options.mcp_servers stood when the session opened. A client that attaches is told of none.
+	McpServers    []*McpStatus `protobuf:"bytes,10,rep,name=mcp_servers,json=mcpServers,proto3" json:"mcp_servers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2042,7 +2139,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[20]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2055,7 +2152,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Opened) GetSession() *v1.Session {
@@ -2114,6 +2211,82 @@ func (x *Opened) GetHeedsEnvironment() bool {
 	return false
 }
 
+func (x *Opened) GetHeedsPlan() bool {
+	if x != nil {
+		return x.HeedsPlan
+	}
+	return false
+}
+
+func (x *Opened) GetMcpServers() []*McpStatus {
+	if x != nil {
+		return x.McpServers
+	}
+	return nil
+}
+
+type McpStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As the model knows them.
+	Tools []string `protobuf:"bytes,2,rep,name=tools,proto3" json:"tools,omitempty"`
+	// Why the server is left out; empty if it is not.
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpStatus) Reset() {
+	*x = McpStatus{}
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpStatus) ProtoMessage() {}
+
+func (x *McpStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpStatus.ProtoReflect.Descriptor instead.
+func (*McpStatus) Descriptor() ([]byte, []int) {
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *McpStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *McpStatus) GetTools() []string {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *McpStatus) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type ToolOutput struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	ToolCallId string                 `protobuf:"bytes,1,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
@@ -2125,7 +2298,7 @@ type ToolOutput struct {
 
 func (x *ToolOutput) Reset() {
 	*x = ToolOutput{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2310,7 @@ func (x *ToolOutput) String() string {
 func (*ToolOutput) ProtoMessage() {}
 
 func (x *ToolOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[21]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2323,7 @@ func (x *ToolOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutput.ProtoReflect.Descriptor instead.
 func (*ToolOutput) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ToolOutput) GetToolCallId() string {
@@ -2177,7 +2350,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2189,7 +2362,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[22]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2202,7 +2375,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CompactionStarted) GetTrigger() v1.Trigger {
@@ -2233,7 +2406,7 @@ type UsageReport struct {
 
 func (x *UsageReport) Reset() {
 	*x = UsageReport{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2245,7 +2418,7 @@ func (x *UsageReport) String() string {
 func (*UsageReport) ProtoMessage() {}
 
 func (x *UsageReport) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[23]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2258,7 +2431,7 @@ func (x *UsageReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageReport.ProtoReflect.Descriptor instead.
 func (*UsageReport) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UsageReport) GetCharge() *v1.Charge {
@@ -2320,7 +2493,7 @@ type TurnEnd struct {
 
 func (x *TurnEnd) Reset() {
 	*x = TurnEnd{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2332,7 +2505,7 @@ func (x *TurnEnd) String() string {
 func (*TurnEnd) ProtoMessage() {}
 
 func (x *TurnEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2345,7 +2518,7 @@ func (x *TurnEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnd.ProtoReflect.Descriptor instead.
 func (*TurnEnd) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *TurnEnd) GetOutcome() v1.Outcome {
@@ -2435,7 +2608,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2447,7 +2620,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[25]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2460,7 +2633,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Retry) GetReason() string {
@@ -2486,7 +2659,7 @@ type TodoList struct {
 
 func (x *TodoList) Reset() {
 	*x = TodoList{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2498,7 +2671,7 @@ func (x *TodoList) String() string {
 func (*TodoList) ProtoMessage() {}
 
 func (x *TodoList) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2511,7 +2684,7 @@ func (x *TodoList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TodoList.ProtoReflect.Descriptor instead.
 func (*TodoList) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TodoList) GetItems() []*v1.Todo {
@@ -2537,7 +2710,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +2722,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[27]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +2735,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListSessionsRequest) GetWorkspace() string {
@@ -2602,7 +2775,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2614,7 +2787,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[28]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2627,7 +2800,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*v1.Session {
@@ -2646,7 +2819,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2658,7 +2831,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[29]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2671,7 +2844,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -2691,7 +2864,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2703,7 +2876,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[30]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2716,7 +2889,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{30}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetSessionResponse) GetSession() *v1.Session {
@@ -2743,7 +2916,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2755,7 +2928,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[31]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2768,7 +2941,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{31}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListTasksRequest) GetLimit() int32 {
@@ -2789,7 +2962,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2801,7 +2974,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[32]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2814,7 +2987,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{32}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -2842,7 +3015,7 @@ type GetTaskRequest struct {
 
 func (x *GetTaskRequest) Reset() {
 	*x = GetTaskRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2854,7 +3027,7 @@ func (x *GetTaskRequest) String() string {
 func (*GetTaskRequest) ProtoMessage() {}
 
 func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[33]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2867,7 +3040,7 @@ func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskRequest.ProtoReflect.Descriptor instead.
 func (*GetTaskRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{33}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GetTaskRequest) GetSessionId() string {
@@ -2893,7 +3066,7 @@ type GetTaskResponse struct {
 
 func (x *GetTaskResponse) Reset() {
 	*x = GetTaskResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2905,7 +3078,7 @@ func (x *GetTaskResponse) String() string {
 func (*GetTaskResponse) ProtoMessage() {}
 
 func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[34]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2918,7 +3091,7 @@ func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskResponse.ProtoReflect.Descriptor instead.
 func (*GetTaskResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{34}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetTaskResponse) GetTask() *Task {
@@ -2953,7 +3126,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2965,7 +3138,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2978,7 +3151,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{35}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Task) GetSession() *v1.Session {
@@ -3056,7 +3229,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3068,7 +3241,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[36]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3081,7 +3254,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{36}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ReadLogRequest) GetSessionId() string {
@@ -3114,7 +3287,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3126,7 +3299,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3139,7 +3312,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{37}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReadLogResponse) GetRecord() *v1.Record {
@@ -3158,7 +3331,7 @@ type GetContextRequest struct {
 
 func (x *GetContextRequest) Reset() {
 	*x = GetContextRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3170,7 +3343,7 @@ func (x *GetContextRequest) String() string {
 func (*GetContextRequest) ProtoMessage() {}
 
 func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[38]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3183,7 +3356,7 @@ func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextRequest.ProtoReflect.Descriptor instead.
 func (*GetContextRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{38}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetContextRequest) GetSessionId() string {
@@ -3208,7 +3381,7 @@ type GetContextResponse struct {
 
 func (x *GetContextResponse) Reset() {
 	*x = GetContextResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3220,7 +3393,7 @@ func (x *GetContextResponse) String() string {
 func (*GetContextResponse) ProtoMessage() {}
 
 func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[39]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3233,7 +3406,7 @@ func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextResponse.ProtoReflect.Descriptor instead.
 func (*GetContextResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{39}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetContextResponse) GetContext() *v1.Context {
@@ -3277,7 +3450,7 @@ type SearchSessionsRequest struct {
 
 func (x *SearchSessionsRequest) Reset() {
 	*x = SearchSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3289,7 +3462,7 @@ func (x *SearchSessionsRequest) String() string {
 func (*SearchSessionsRequest) ProtoMessage() {}
 
 func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[40]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3302,7 +3475,7 @@ func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsRequest.ProtoReflect.Descriptor instead.
 func (*SearchSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{40}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SearchSessionsRequest) GetSessionId() string {
@@ -3335,7 +3508,7 @@ type SearchSessionsResponse struct {
 
 func (x *SearchSessionsResponse) Reset() {
 	*x = SearchSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3347,7 +3520,7 @@ func (x *SearchSessionsResponse) String() string {
 func (*SearchSessionsResponse) ProtoMessage() {}
 
 func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[41]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3360,7 +3533,7 @@ func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsResponse.ProtoReflect.Descriptor instead.
 func (*SearchSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{41}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SearchSessionsResponse) GetHits() []*v1.SearchHit {
@@ -3382,7 +3555,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3394,7 +3567,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[42]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3407,7 +3580,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{42}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ImportSessionRequest) GetWorkspace() string {
@@ -3435,7 +3608,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3447,7 +3620,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[43]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3460,7 +3633,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{43}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ImportSessionResponse) GetSession() *v1.Session {
@@ -3486,7 +3659,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3498,7 +3671,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[44]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3511,7 +3684,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{44}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -3531,7 +3704,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3543,7 +3716,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[45]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3556,7 +3729,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{45}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ExportSessionResponse) GetLine() string {
@@ -3577,7 +3750,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3589,7 +3762,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[46]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3602,7 +3775,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{46}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -3628,7 +3801,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3640,7 +3813,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[47]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3653,7 +3826,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{47}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ForkSessionResponse) GetSession() *v1.Session {
@@ -3674,7 +3847,7 @@ type GetDiffRequest struct {
 
 func (x *GetDiffRequest) Reset() {
 	*x = GetDiffRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3686,7 +3859,7 @@ func (x *GetDiffRequest) String() string {
 func (*GetDiffRequest) ProtoMessage() {}
 
 func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[48]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3699,7 +3872,7 @@ func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
 func (*GetDiffRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{48}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *GetDiffRequest) GetSessionId() string {
@@ -3728,7 +3901,7 @@ type GetDiffResponse struct {
 
 func (x *GetDiffResponse) Reset() {
 	*x = GetDiffResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3740,7 +3913,7 @@ func (x *GetDiffResponse) String() string {
 func (*GetDiffResponse) ProtoMessage() {}
 
 func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[49]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3753,7 +3926,7 @@ func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
 func (*GetDiffResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{49}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *GetDiffResponse) GetDiff() []byte {
@@ -3785,7 +3958,7 @@ type UndoRequest struct {
 
 func (x *UndoRequest) Reset() {
 	*x = UndoRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3797,7 +3970,7 @@ func (x *UndoRequest) String() string {
 func (*UndoRequest) ProtoMessage() {}
 
 func (x *UndoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[50]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3810,7 +3983,7 @@ func (x *UndoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
 func (*UndoRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{50}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *UndoRequest) GetSessionId() string {
@@ -3850,7 +4023,7 @@ type UndoResponse struct {
 
 func (x *UndoResponse) Reset() {
 	*x = UndoResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3862,7 +4035,7 @@ func (x *UndoResponse) String() string {
 func (*UndoResponse) ProtoMessage() {}
 
 func (x *UndoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[51]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3875,7 +4048,7 @@ func (x *UndoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
 func (*UndoResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{51}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *UndoResponse) GetRestored() *v11.Restored {
@@ -3895,7 +4068,7 @@ type UploadWorkspaceRequest struct {
 
 func (x *UploadWorkspaceRequest) Reset() {
 	*x = UploadWorkspaceRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3907,7 +4080,7 @@ func (x *UploadWorkspaceRequest) String() string {
 func (*UploadWorkspaceRequest) ProtoMessage() {}
 
 func (x *UploadWorkspaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[52]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3920,7 +4093,7 @@ func (x *UploadWorkspaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadWorkspaceRequest.ProtoReflect.Descriptor instead.
 func (*UploadWorkspaceRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{52}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *UploadWorkspaceRequest) GetChunk() []byte {
@@ -3941,7 +4114,7 @@ type UploadWorkspaceResponse struct {
 
 func (x *UploadWorkspaceResponse) Reset() {
 	*x = UploadWorkspaceResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3953,7 +4126,7 @@ func (x *UploadWorkspaceResponse) String() string {
 func (*UploadWorkspaceResponse) ProtoMessage() {}
 
 func (x *UploadWorkspaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[53]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3966,7 +4139,7 @@ func (x *UploadWorkspaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadWorkspaceResponse.ProtoReflect.Descriptor instead.
 func (*UploadWorkspaceResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{53}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *UploadWorkspaceResponse) GetUpload() string {
@@ -3992,7 +4165,7 @@ type DownloadWorkspaceRequest struct {
 
 func (x *DownloadWorkspaceRequest) Reset() {
 	*x = DownloadWorkspaceRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4004,7 +4177,7 @@ func (x *DownloadWorkspaceRequest) String() string {
 func (*DownloadWorkspaceRequest) ProtoMessage() {}
 
 func (x *DownloadWorkspaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[54]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4017,7 +4190,7 @@ func (x *DownloadWorkspaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadWorkspaceRequest.ProtoReflect.Descriptor instead.
 func (*DownloadWorkspaceRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{54}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *DownloadWorkspaceRequest) GetSessionId() string {
@@ -4039,7 +4212,7 @@ type DownloadWorkspaceResponse struct {
 
 func (x *DownloadWorkspaceResponse) Reset() {
 	*x = DownloadWorkspaceResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4051,7 +4224,7 @@ func (x *DownloadWorkspaceResponse) String() string {
 func (*DownloadWorkspaceResponse) ProtoMessage() {}
 
 func (x *DownloadWorkspaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[55]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4064,7 +4237,7 @@ func (x *DownloadWorkspaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadWorkspaceResponse.ProtoReflect.Descriptor instead.
 func (*DownloadWorkspaceResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{55}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *DownloadWorkspaceResponse) GetUpload() string {
@@ -4092,7 +4265,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4104,7 +4277,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[56]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4117,7 +4290,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{56}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -4143,7 +4316,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4155,7 +4328,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[57]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4168,7 +4341,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{57}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *DeleteSessionResponse) GetSessionId() string {
@@ -4189,7 +4362,7 @@ type PruneSessionsRequest struct {
 
 func (x *PruneSessionsRequest) Reset() {
 	*x = PruneSessionsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4201,7 +4374,7 @@ func (x *PruneSessionsRequest) String() string {
 func (*PruneSessionsRequest) ProtoMessage() {}
 
 func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[58]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4214,7 +4387,7 @@ func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsRequest.ProtoReflect.Descriptor instead.
 func (*PruneSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{58}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *PruneSessionsRequest) GetOlderThan() *durationpb.Duration {
@@ -4242,7 +4415,7 @@ type PruneSessionsResponse struct {
 
 func (x *PruneSessionsResponse) Reset() {
 	*x = PruneSessionsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4254,7 +4427,7 @@ func (x *PruneSessionsResponse) String() string {
 func (*PruneSessionsResponse) ProtoMessage() {}
 
 func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[59]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4267,7 +4440,7 @@ func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsResponse.ProtoReflect.Descriptor instead.
 func (*PruneSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{59}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *PruneSessionsResponse) GetDeletedIds() []string {
@@ -4293,7 +4466,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4305,7 +4478,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[60]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4318,7 +4491,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{60}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *DiagnoseRequest) GetOptions() *Options {
@@ -4337,7 +4510,7 @@ type DiagnoseResponse struct {
 
 func (x *DiagnoseResponse) Reset() {
 	*x = DiagnoseResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4349,7 +4522,7 @@ func (x *DiagnoseResponse) String() string {
 func (*DiagnoseResponse) ProtoMessage() {}
 
 func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[61]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4362,7 +4535,7 @@ func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseResponse.ProtoReflect.Descriptor instead.
 func (*DiagnoseResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{61}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *DiagnoseResponse) GetFindings() []*Finding {
@@ -4385,7 +4558,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4397,7 +4570,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[62]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4410,7 +4583,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{62}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *Finding) GetSubject() string {
@@ -4444,7 +4617,7 @@ type ListModelsRequest struct {
 
 func (x *ListModelsRequest) Reset() {
 	*x = ListModelsRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4456,7 +4629,7 @@ func (x *ListModelsRequest) String() string {
 func (*ListModelsRequest) ProtoMessage() {}
 
 func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[63]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4469,7 +4642,7 @@ func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsRequest.ProtoReflect.Descriptor instead.
 func (*ListModelsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{63}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListModelsRequest) GetModel() *v1.Model {
@@ -4488,7 +4661,7 @@ type ListModelsResponse struct {
 
 func (x *ListModelsResponse) Reset() {
 	*x = ListModelsResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4500,7 +4673,7 @@ func (x *ListModelsResponse) String() string {
 func (*ListModelsResponse) ProtoMessage() {}
 
 func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[64]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4513,7 +4686,7 @@ func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelsResponse.ProtoReflect.Descriptor instead.
 func (*ListModelsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{64}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ListModelsResponse) GetModels() []*v1.Model {
@@ -4531,7 +4704,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[65]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4543,7 +4716,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[65]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4556,7 +4729,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{65}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{67}
 }
 
 type BackupResponse struct {
@@ -4569,7 +4742,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[66]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4581,7 +4754,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[66]
+	mi := &file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4594,7 +4767,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{66}
+	return file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *BackupResponse) GetChunk() []byte {
@@ -4608,7 +4781,7 @@ var File_longhaul_orchestrator_v1_orchestrator_proto protoreflect.FileDescriptor
 
 const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\n" +
-	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a#longhaul/analysis/v1/analysis.proto\x1a longhaul/sandbox/v1/branch.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\xc5\x04\n" +
+	"+longhaul/orchestrator/v1/orchestrator.proto\x12\x18longhaul.orchestrator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a#longhaul/analysis/v1/analysis.proto\x1a longhaul/sandbox/v1/branch.proto\x1a!longhaul/sandbox/v1/sandbox.proto\x1a#longhaul/sandbox/v1/workspace.proto\x1a'longhaul/transcript/v1/transcript.proto\"\x84\x05\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\t \x01(\tR\x02id\x124\n" +
 	"\x04open\x18\x01 \x01(\v2\x1e.longhaul.orchestrator.v1.OpenH\x00R\x04open\x12:\n" +
@@ -4620,7 +4793,8 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x03pin\x18\a \x01(\v2\x1d.longhaul.orchestrator.v1.PinH\x00R\x03pin\x12:\n" +
 	"\x06answer\x18\b \x01(\v2 .longhaul.orchestrator.v1.AnswerH\x00R\x06answer\x124\n" +
 	"\x04sync\x18\n" +
-	" \x01(\v2\x1e.longhaul.orchestrator.v1.SyncH\x00R\x04syncB\t\n" +
+	" \x01(\v2\x1e.longhaul.orchestrator.v1.SyncH\x00R\x04sync\x12=\n" +
+	"\acommand\x18\v \x01(\v2!.longhaul.orchestrator.v1.CommandH\x00R\acommandB\t\n" +
 	"\arequest\"\xed\x01\n" +
 	"\x04Open\x12\x1f\n" +
 	"\n" +
@@ -4691,12 +4865,17 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x10\n" +
 	"\x03env\x18\x03 \x03(\tR\x03env\x12\x10\n" +
 	"\x03url\x18\x04 \x01(\tR\x03url\x12\x18\n" +
-	"\aheaders\x18\x05 \x03(\tR\aheaders\"k\n" +
+	"\aheaders\x18\x05 \x03(\tR\aheaders\"\xa4\x01\n" +
 	"\x06Prompt\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x125\n" +
 	"\x06images\x18\x02 \x03(\v2\x1d.longhaul.transcript.v1.ImageR\x06images\x12\x16\n" +
-	"\x06steers\x18\x03 \x01(\bR\x06steers\"\v\n" +
-	"\tInterrupt\"\x1f\n" +
+	"\x06steers\x18\x03 \x01(\bR\x06steers\x12\x12\n" +
+	"\x04plan\x18\x04 \x01(\bR\x04plan\x12#\n" +
+	"\rapproves_plan\x18\x05 \x01(\bR\fapprovesPlan\")\n" +
+	"\tInterrupt\x12\x1c\n" +
+	"\twithdraws\x18\x01 \x01(\bR\twithdraws\"\x1d\n" +
+	"\aCommand\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"\x1f\n" +
 	"\aCompact\x12\x14\n" +
 	"\x05focus\x18\x01 \x01(\tR\x05focus\"\b\n" +
 	"\x06Resume\"\x06\n" +
@@ -4753,7 +4932,7 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x18\n" +
-	"\achoices\x18\x03 \x03(\tR\achoices\"\xf9\x02\n" +
+	"\achoices\x18\x03 \x03(\tR\achoices\"\xde\x03\n" +
 	"\x06Opened\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x123\n" +
 	"\x05model\x18\x02 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
@@ -4762,7 +4941,16 @@ const file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc = "" +
 	"\x05image\x18\x05 \x01(\tR\x05image\x122\n" +
 	"\x05todos\x18\x06 \x03(\v2\x1c.longhaul.transcript.v1.TodoR\x05todos\x12)\n" +
 	"\x10heeds_safeguards\x18\a \x01(\bR\x0fheedsSafeguards\x12+\n" +
-	"\x11heeds_environment\x18\b \x01(\bR\x10heedsEnvironment\"B\n" +
+	"\x11heeds_environment\x18\b \x01(\bR\x10heedsEnvironment\x12\x1d\n" +
+	"\n" +
+	"heeds_plan\x18\t \x01(\bR\theedsPlan\x12D\n" +
+	"\vmcp_servers\x18\n" +
+	" \x03(\v2#.longhaul.orchestrator.v1.McpStatusR\n" +
+	"mcpServers\"M\n" +
+	"\tMcpStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05tools\x18\x02 \x03(\tR\x05tools\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"B\n" +
 	"\n" +
 	"ToolOutput\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
@@ -4974,7 +5162,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_orchestrator_v1_orchestrator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
+var file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes = make([]protoimpl.MessageInfo, 70)
 var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(TaskState)(0),                    // 0: longhaul.orchestrator.v1.TaskState
 	(*SessionRequest)(nil),            // 1: longhaul.orchestrator.v1.SessionRequest
@@ -4988,221 +5176,225 @@ var file_longhaul_orchestrator_v1_orchestrator_proto_goTypes = []any{
 	(*McpServer)(nil),                 // 9: longhaul.orchestrator.v1.McpServer
 	(*Prompt)(nil),                    // 10: longhaul.orchestrator.v1.Prompt
 	(*Interrupt)(nil),                 // 11: longhaul.orchestrator.v1.Interrupt
-	(*Compact)(nil),                   // 12: longhaul.orchestrator.v1.Compact
-	(*Resume)(nil),                    // 13: longhaul.orchestrator.v1.Resume
-	(*Sync)(nil),                      // 14: longhaul.orchestrator.v1.Sync
-	(*Pin)(nil),                       // 15: longhaul.orchestrator.v1.Pin
-	(*Answer)(nil),                    // 16: longhaul.orchestrator.v1.Answer
-	(*SessionResponse)(nil),           // 17: longhaul.orchestrator.v1.SessionResponse
-	(*SetupProgress)(nil),             // 18: longhaul.orchestrator.v1.SetupProgress
-	(*ChildProgress)(nil),             // 19: longhaul.orchestrator.v1.ChildProgress
-	(*Question)(nil),                  // 20: longhaul.orchestrator.v1.Question
-	(*Opened)(nil),                    // 21: longhaul.orchestrator.v1.Opened
-	(*ToolOutput)(nil),                // 22: longhaul.orchestrator.v1.ToolOutput
-	(*CompactionStarted)(nil),         // 23: longhaul.orchestrator.v1.CompactionStarted
-	(*UsageReport)(nil),               // 24: longhaul.orchestrator.v1.UsageReport
-	(*TurnEnd)(nil),                   // 25: longhaul.orchestrator.v1.TurnEnd
-	(*Retry)(nil),                     // 26: longhaul.orchestrator.v1.Retry
-	(*TodoList)(nil),                  // 27: longhaul.orchestrator.v1.TodoList
-	(*ListSessionsRequest)(nil),       // 28: longhaul.orchestrator.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),      // 29: longhaul.orchestrator.v1.ListSessionsResponse
-	(*GetSessionRequest)(nil),         // 30: longhaul.orchestrator.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),        // 31: longhaul.orchestrator.v1.GetSessionResponse
-	(*ListTasksRequest)(nil),          // 32: longhaul.orchestrator.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),         // 33: longhaul.orchestrator.v1.ListTasksResponse
-	(*GetTaskRequest)(nil),            // 34: longhaul.orchestrator.v1.GetTaskRequest
-	(*GetTaskResponse)(nil),           // 35: longhaul.orchestrator.v1.GetTaskResponse
-	(*Task)(nil),                      // 36: longhaul.orchestrator.v1.Task
-	(*ReadLogRequest)(nil),            // 37: longhaul.orchestrator.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),           // 38: longhaul.orchestrator.v1.ReadLogResponse
-	(*GetContextRequest)(nil),         // 39: longhaul.orchestrator.v1.GetContextRequest
-	(*GetContextResponse)(nil),        // 40: longhaul.orchestrator.v1.GetContextResponse
-	(*SearchSessionsRequest)(nil),     // 41: longhaul.orchestrator.v1.SearchSessionsRequest
-	(*SearchSessionsResponse)(nil),    // 42: longhaul.orchestrator.v1.SearchSessionsResponse
-	(*ImportSessionRequest)(nil),      // 43: longhaul.orchestrator.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),     // 44: longhaul.orchestrator.v1.ImportSessionResponse
-	(*ExportSessionRequest)(nil),      // 45: longhaul.orchestrator.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),     // 46: longhaul.orchestrator.v1.ExportSessionResponse
-	(*ForkSessionRequest)(nil),        // 47: longhaul.orchestrator.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),       // 48: longhaul.orchestrator.v1.ForkSessionResponse
-	(*GetDiffRequest)(nil),            // 49: longhaul.orchestrator.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),           // 50: longhaul.orchestrator.v1.GetDiffResponse
-	(*UndoRequest)(nil),               // 51: longhaul.orchestrator.v1.UndoRequest
-	(*UndoResponse)(nil),              // 52: longhaul.orchestrator.v1.UndoResponse
-	(*UploadWorkspaceRequest)(nil),    // 53: longhaul.orchestrator.v1.UploadWorkspaceRequest
-	(*UploadWorkspaceResponse)(nil),   // 54: longhaul.orchestrator.v1.UploadWorkspaceResponse
-	(*DownloadWorkspaceRequest)(nil),  // 55: longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	(*DownloadWorkspaceResponse)(nil), // 56: longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	(*DeleteSessionRequest)(nil),      // 57: longhaul.orchestrator.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),     // 58: longhaul.orchestrator.v1.DeleteSessionResponse
-	(*PruneSessionsRequest)(nil),      // 59: longhaul.orchestrator.v1.PruneSessionsRequest
-	(*PruneSessionsResponse)(nil),     // 60: longhaul.orchestrator.v1.PruneSessionsResponse
-	(*DiagnoseRequest)(nil),           // 61: longhaul.orchestrator.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),          // 62: longhaul.orchestrator.v1.DiagnoseResponse
-	(*Finding)(nil),                   // 63: longhaul.orchestrator.v1.Finding
-	(*ListModelsRequest)(nil),         // 64: longhaul.orchestrator.v1.ListModelsRequest
-	(*ListModelsResponse)(nil),        // 65: longhaul.orchestrator.v1.ListModelsResponse
-	(*BackupRequest)(nil),             // 66: longhaul.orchestrator.v1.BackupRequest
-	(*BackupResponse)(nil),            // 67: longhaul.orchestrator.v1.BackupResponse
-	nil,                               // 68: longhaul.orchestrator.v1.Options.PricesEntry
-	(*v1.Model)(nil),                  // 69: longhaul.transcript.v1.Model
-	(*v1.Policy)(nil),                 // 70: longhaul.transcript.v1.Policy
-	(*v11.Spec)(nil),                  // 71: longhaul.sandbox.v1.Spec
-	(*v12.Settings)(nil),              // 72: longhaul.analysis.v1.Settings
-	(*durationpb.Duration)(nil),       // 73: google.protobuf.Duration
-	(*v11.Checkout)(nil),              // 74: longhaul.sandbox.v1.Checkout
-	(*v1.Image)(nil),                  // 75: longhaul.transcript.v1.Image
-	(*v1.Message)(nil),                // 76: longhaul.transcript.v1.Message
-	(*v1.ToolCall)(nil),               // 77: longhaul.transcript.v1.ToolCall
-	(*v1.Compaction)(nil),             // 78: longhaul.transcript.v1.Compaction
-	(*v11.Progress)(nil),              // 79: longhaul.sandbox.v1.Progress
-	(*v1.Session)(nil),                // 80: longhaul.transcript.v1.Session
-	(*v1.Budget)(nil),                 // 81: longhaul.transcript.v1.Budget
-	(*v1.Todo)(nil),                   // 82: longhaul.transcript.v1.Todo
-	(v1.Trigger)(0),                   // 83: longhaul.transcript.v1.Trigger
-	(*v1.Charge)(nil),                 // 84: longhaul.transcript.v1.Charge
-	(*v1.Totals)(nil),                 // 85: longhaul.transcript.v1.Totals
-	(v1.Outcome)(0),                   // 86: longhaul.transcript.v1.Outcome
-	(*v1.Check)(nil),                  // 87: longhaul.transcript.v1.Check
-	(*v1.Review)(nil),                 // 88: longhaul.transcript.v1.Review
-	(*v1.FileList)(nil),               // 89: longhaul.transcript.v1.FileList
-	(*v1.TurnTotals)(nil),             // 90: longhaul.transcript.v1.TurnTotals
-	(*v1.Record)(nil),                 // 91: longhaul.transcript.v1.Record
-	(*v1.Context)(nil),                // 92: longhaul.transcript.v1.Context
-	(*v1.SearchHit)(nil),              // 93: longhaul.transcript.v1.SearchHit
-	(*v11.Restored)(nil),              // 94: longhaul.sandbox.v1.Restored
-	(*v1.Prices)(nil),                 // 95: longhaul.transcript.v1.Prices
+	(*Command)(nil),                   // 12: longhaul.orchestrator.v1.Command
+	(*Compact)(nil),                   // 13: longhaul.orchestrator.v1.Compact
+	(*Resume)(nil),                    // 14: longhaul.orchestrator.v1.Resume
+	(*Sync)(nil),                      // 15: longhaul.orchestrator.v1.Sync
+	(*Pin)(nil),                       // 16: longhaul.orchestrator.v1.Pin
+	(*Answer)(nil),                    // 17: longhaul.orchestrator.v1.Answer
+	(*SessionResponse)(nil),           // 18: longhaul.orchestrator.v1.SessionResponse
+	(*SetupProgress)(nil),             // 19: longhaul.orchestrator.v1.SetupProgress
+	(*ChildProgress)(nil),             // 20: longhaul.orchestrator.v1.ChildProgress
+	(*Question)(nil),                  // 21: longhaul.orchestrator.v1.Question
+	(*Opened)(nil),                    // 22: longhaul.orchestrator.v1.Opened
+	(*McpStatus)(nil),                 // 23: longhaul.orchestrator.v1.McpStatus
+	(*ToolOutput)(nil),                // 24: longhaul.orchestrator.v1.ToolOutput
+	(*CompactionStarted)(nil),         // 25: longhaul.orchestrator.v1.CompactionStarted
+	(*UsageReport)(nil),               // 26: longhaul.orchestrator.v1.UsageReport
+	(*TurnEnd)(nil),                   // 27: longhaul.orchestrator.v1.TurnEnd
+	(*Retry)(nil),                     // 28: longhaul.orchestrator.v1.Retry
+	(*TodoList)(nil),                  // 29: longhaul.orchestrator.v1.TodoList
+	(*ListSessionsRequest)(nil),       // 30: longhaul.orchestrator.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),      // 31: longhaul.orchestrator.v1.ListSessionsResponse
+	(*GetSessionRequest)(nil),         // 32: longhaul.orchestrator.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),        // 33: longhaul.orchestrator.v1.GetSessionResponse
+	(*ListTasksRequest)(nil),          // 34: longhaul.orchestrator.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),         // 35: longhaul.orchestrator.v1.ListTasksResponse
+	(*GetTaskRequest)(nil),            // 36: longhaul.orchestrator.v1.GetTaskRequest
+	(*GetTaskResponse)(nil),           // 37: longhaul.orchestrator.v1.GetTaskResponse
+	(*Task)(nil),                      // 38: longhaul.orchestrator.v1.Task
+	(*ReadLogRequest)(nil),            // 39: longhaul.orchestrator.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),           // 40: longhaul.orchestrator.v1.ReadLogResponse
+	(*GetContextRequest)(nil),         // 41: longhaul.orchestrator.v1.GetContextRequest
+	(*GetContextResponse)(nil),        // 42: longhaul.orchestrator.v1.GetContextResponse
+	(*SearchSessionsRequest)(nil),     // 43: longhaul.orchestrator.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil),    // 44: longhaul.orchestrator.v1.SearchSessionsResponse
+	(*ImportSessionRequest)(nil),      // 45: longhaul.orchestrator.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),     // 46: longhaul.orchestrator.v1.ImportSessionResponse
+	(*ExportSessionRequest)(nil),      // 47: longhaul.orchestrator.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),     // 48: longhaul.orchestrator.v1.ExportSessionResponse
+	(*ForkSessionRequest)(nil),        // 49: longhaul.orchestrator.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),       // 50: longhaul.orchestrator.v1.ForkSessionResponse
+	(*GetDiffRequest)(nil),            // 51: longhaul.orchestrator.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),           // 52: longhaul.orchestrator.v1.GetDiffResponse
+	(*UndoRequest)(nil),               // 53: longhaul.orchestrator.v1.UndoRequest
+	(*UndoResponse)(nil),              // 54: longhaul.orchestrator.v1.UndoResponse
+	(*UploadWorkspaceRequest)(nil),    // 55: longhaul.orchestrator.v1.UploadWorkspaceRequest
+	(*UploadWorkspaceResponse)(nil),   // 56: longhaul.orchestrator.v1.UploadWorkspaceResponse
+	(*DownloadWorkspaceRequest)(nil),  // 57: longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	(*DownloadWorkspaceResponse)(nil), // 58: longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	(*DeleteSessionRequest)(nil),      // 59: longhaul.orchestrator.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),     // 60: longhaul.orchestrator.v1.DeleteSessionResponse
+	(*PruneSessionsRequest)(nil),      // 61: longhaul.orchestrator.v1.PruneSessionsRequest
+	(*PruneSessionsResponse)(nil),     // 62: longhaul.orchestrator.v1.PruneSessionsResponse
+	(*DiagnoseRequest)(nil),           // 63: longhaul.orchestrator.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),          // 64: longhaul.orchestrator.v1.DiagnoseResponse
+	(*Finding)(nil),                   // 65: longhaul.orchestrator.v1.Finding
+	(*ListModelsRequest)(nil),         // 66: longhaul.orchestrator.v1.ListModelsRequest
+	(*ListModelsResponse)(nil),        // 67: longhaul.orchestrator.v1.ListModelsResponse
+	(*BackupRequest)(nil),             // 68: longhaul.orchestrator.v1.BackupRequest
+	(*BackupResponse)(nil),            // 69: longhaul.orchestrator.v1.BackupResponse
+	nil,                               // 70: longhaul.orchestrator.v1.Options.PricesEntry
+	(*v1.Model)(nil),                  // 71: longhaul.transcript.v1.Model
+	(*v1.Policy)(nil),                 // 72: longhaul.transcript.v1.Policy
+	(*v11.Spec)(nil),                  // 73: longhaul.sandbox.v1.Spec
+	(*v12.Settings)(nil),              // 74: longhaul.analysis.v1.Settings
+	(*durationpb.Duration)(nil),       // 75: google.protobuf.Duration
+	(*v11.Checkout)(nil),              // 76: longhaul.sandbox.v1.Checkout
+	(*v1.Image)(nil),                  // 77: longhaul.transcript.v1.Image
+	(*v1.Message)(nil),                // 78: longhaul.transcript.v1.Message
+	(*v1.ToolCall)(nil),               // 79: longhaul.transcript.v1.ToolCall
+	(*v1.Compaction)(nil),             // 80: longhaul.transcript.v1.Compaction
+	(*v11.Progress)(nil),              // 81: longhaul.sandbox.v1.Progress
+	(*v1.Session)(nil),                // 82: longhaul.transcript.v1.Session
+	(*v1.Budget)(nil),                 // 83: longhaul.transcript.v1.Budget
+	(*v1.Todo)(nil),                   // 84: longhaul.transcript.v1.Todo
+	(v1.Trigger)(0),                   // 85: longhaul.transcript.v1.Trigger
+	(*v1.Charge)(nil),                 // 86: longhaul.transcript.v1.Charge
+	(*v1.Totals)(nil),                 // 87: longhaul.transcript.v1.Totals
+	(v1.Outcome)(0),                   // 88: longhaul.transcript.v1.Outcome
+	(*v1.Check)(nil),                  // 89: longhaul.transcript.v1.Check
+	(*v1.Review)(nil),                 // 90: longhaul.transcript.v1.Review
+	(*v1.FileList)(nil),               // 91: longhaul.transcript.v1.FileList
+	(*v1.TurnTotals)(nil),             // 92: longhaul.transcript.v1.TurnTotals
+	(*v1.Record)(nil),                 // 93: longhaul.transcript.v1.Record
+	(*v1.Context)(nil),                // 94: longhaul.transcript.v1.Context
+	(*v1.SearchHit)(nil),              // 95: longhaul.transcript.v1.SearchHit
+	(*v11.Restored)(nil),              // 96: longhaul.sandbox.v1.Restored
+	(*v1.Prices)(nil),                 // 97: longhaul.transcript.v1.Prices
 }
 var file_longhaul_orchestrator_v1_orchestrator_proto_depIdxs = []int32{
 	2,   // 0: longhaul.orchestrator.v1.SessionRequest.open:type_name -> longhaul.orchestrator.v1.Open
 	10,  // 1: longhaul.orchestrator.v1.SessionRequest.prompt:type_name -> longhaul.orchestrator.v1.Prompt
 	11,  // 2: longhaul.orchestrator.v1.SessionRequest.interrupt:type_name -> longhaul.orchestrator.v1.Interrupt
-	12,  // 3: longhaul.orchestrator.v1.SessionRequest.compact:type_name -> longhaul.orchestrator.v1.Compact
-	13,  // 4: longhaul.orchestrator.v1.SessionRequest.resume:type_name -> longhaul.orchestrator.v1.Resume
+	13,  // 3: longhaul.orchestrator.v1.SessionRequest.compact:type_name -> longhaul.orchestrator.v1.Compact
+	14,  // 4: longhaul.orchestrator.v1.SessionRequest.resume:type_name -> longhaul.orchestrator.v1.Resume
 	4,   // 5: longhaul.orchestrator.v1.SessionRequest.configure:type_name -> longhaul.orchestrator.v1.Options
-	15,  // 6: longhaul.orchestrator.v1.SessionRequest.pin:type_name -> longhaul.orchestrator.v1.Pin
-	16,  // 7: longhaul.orchestrator.v1.SessionRequest.answer:type_name -> longhaul.orchestrator.v1.Answer
-	14,  // 8: longhaul.orchestrator.v1.SessionRequest.sync:type_name -> longhaul.orchestrator.v1.Sync
-	3,   // 9: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
-	4,   // 10: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
-	69,  // 11: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
-	70,  // 12: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
-	71,  // 13: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
-	6,   // 14: longhaul.orchestrator.v1.Options.instructions:type_name -> longhaul.orchestrator.v1.Instructions
-	7,   // 15: longhaul.orchestrator.v1.Options.skills:type_name -> longhaul.orchestrator.v1.Skill
-	9,   // 16: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
-	72,  // 17: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
-	68,  // 18: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
-	73,  // 19: longhaul.orchestrator.v1.Options.max_time:type_name -> google.protobuf.Duration
-	74,  // 20: longhaul.orchestrator.v1.Options.checkout:type_name -> longhaul.sandbox.v1.Checkout
-	5,   // 21: longhaul.orchestrator.v1.Options.defaults:type_name -> longhaul.orchestrator.v1.Defaults
-	8,   // 22: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
-	75,  // 23: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
-	21,  // 24: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
-	76,  // 25: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
-	76,  // 26: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
-	77,  // 27: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	22,  // 28: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
-	76,  // 29: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
-	23,  // 30: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
-	78,  // 31: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
-	24,  // 32: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
-	25,  // 33: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
-	26,  // 34: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
-	79,  // 35: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
-	27,  // 36: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
-	21,  // 37: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
-	20,  // 38: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
-	19,  // 39: longhaul.orchestrator.v1.SessionResponse.child:type_name -> longhaul.orchestrator.v1.ChildProgress
-	14,  // 40: longhaul.orchestrator.v1.SessionResponse.synced:type_name -> longhaul.orchestrator.v1.Sync
-	18,  // 41: longhaul.orchestrator.v1.SessionResponse.setup:type_name -> longhaul.orchestrator.v1.SetupProgress
-	80,  // 42: longhaul.orchestrator.v1.ChildProgress.session:type_name -> longhaul.transcript.v1.Session
-	77,  // 43: longhaul.orchestrator.v1.ChildProgress.tool_call:type_name -> longhaul.transcript.v1.ToolCall
-	80,  // 44: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
-	69,  // 45: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
-	81,  // 46: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
-	82,  // 47: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
-	83,  // 48: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
-	84,  // 49: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
-	85,  // 50: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
-	85,  // 51: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
-	81,  // 52: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
-	86,  // 53: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
-	85,  // 54: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
-	87,  // 55: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
-	88,  // 56: longhaul.orchestrator.v1.TurnEnd.review:type_name -> longhaul.transcript.v1.Review
-	89,  // 57: longhaul.orchestrator.v1.TurnEnd.protected_changes:type_name -> longhaul.transcript.v1.FileList
-	73,  // 58: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
-	82,  // 59: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
-	80,  // 60: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	80,  // 61: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	90,  // 62: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	36,  // 63: longhaul.orchestrator.v1.ListTasksResponse.tasks:type_name -> longhaul.orchestrator.v1.Task
-	36,  // 64: longhaul.orchestrator.v1.GetTaskResponse.task:type_name -> longhaul.orchestrator.v1.Task
-	80,  // 65: longhaul.orchestrator.v1.Task.session:type_name -> longhaul.transcript.v1.Session
-	0,   // 66: longhaul.orchestrator.v1.Task.state:type_name -> longhaul.orchestrator.v1.TaskState
-	73,  // 67: longhaul.orchestrator.v1.Task.worked:type_name -> google.protobuf.Duration
-	85,  // 68: longhaul.orchestrator.v1.Task.totals:type_name -> longhaul.transcript.v1.Totals
-	80,  // 69: longhaul.orchestrator.v1.Task.children:type_name -> longhaul.transcript.v1.Session
-	69,  // 70: longhaul.orchestrator.v1.Task.model:type_name -> longhaul.transcript.v1.Model
-	91,  // 71: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	92,  // 72: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
-	81,  // 73: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
-	93,  // 74: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
-	80,  // 75: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	80,  // 76: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	94,  // 77: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
-	73,  // 78: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
-	4,   // 79: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
-	63,  // 80: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
-	69,  // 81: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
-	69,  // 82: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
-	95,  // 83: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
-	1,   // 84: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
-	28,  // 85: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
-	30,  // 86: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
-	32,  // 87: longhaul.orchestrator.v1.OrchestratorService.ListTasks:input_type -> longhaul.orchestrator.v1.ListTasksRequest
-	34,  // 88: longhaul.orchestrator.v1.OrchestratorService.GetTask:input_type -> longhaul.orchestrator.v1.GetTaskRequest
-	37,  // 89: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
-	39,  // 90: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
-	41,  // 91: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
-	43,  // 92: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
-	45,  // 93: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
-	47,  // 94: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
-	49,  // 95: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
-	51,  // 96: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
-	53,  // 97: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
-	55,  // 98: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
-	57,  // 99: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
-	59,  // 100: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
-	61,  // 101: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
-	64,  // 102: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
-	66,  // 103: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
-	17,  // 104: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
-	29,  // 105: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
-	31,  // 106: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
-	33,  // 107: longhaul.orchestrator.v1.OrchestratorService.ListTasks:output_type -> longhaul.orchestrator.v1.ListTasksResponse
-	35,  // 108: longhaul.orchestrator.v1.OrchestratorService.GetTask:output_type -> longhaul.orchestrator.v1.GetTaskResponse
-	38,  // 109: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
-	40,  // 110: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
-	42,  // 111: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
-	44,  // 112: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
-	46,  // 113: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
-	48,  // 114: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
-	50,  // 115: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
-	52,  // 116: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
-	54,  // 117: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
-	56,  // 118: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
-	58,  // 119: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
-	60,  // 120: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
-	62,  // 121: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
-	65,  // 122: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
-	67,  // 123: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
-	104, // [104:124] is the sub-list for method output_type
-	84,  // [84:104] is the sub-list for method input_type
-	84,  // [84:84] is the sub-list for extension type_name
-	84,  // [84:84] is the sub-list for extension extendee
-	0,   // [0:84] is the sub-list for field type_name
+	16,  // 6: longhaul.orchestrator.v1.SessionRequest.pin:type_name -> longhaul.orchestrator.v1.Pin
+	17,  // 7: longhaul.orchestrator.v1.SessionRequest.answer:type_name -> longhaul.orchestrator.v1.Answer
+	15,  // 8: longhaul.orchestrator.v1.SessionRequest.sync:type_name -> longhaul.orchestrator.v1.Sync
+	12,  // 9: longhaul.orchestrator.v1.SessionRequest.command:type_name -> longhaul.orchestrator.v1.Command
+	3,   // 10: longhaul.orchestrator.v1.Open.attach:type_name -> longhaul.orchestrator.v1.Attach
+	4,   // 11: longhaul.orchestrator.v1.Open.options:type_name -> longhaul.orchestrator.v1.Options
+	71,  // 12: longhaul.orchestrator.v1.Options.model:type_name -> longhaul.transcript.v1.Model
+	72,  // 13: longhaul.orchestrator.v1.Options.policy:type_name -> longhaul.transcript.v1.Policy
+	73,  // 14: longhaul.orchestrator.v1.Options.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	6,   // 15: longhaul.orchestrator.v1.Options.instructions:type_name -> longhaul.orchestrator.v1.Instructions
+	7,   // 16: longhaul.orchestrator.v1.Options.skills:type_name -> longhaul.orchestrator.v1.Skill
+	9,   // 17: longhaul.orchestrator.v1.Options.mcp_servers:type_name -> longhaul.orchestrator.v1.McpServer
+	74,  // 18: longhaul.orchestrator.v1.Options.analysis:type_name -> longhaul.analysis.v1.Settings
+	70,  // 19: longhaul.orchestrator.v1.Options.prices:type_name -> longhaul.orchestrator.v1.Options.PricesEntry
+	75,  // 20: longhaul.orchestrator.v1.Options.max_time:type_name -> google.protobuf.Duration
+	76,  // 21: longhaul.orchestrator.v1.Options.checkout:type_name -> longhaul.sandbox.v1.Checkout
+	5,   // 22: longhaul.orchestrator.v1.Options.defaults:type_name -> longhaul.orchestrator.v1.Defaults
+	8,   // 23: longhaul.orchestrator.v1.Skill.files:type_name -> longhaul.orchestrator.v1.SkillFile
+	77,  // 24: longhaul.orchestrator.v1.Prompt.images:type_name -> longhaul.transcript.v1.Image
+	22,  // 25: longhaul.orchestrator.v1.SessionResponse.opened:type_name -> longhaul.orchestrator.v1.Opened
+	78,  // 26: longhaul.orchestrator.v1.SessionResponse.prompt:type_name -> longhaul.transcript.v1.Message
+	78,  // 27: longhaul.orchestrator.v1.SessionResponse.reply:type_name -> longhaul.transcript.v1.Message
+	79,  // 28: longhaul.orchestrator.v1.SessionResponse.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	24,  // 29: longhaul.orchestrator.v1.SessionResponse.tool_output:type_name -> longhaul.orchestrator.v1.ToolOutput
+	78,  // 30: longhaul.orchestrator.v1.SessionResponse.tool_result:type_name -> longhaul.transcript.v1.Message
+	25,  // 31: longhaul.orchestrator.v1.SessionResponse.compaction_started:type_name -> longhaul.orchestrator.v1.CompactionStarted
+	80,  // 32: longhaul.orchestrator.v1.SessionResponse.compaction:type_name -> longhaul.transcript.v1.Compaction
+	26,  // 33: longhaul.orchestrator.v1.SessionResponse.usage:type_name -> longhaul.orchestrator.v1.UsageReport
+	27,  // 34: longhaul.orchestrator.v1.SessionResponse.turn_end:type_name -> longhaul.orchestrator.v1.TurnEnd
+	28,  // 35: longhaul.orchestrator.v1.SessionResponse.retry:type_name -> longhaul.orchestrator.v1.Retry
+	81,  // 36: longhaul.orchestrator.v1.SessionResponse.progress:type_name -> longhaul.sandbox.v1.Progress
+	29,  // 37: longhaul.orchestrator.v1.SessionResponse.todos:type_name -> longhaul.orchestrator.v1.TodoList
+	22,  // 38: longhaul.orchestrator.v1.SessionResponse.configured:type_name -> longhaul.orchestrator.v1.Opened
+	21,  // 39: longhaul.orchestrator.v1.SessionResponse.question:type_name -> longhaul.orchestrator.v1.Question
+	20,  // 40: longhaul.orchestrator.v1.SessionResponse.child:type_name -> longhaul.orchestrator.v1.ChildProgress
+	15,  // 41: longhaul.orchestrator.v1.SessionResponse.synced:type_name -> longhaul.orchestrator.v1.Sync
+	19,  // 42: longhaul.orchestrator.v1.SessionResponse.setup:type_name -> longhaul.orchestrator.v1.SetupProgress
+	82,  // 43: longhaul.orchestrator.v1.ChildProgress.session:type_name -> longhaul.transcript.v1.Session
+	79,  // 44: longhaul.orchestrator.v1.ChildProgress.tool_call:type_name -> longhaul.transcript.v1.ToolCall
+	82,  // 45: longhaul.orchestrator.v1.Opened.session:type_name -> longhaul.transcript.v1.Session
+	71,  // 46: longhaul.orchestrator.v1.Opened.model:type_name -> longhaul.transcript.v1.Model
+	83,  // 47: longhaul.orchestrator.v1.Opened.budget:type_name -> longhaul.transcript.v1.Budget
+	84,  // 48: longhaul.orchestrator.v1.Opened.todos:type_name -> longhaul.transcript.v1.Todo
+	23,  // 49: longhaul.orchestrator.v1.Opened.mcp_servers:type_name -> longhaul.orchestrator.v1.McpStatus
+	85,  // 50: longhaul.orchestrator.v1.CompactionStarted.trigger:type_name -> longhaul.transcript.v1.Trigger
+	86,  // 51: longhaul.orchestrator.v1.UsageReport.charge:type_name -> longhaul.transcript.v1.Charge
+	87,  // 52: longhaul.orchestrator.v1.UsageReport.turn:type_name -> longhaul.transcript.v1.Totals
+	87,  // 53: longhaul.orchestrator.v1.UsageReport.session:type_name -> longhaul.transcript.v1.Totals
+	83,  // 54: longhaul.orchestrator.v1.UsageReport.budget:type_name -> longhaul.transcript.v1.Budget
+	88,  // 55: longhaul.orchestrator.v1.TurnEnd.outcome:type_name -> longhaul.transcript.v1.Outcome
+	87,  // 56: longhaul.orchestrator.v1.TurnEnd.totals:type_name -> longhaul.transcript.v1.Totals
+	89,  // 57: longhaul.orchestrator.v1.TurnEnd.check:type_name -> longhaul.transcript.v1.Check
+	90,  // 58: longhaul.orchestrator.v1.TurnEnd.review:type_name -> longhaul.transcript.v1.Review
+	91,  // 59: longhaul.orchestrator.v1.TurnEnd.protected_changes:type_name -> longhaul.transcript.v1.FileList
+	75,  // 60: longhaul.orchestrator.v1.Retry.wait:type_name -> google.protobuf.Duration
+	84,  // 61: longhaul.orchestrator.v1.TodoList.items:type_name -> longhaul.transcript.v1.Todo
+	82,  // 62: longhaul.orchestrator.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	82,  // 63: longhaul.orchestrator.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	92,  // 64: longhaul.orchestrator.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	38,  // 65: longhaul.orchestrator.v1.ListTasksResponse.tasks:type_name -> longhaul.orchestrator.v1.Task
+	38,  // 66: longhaul.orchestrator.v1.GetTaskResponse.task:type_name -> longhaul.orchestrator.v1.Task
+	82,  // 67: longhaul.orchestrator.v1.Task.session:type_name -> longhaul.transcript.v1.Session
+	0,   // 68: longhaul.orchestrator.v1.Task.state:type_name -> longhaul.orchestrator.v1.TaskState
+	75,  // 69: longhaul.orchestrator.v1.Task.worked:type_name -> google.protobuf.Duration
+	87,  // 70: longhaul.orchestrator.v1.Task.totals:type_name -> longhaul.transcript.v1.Totals
+	82,  // 71: longhaul.orchestrator.v1.Task.children:type_name -> longhaul.transcript.v1.Session
+	71,  // 72: longhaul.orchestrator.v1.Task.model:type_name -> longhaul.transcript.v1.Model
+	93,  // 73: longhaul.orchestrator.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	94,  // 74: longhaul.orchestrator.v1.GetContextResponse.context:type_name -> longhaul.transcript.v1.Context
+	83,  // 75: longhaul.orchestrator.v1.GetContextResponse.budget:type_name -> longhaul.transcript.v1.Budget
+	95,  // 76: longhaul.orchestrator.v1.SearchSessionsResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	82,  // 77: longhaul.orchestrator.v1.ImportSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	82,  // 78: longhaul.orchestrator.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	96,  // 79: longhaul.orchestrator.v1.UndoResponse.restored:type_name -> longhaul.sandbox.v1.Restored
+	75,  // 80: longhaul.orchestrator.v1.PruneSessionsRequest.older_than:type_name -> google.protobuf.Duration
+	4,   // 81: longhaul.orchestrator.v1.DiagnoseRequest.options:type_name -> longhaul.orchestrator.v1.Options
+	65,  // 82: longhaul.orchestrator.v1.DiagnoseResponse.findings:type_name -> longhaul.orchestrator.v1.Finding
+	71,  // 83: longhaul.orchestrator.v1.ListModelsRequest.model:type_name -> longhaul.transcript.v1.Model
+	71,  // 84: longhaul.orchestrator.v1.ListModelsResponse.models:type_name -> longhaul.transcript.v1.Model
+	97,  // 85: longhaul.orchestrator.v1.Options.PricesEntry.value:type_name -> longhaul.transcript.v1.Prices
+	1,   // 86: longhaul.orchestrator.v1.OrchestratorService.Session:input_type -> longhaul.orchestrator.v1.SessionRequest
+	30,  // 87: longhaul.orchestrator.v1.OrchestratorService.ListSessions:input_type -> longhaul.orchestrator.v1.ListSessionsRequest
+	32,  // 88: longhaul.orchestrator.v1.OrchestratorService.GetSession:input_type -> longhaul.orchestrator.v1.GetSessionRequest
+	34,  // 89: longhaul.orchestrator.v1.OrchestratorService.ListTasks:input_type -> longhaul.orchestrator.v1.ListTasksRequest
+	36,  // 90: longhaul.orchestrator.v1.OrchestratorService.GetTask:input_type -> longhaul.orchestrator.v1.GetTaskRequest
+	39,  // 91: longhaul.orchestrator.v1.OrchestratorService.ReadLog:input_type -> longhaul.orchestrator.v1.ReadLogRequest
+	41,  // 92: longhaul.orchestrator.v1.OrchestratorService.GetContext:input_type -> longhaul.orchestrator.v1.GetContextRequest
+	43,  // 93: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:input_type -> longhaul.orchestrator.v1.SearchSessionsRequest
+	45,  // 94: longhaul.orchestrator.v1.OrchestratorService.ImportSession:input_type -> longhaul.orchestrator.v1.ImportSessionRequest
+	47,  // 95: longhaul.orchestrator.v1.OrchestratorService.ExportSession:input_type -> longhaul.orchestrator.v1.ExportSessionRequest
+	49,  // 96: longhaul.orchestrator.v1.OrchestratorService.ForkSession:input_type -> longhaul.orchestrator.v1.ForkSessionRequest
+	51,  // 97: longhaul.orchestrator.v1.OrchestratorService.GetDiff:input_type -> longhaul.orchestrator.v1.GetDiffRequest
+	53,  // 98: longhaul.orchestrator.v1.OrchestratorService.Undo:input_type -> longhaul.orchestrator.v1.UndoRequest
+	55,  // 99: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:input_type -> longhaul.orchestrator.v1.UploadWorkspaceRequest
+	57,  // 100: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:input_type -> longhaul.orchestrator.v1.DownloadWorkspaceRequest
+	59,  // 101: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:input_type -> longhaul.orchestrator.v1.DeleteSessionRequest
+	61,  // 102: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:input_type -> longhaul.orchestrator.v1.PruneSessionsRequest
+	63,  // 103: longhaul.orchestrator.v1.OrchestratorService.Diagnose:input_type -> longhaul.orchestrator.v1.DiagnoseRequest
+	66,  // 104: longhaul.orchestrator.v1.OrchestratorService.ListModels:input_type -> longhaul.orchestrator.v1.ListModelsRequest
+	68,  // 105: longhaul.orchestrator.v1.OrchestratorService.Backup:input_type -> longhaul.orchestrator.v1.BackupRequest
+	18,  // 106: longhaul.orchestrator.v1.OrchestratorService.Session:output_type -> longhaul.orchestrator.v1.SessionResponse
+	31,  // 107: longhaul.orchestrator.v1.OrchestratorService.ListSessions:output_type -> longhaul.orchestrator.v1.ListSessionsResponse
+	33,  // 108: longhaul.orchestrator.v1.OrchestratorService.GetSession:output_type -> longhaul.orchestrator.v1.GetSessionResponse
+	35,  // 109: longhaul.orchestrator.v1.OrchestratorService.ListTasks:output_type -> longhaul.orchestrator.v1.ListTasksResponse
+	37,  // 110: longhaul.orchestrator.v1.OrchestratorService.GetTask:output_type -> longhaul.orchestrator.v1.GetTaskResponse
+	40,  // 111: longhaul.orchestrator.v1.OrchestratorService.ReadLog:output_type -> longhaul.orchestrator.v1.ReadLogResponse
+	42,  // 112: longhaul.orchestrator.v1.OrchestratorService.GetContext:output_type -> longhaul.orchestrator.v1.GetContextResponse
+	44,  // 113: longhaul.orchestrator.v1.OrchestratorService.SearchSessions:output_type -> longhaul.orchestrator.v1.SearchSessionsResponse
+	46,  // 114: longhaul.orchestrator.v1.OrchestratorService.ImportSession:output_type -> longhaul.orchestrator.v1.ImportSessionResponse
+	48,  // 115: longhaul.orchestrator.v1.OrchestratorService.ExportSession:output_type -> longhaul.orchestrator.v1.ExportSessionResponse
+	50,  // 116: longhaul.orchestrator.v1.OrchestratorService.ForkSession:output_type -> longhaul.orchestrator.v1.ForkSessionResponse
+	52,  // 117: longhaul.orchestrator.v1.OrchestratorService.GetDiff:output_type -> longhaul.orchestrator.v1.GetDiffResponse
+	54,  // 118: longhaul.orchestrator.v1.OrchestratorService.Undo:output_type -> longhaul.orchestrator.v1.UndoResponse
+	56,  // 119: longhaul.orchestrator.v1.OrchestratorService.UploadWorkspace:output_type -> longhaul.orchestrator.v1.UploadWorkspaceResponse
+	58,  // 120: longhaul.orchestrator.v1.OrchestratorService.DownloadWorkspace:output_type -> longhaul.orchestrator.v1.DownloadWorkspaceResponse
+	60,  // 121: longhaul.orchestrator.v1.OrchestratorService.DeleteSession:output_type -> longhaul.orchestrator.v1.DeleteSessionResponse
+	62,  // 122: longhaul.orchestrator.v1.OrchestratorService.PruneSessions:output_type -> longhaul.orchestrator.v1.PruneSessionsResponse
+	64,  // 123: longhaul.orchestrator.v1.OrchestratorService.Diagnose:output_type -> longhaul.orchestrator.v1.DiagnoseResponse
+	67,  // 124: longhaul.orchestrator.v1.OrchestratorService.ListModels:output_type -> longhaul.orchestrator.v1.ListModelsResponse
+	69,  // 125: longhaul.orchestrator.v1.OrchestratorService.Backup:output_type -> longhaul.orchestrator.v1.BackupResponse
+	106, // [106:126] is the sub-list for method output_type
+	86,  // [86:106] is the sub-list for method input_type
+	86,  // [86:86] is the sub-list for extension type_name
+	86,  // [86:86] is the sub-list for extension extendee
+	0,   // [0:86] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_orchestrator_v1_orchestrator_proto_init() }
@@ -5220,6 +5412,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*SessionRequest_Pin)(nil),
 		(*SessionRequest_Answer)(nil),
 		(*SessionRequest_Sync)(nil),
+		(*SessionRequest_Command)(nil),
 	}
 	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[1].OneofWrappers = []any{
 		(*Open_SessionId)(nil),
@@ -5227,7 +5420,7 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*Open_Attach)(nil),
 	}
 	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[3].OneofWrappers = []any{}
-	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[16].OneofWrappers = []any{
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[17].OneofWrappers = []any{
 		(*SessionResponse_Opened)(nil),
 		(*SessionResponse_Prompt)(nil),
 		(*SessionResponse_Text)(nil),
@@ -5253,15 +5446,15 @@ func file_longhaul_orchestrator_v1_orchestrator_proto_init() {
 		(*SessionResponse_Synced)(nil),
 		(*SessionResponse_Setup)(nil),
 	}
-	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[24].OneofWrappers = []any{}
-	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[35].OneofWrappers = []any{}
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[26].OneofWrappers = []any{}
+	file_longhaul_orchestrator_v1_orchestrator_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc), len(file_longhaul_orchestrator_v1_orchestrator_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   68,
+			NumMessages:   70,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1377,8 +1377,10 @@ type Limits struct {
 	Review          bool                 `protobuf:"varint,6,opt,name=review,proto3" json:"review,omitempty"`
 	MaxTime         *durationpb.Duration `protobuf:"bytes,7,opt,name=max_time,json=maxTime,proto3" json:"max_time,omitempty"`
 	WithoutDelegate bool                 `protobuf:"varint,8,opt,name=without_delegate,json=withoutDelegate,proto3" json:"without_delegate,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The turn only plans. Its tools work on a read-only view of the workspace, and it has no check or review.
+	Plan          bool `protobuf:"varint,9,opt,name=plan,proto3" json:"plan,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
@@ -1463,6 +1465,13 @@ func (x *Limits) GetMaxTime() *durationpb.Duration {
 func (x *Limits) GetWithoutDelegate() bool {
 	if x != nil {
 		return x.WithoutDelegate
+	}
+	return false
+}
+
+func (x *Limits) GetPlan() bool {
+	if x != nil {
+		return x.Plan
 	}
 	return false
 }
@@ -1567,6 +1576,10 @@ type Message struct {
 	Steers int32 `protobuf:"varint,19,opt,name=steers,proto3" json:"steers,omitempty"`
 	// For a notice: it describes the environment, such as the date and the image, in place of any earlier one.
 	Environment bool `protobuf:"varint,20,opt,name=environment,proto3" json:"environment,omitempty"`
+	// For a notice: the command that the user ran. Its output follows the line that has the command, and `tool_status` is set.
+	Command string `protobuf:"bytes,25,opt,name=command,proto3" json:"command,omitempty"`
+	// For a pin: the model's plan, which the user approved. It takes the place of any earlier one.
+	Plan bool `protobuf:"varint,26,opt,name=plan,proto3" json:"plan,omitempty"`
 	// Replies only.
 	ToolCalls []*ToolCall  `protobuf:"bytes,8,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	Reasoning []*Reasoning `protobuf:"bytes,9,rep,name=reasoning,proto3" json:"reasoning,omitempty"`
@@ -1685,6 +1698,20 @@ func (x *Message) GetSteers() int32 {
 func (x *Message) GetEnvironment() bool {
 	if x != nil {
 		return x.Environment
+	}
+	return false
+}
+
+func (x *Message) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *Message) GetPlan() bool {
+	if x != nil {
+		return x.Plan
 	}
 	return false
 }
@@ -2555,7 +2582,7 @@ type Model struct {
 	WindowSource  WindowSource `protobuf:"varint,5,opt,name=window_source,json=windowSource,proto3,enum=longhaul.transcript.v1.WindowSource" json:"window_source,omitempty"`
 	// 0 when unknown.
 	MaxOutputTokens int32 `protobuf:"varint,6,opt,name=max_output_tokens,json=maxOutputTokens,proto3" json:"max_output_tokens,omitempty"`
-	// Empty for the model's default.
+	// Empty for the model's default. In options, where empty keeps the session's, "default" goes back to that.
 	ReasoningEffort string `protobuf:"bytes,7,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
 	// Absent when unknown.
 	Prices *Prices `protobuf:"bytes,8,opt,name=prices,proto3" json:"prices,omitempty"`
@@ -3533,7 +3560,9 @@ type UserWords struct {
 	// As in Message.
 	Steers int32 `protobuf:"varint,6,opt,name=steers,proto3" json:"steers,omitempty"`
 	// The text is only a part of the message.
-	Shortened     bool `protobuf:"varint,7,opt,name=shortened,proto3" json:"shortened,omitempty"`
+	Shortened bool `protobuf:"varint,7,opt,name=shortened,proto3" json:"shortened,omitempty"`
+	// As in Message.
+	Plan          bool `protobuf:"varint,8,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3613,6 +3642,13 @@ func (x *UserWords) GetSteers() int32 {
 func (x *UserWords) GetShortened() bool {
 	if x != nil {
 		return x.Shortened
+	}
+	return false
+}
+
+func (x *UserWords) GetPlan() bool {
+	if x != nil {
+		return x.Plan
 	}
 	return false
 }
@@ -4150,7 +4186,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"rejections\"[\n" +
 	"\bFileList\x125\n" +
 	"\x05files\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.FileUseR\x05files\x12\x18\n" +
-	"\aomitted\x18\x02 \x01(\x05R\aomitted\"\x8d\x02\n" +
+	"\aomitted\x18\x02 \x01(\x05R\aomitted\"\xa1\x02\n" +
 	"\x06Limits\x12\x1b\n" +
 	"\tmax_steps\x18\x01 \x01(\x05R\bmaxSteps\x12 \n" +
 	"\fmax_cost_usd\x18\x02 \x01(\x01R\n" +
@@ -4160,14 +4196,15 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\aprotect\x18\x05 \x03(\tR\aprotect\x12\x16\n" +
 	"\x06review\x18\x06 \x01(\bR\x06review\x124\n" +
 	"\bmax_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\amaxTime\x12)\n" +
-	"\x10without_delegate\x18\b \x01(\bR\x0fwithoutDelegate\"\xb7\x01\n" +
+	"\x10without_delegate\x18\b \x01(\bR\x0fwithoutDelegate\x12\x12\n" +
+	"\x04plan\x18\t \x01(\bR\x04plan\"\xb7\x01\n" +
 	"\x05Check\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\bR\x06passed\x12\x16\n" +
 	"\x06output\x18\x03 \x01(\tR\x06output\x12!\n" +
 	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\x12A\n" +
 	"\vnot_counted\x18\x05 \x01(\v2 .longhaul.transcript.v1.FileListR\n" +
-	"notCounted\"\xe2\a\n" +
+	"notCounted\"\x90\b\n" +
 	"\aMessage\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.longhaul.transcript.v1.RoleR\x04role\x12\x12\n" +
@@ -4177,7 +4214,9 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06origin\x18\x06 \x01(\x0e2\x1e.longhaul.transcript.v1.OriginR\x06origin\x125\n" +
 	"\x06images\x18\a \x03(\v2\x1d.longhaul.transcript.v1.ImageR\x06images\x12\x16\n" +
 	"\x06steers\x18\x13 \x01(\x05R\x06steers\x12 \n" +
-	"\venvironment\x18\x14 \x01(\bR\venvironment\x12?\n" +
+	"\venvironment\x18\x14 \x01(\bR\venvironment\x12\x18\n" +
+	"\acommand\x18\x19 \x01(\tR\acommand\x12\x12\n" +
+	"\x04plan\x18\x1a \x01(\bR\x04plan\x12?\n" +
 	"\n" +
 	"tool_calls\x18\b \x03(\v2 .longhaul.transcript.v1.ToolCallR\ttoolCalls\x12?\n" +
 	"\treasoning\x18\t \x03(\v2!.longhaul.transcript.v1.ReasoningR\treasoning\x12\x14\n" +
@@ -4356,7 +4395,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
 	"\vanswered_by\x18\x03 \x01(\x05R\n" +
-	"answeredBy\"\xbd\x01\n" +
+	"answeredBy\"\xd1\x01\n" +
 	"\tUserWords\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
@@ -4364,7 +4403,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\banswered\x18\x04 \x01(\bR\banswered\x12\x1a\n" +
 	"\bquestion\x18\x05 \x01(\tR\bquestion\x12\x16\n" +
 	"\x06steers\x18\x06 \x01(\x05R\x06steers\x12\x1c\n" +
-	"\tshortened\x18\a \x01(\bR\tshortened\"Y\n" +
+	"\tshortened\x18\a \x01(\bR\tshortened\x12\x12\n" +
+	"\x04plan\x18\b \x01(\bR\x04plan\"Y\n" +
 	"\aFileUse\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12:\n" +
 	"\x06access\x18\x02 \x01(\x0e2\".longhaul.transcript.v1.FileAccessR\x06access\"V\n" +
