@@ -13,20 +13,28 @@ import (
 	"github.com/longhaul/longhaul/internal/llm/llmtest"
 )
 
-// apiExample is the first block of code in a language, after a heading of docs/api.md.
-func apiExample(t *testing.T, heading, language string) string {
+// docBlocks are the blocks of code in a language, in one section of a page under docs/. There is at least one.
+func docBlocks(t *testing.T, page, heading, language string) (blocks []string) {
 	t.Helper()
-	doc, err := os.ReadFile("../docs/api.md")
+	doc, err := os.ReadFile(filepath.Join("../docs", page))
 	if err != nil {
 		t.Fatal(err)
 	}
 	_, section, _ := strings.Cut(string(doc), "## "+heading+"\n")
-	_, block, _ := strings.Cut(section, "```"+language+"\n")
-	code, _, found := strings.Cut(block, "```")
-	if !found {
-		t.Fatalf("docs/api.md has no %s block under %q", language, heading)
+	section, _, _ = strings.Cut(section, "\n## ")
+	for _, block := range strings.Split(section, "```"+language+"\n")[1:] {
+		code, _, _ := strings.Cut(block, "```")
+		blocks = append(blocks, code)
 	}
-	return code
+	if len(blocks) == 0 {
+		t.Fatalf("docs/%s has no %s block under %q", page, language, heading)
+	}
+	return blocks
+}
+
+func apiExample(t *testing.T, heading, language string) string {
+	t.Helper()
+	return docBlocks(t, "api.md", heading, language)[0]
 }
 
 // runAPIExample starts the orchestrator as the doc does, and returns what the example printed.

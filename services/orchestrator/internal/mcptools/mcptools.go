@@ -4,7 +4,6 @@ package mcptools
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,18 +11,18 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/tidwall/gjson"
 
+	"github.com/longhaul/longhaul/internal/toolargs"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
 const (
 	connectWithin = 60 * time.Second
-	answerWithin  = 5 * time.Minute
 	// maxTools leaves room for the built-in tools among the 128 that OpenAI takes.
 	maxTools = 112
 	// maxName is what every provider takes.
@@ -43,7 +42,7 @@ func (s *Set) Instructions() []*orchestratorv1.Instructions { return s.instructi
 
 // Connect lists the servers' tools in a fixed order, which keeps the prompt cache. A server that fails costs a warning.
 func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestratorv1.McpServer, warn func(string)) []tools.Tool {
-	listed, failures := make([][]*mcp.Tool, len(configs)), make([]error, len(configs))
+	listed, failures := make([][]listedTool, len(configs)), make([]error, len(configs))
 	var connecting sync.WaitGroup
 	for i, config := range configs {
 		server := &server{config: config, box: box}
@@ -52,7 +51,7 @@ func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestr
 	}
 	connecting.Wait()
 
-	var offered []tools.Tool
+	var offered, readers []tools.Tool
 	for i, server := range s.servers {
 		switch name := server.config.GetName(); {
 		case failures[i] != nil:
@@ -61,13 +60,22 @@ func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestr
 			warn(fmt.Sprintf("the MCP server %q is left out: its %d tools would pass the limit of %d in all", name, len(listed[i]), maxTools))
 		default:
 			for _, tool := range listed[i] {
+				if tool.needsTasks {
+					warn(fmt.Sprintf("the tool %q of the MCP server %q is left out: it runs only as an MCP task, which is not supported", tool.Name, name))
+					continue
+				}
 				offered = append(offered, server.offer(tool))
+			}
+			if server.hasResources() {
+				readers = append(readers, server.resourceTool())
 			}
 			if text := strings.TrimSpace(server.session.InitializeResult().Instructions); text != "" {
 				s.instructions = append(s.instructions, &orchestratorv1.Instructions{Name: "MCP server " + name, Text: transcript.Clean(transcript.Head(text, maxInstructionBytes))})
 			}
 		}
 	}
+	// The servers' own tools come first, for room and for a name.
+	offered = append(offered, readers[:min(len(readers), maxTools-len(offered))]...)
 	slices.SortStableFunc(offered, func(a, b tools.Tool) int { return strings.Compare(a.Definition.GetName(), b.Definition.GetName()) })
 	return slices.CompactFunc(offered, func(a, b tools.Tool) bool { return a.Definition.GetName() == b.Definition.GetName() })
 }
@@ -81,38 +89,55 @@ func (s *Set) Close() {
 	closing.Wait()
 }
 
-func (s *server) list(ctx context.Context) (listed []*mcp.Tool, err error) {
+// listedTool is a tool, with what the SDK does not keep of it.
+type listedTool struct {
+	*mcp.Tool
+	schema     string
+	needsTasks bool
+}
+
+func (s *server) list(ctx context.Context) (listed []listedTool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, connectWithin)
 	defer cancel()
 	if err := s.connect(ctx); err != nil {
 		return nil, err
 	}
+	if capabilities := s.session.InitializeResult().Capabilities; s.hasResources() && capabilities.Tools == nil {
+		return nil, nil
+	}
 	for tool, err := range s.session.Tools(ctx, nil) {
 		if err != nil {
 			return nil, s.explain(err)
 		}
-		if listed = append(listed, tool); len(listed) > maxTools {
+		if listed = append(listed, withDetails(tool, s.wire.field("tools"))); len(listed) > maxTools {
 			return nil, fmt.Errorf("it has more than %d tools, which is the limit", maxTools)
 		}
 	}
 	return listed, nil
 }
 
-func (s *server) offer(tool *mcp.Tool) tools.Tool {
-	schema, err := json.Marshal(tool.InputSchema)
-	if err != nil || schema[0] != '{' {
-		schema = []byte(`{"type":"object","properties":{}}`)
-	}
-	return tools.Tool{
-		Definition: &transcriptv1.Tool{Name: toolName(s.config.GetName(), tool.Name), Description: transcript.Clean(tool.Description), Parameters: string(schema)},
-		Run: func(ctx context.Context, call tools.Call) (tools.Result, error) {
-			result, err := s.call(ctx, tool.Name, call)
-			if err == nil || ctx.Err() != nil {
-				return result, ctx.Err()
+// withDetails looks a tool up in the page of the list that it came in.
+func withDetails(tool *mcp.Tool, page gjson.Result) listedTool {
+	listed := listedTool{Tool: tool, schema: `{"type":"object","properties":{}}`}
+	for _, entry := range page.ForEach {
+		if entry.Get("name").Str == tool.Name {
+			if schema := entry.Get("inputSchema|@ugly"); schema.IsObject() {
+				listed.schema = transcript.Clean(schema.Raw)
 			}
-			failure := fmt.Sprintf("the MCP server %q failed: %v", s.config.GetName(), err)
-			call.Publish(events.Notice(failure))
-			return tools.Failure(failure), nil
+			listed.needsTasks = entry.Get("execution.taskSupport").Str == "required"
+			break
+		}
+	}
+	return listed
+}
+
+func (s *server) offer(tool listedTool) tools.Tool {
+	return tools.Tool{
+		Definition: &transcriptv1.Tool{Name: toolName(s.config.GetName(), tool.Name), Description: transcript.Clean(tool.Description), Parameters: tool.schema},
+		Run: func(ctx context.Context, call tools.Call) (tools.Result, error) {
+			return s.use(ctx, call, func(ctx context.Context) (tools.Result, error) {
+				return s.callTool(ctx, tool.Name, toolargs.Unquote(tool.schema, call.GetArguments()), call)
+			})
 		},
 	}
 }
@@ -131,18 +156,4 @@ func toolName(server, tool string) string {
 	}
 	sum := sha256.Sum256([]byte(whole))
 	return fmt.Sprintf("%s_%x", name[:min(len(name), maxName-7)], sum[:3])
-}
-
-// call never repeats a call, which may have taken effect. It is the next one that starts a dead server again.
-func (s *server) call(ctx context.Context, name string, call tools.Call) (tools.Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerWithin)
-	defer cancel()
-	if err := s.connect(ctx); err != nil {
-		return tools.Result{}, err
-	}
-	answer, err := s.session.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: json.RawMessage(call.GetArguments())})
-	if err != nil {
-		return tools.Result{}, s.explain(err)
-	}
-	return render(call, answer), nil
 }

@@ -1,15 +1,14 @@
 package mcptools
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/structpb"
+	"github.com/tidwall/gjson"
 
 	"github.com/longhaul/longhaul/internal/transcript"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
@@ -18,7 +17,7 @@ import (
 const maxResultBytes = 1 << 20
 
 // render makes a tool's result of a server's answer. What the model cannot be shown is named.
-func render(call tools.Call, answer *mcp.CallToolResult) tools.Result {
+func render(call tools.Call, answer *mcp.CallToolResult, structured gjson.Result) tools.Result {
 	result := tools.Result{Failed: answer.IsError}
 	var parts []string
 	addImage := func(name string, data []byte) {
@@ -32,24 +31,23 @@ func render(call tools.Call, answer *mcp.CallToolResult) tools.Result {
 		case *mcp.ImageContent:
 			addImage(fmt.Sprintf("in part %d", i+1), content.Data)
 		case *mcp.ResourceLink:
-			parts = append(parts, content.Name+": "+content.URI)
+			parts = append(parts, strings.TrimSuffix(content.Name+": "+content.URI+" - "+content.Description, " - "))
 		case *mcp.EmbeddedResource:
 			switch resource := content.Resource; {
 			case resource == nil:
 			case strings.HasPrefix(resource.MIMEType, "image/") && len(resource.Blob) > 0:
 				addImage(resource.URI, resource.Blob)
-			case len(resource.Blob) > 0:
+			case !utf8.Valid(resource.Blob) || bytes.IndexByte(resource.Blob, 0) >= 0:
 				parts = append(parts, fmt.Sprintf("[%s is not shown: it is %d bytes of %s]", resource.URI, len(resource.Blob), resource.MIMEType))
 			default:
-				parts = append(parts, resource.URI+"\n"+resource.Text)
+				parts = append(parts, resource.URI+"\n"+resource.Text+string(resource.Blob))
 			}
 		default:
 			parts = append(parts, fmt.Sprintf("[part %d is not shown: it is a sound, or of an unknown kind]", i+1))
 		}
 	}
-	if structured, err := json.Marshal(answer.StructuredContent); err == nil && answer.StructuredContent != nil &&
-		!slices.ContainsFunc(parts, func(part string) bool { return sameJSON([]byte(part), structured) }) {
-		parts = append(parts, string(structured))
+	if rest := unsaid(structured, answer.Content); rest != "" {
+		parts = append(parts, rest)
 	}
 	result.Text = strings.Join(parts, "\n")
 	if text := result.Text; len(text) > maxResultBytes {
@@ -58,8 +56,48 @@ func render(call tools.Call, answer *mcp.CallToolResult) tools.Result {
 	return result
 }
 
-// sameJSON lets structured data be shown once, though most servers also send it as text.
-func sameJSON(a, b []byte) bool {
-	var first, second structpb.Value
-	return protojson.Unmarshal(a, &first) == nil && protojson.Unmarshal(b, &second) == nil && proto.Equal(&first, &second)
+// unsaid is the structured content, less what repeats the other content. Servers send the same data both ways:
+// whole, or with one member that holds a text, the JSON in a text, or the list of parts with their images.
+func unsaid(structured gjson.Result, content []mcp.Content) string {
+	if structured.Type == gjson.Null {
+		return ""
+	}
+	said := map[string]bool{}
+	if whole, err := json.Marshal(content); err == nil && len(content) > 0 {
+		said[canonical(string(whole))] = true
+	}
+	for _, part := range content {
+		if text, ok := part.(*mcp.TextContent); ok {
+			said[text.Text], said[canonical(text.Text)] = true, true
+		}
+	}
+	isSaid := func(value gjson.Result) bool {
+		return value.Type == gjson.String && said[value.Str] || value.Type == gjson.JSON && said[canonical(value.Raw)]
+	}
+	if isSaid(structured) {
+		return ""
+	}
+	if !structured.IsObject() {
+		return structured.Raw
+	}
+	var members []string
+	for key, value := range structured.ForEach {
+		if !isSaid(value) {
+			members = append(members, key.Raw+":"+value.Raw)
+		}
+	}
+	if len(members) == 0 {
+		return ""
+	}
+	return "{" + strings.Join(members, ",") + "}"
+}
+
+// canonical spells JSON in one way, whatever its spacing, escapes and order of keys. Other text stays as it is.
+func canonical(text string) string {
+	var value any
+	if json.Unmarshal([]byte(text), &value) != nil {
+		return text
+	}
+	spelled, _ := json.Marshal(value) // What was decoded always encodes.
+	return string(spelled)
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -20,27 +21,53 @@ type server struct {
 	box    *sandbox.Box
 
 	session *mcp.ClientSession
+	wire    *verbatim
 	// ended is closed when the session's connection is.
 	ended chan struct{}
-	// process is set for a stdio server.
+	// process is set for a stdio server, and remote for one with a URL.
 	process *sandbox.Process
+	remote  *httpSession
+
+	// progressMu guards onProgress, which the SDK calls from a goroutine of its own.
+	progressMu sync.Mutex
+	onProgress func(*mcp.ProgressNotificationParams)
 }
 
 // connect does nothing while the connection holds.
 func (s *server) connect(ctx context.Context) error {
-	if s.session != nil {
-		select {
-		case <-s.ended:
-			s.disconnect()
-		default:
-			return nil
-		}
+	if s.holds() {
+		return nil
 	}
+	s.disconnect()
 	transport, err := s.transport(ctx)
 	if err != nil {
 		return err
 	}
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "longhaul", Version: "1"}, nil).Connect(ctx, transport, nil)
+	return s.open(ctx, transport)
+}
+
+func (s *server) holds() bool {
+	select {
+	case <-s.ended:
+		return false
+	default:
+		return s.session != nil && !s.isForgotten()
+	}
+}
+
+func (s *server) isForgotten() bool { return s.remote != nil && s.remote.forgotten.Load() }
+
+func (s *server) open(ctx context.Context, transport mcp.Transport) error {
+	client := mcp.NewClient(&mcp.Implementation{Name: "longhaul", Version: "1"}, &mcp.ClientOptions{
+		// By default the SDK claims to have roots, and servers then offer tools that need them.
+		Capabilities:                &mcp.ClientCapabilities{},
+		ProgressNotificationHandler: s.reportProgress,
+	})
+	if s.remote != nil {
+		client.AddSendingMiddleware(s.remote.noteVersion)
+	}
+	s.wire = &verbatim{Transport: transport}
+	session, err := client.Connect(ctx, s.wire, nil)
 	if err != nil {
 		err = s.explain(err)
 		s.disconnect()
@@ -65,7 +92,8 @@ func (s *server) transport(ctx context.Context) (mcp.Transport, error) {
 	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
 		return nil, errors.New("it needs a command, or a URL that starts with http:// or https://")
 	}
-	client := &http.Client{Transport: withHeaders{endpoint: endpoint, lines: s.config.GetHeaders()}}
+	s.remote = &httpSession{endpoint: endpoint, headers: s.config.GetHeaders()}
+	client := &http.Client{Transport: s.remote}
 	return &mcp.StreamableClientTransport{Endpoint: endpoint.String(), HTTPClient: client, DisableStandaloneSSE: true}, nil
 }
 
@@ -76,36 +104,22 @@ func (s *server) disconnect() {
 	if s.session != nil {
 		_ = s.session.Close()
 	}
-	s.session, s.process = nil, nil
+	s.session, s.process, s.remote = nil, nil, nil
 }
 
 // explain gives a program's own last words, and no URL, which may hold a secret.
 func (s *server) explain(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) {
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return errors.New("it did not answer in time")
 	}
 	if s.process != nil && s.process.Ending() != nil {
 		return s.process.Ending()
 	}
 	if address := s.config.GetUrl(); address != "" {
-		return fmt.Errorf("%s", strings.ReplaceAll(err.Error(), address, "its URL"))
+		err = errors.New(strings.ReplaceAll(err.Error(), address, "its URL"))
+	}
+	if s.session != nil && s.isForgotten() {
+		return fmt.Errorf("%w; it seems to have lost the session, so the next call starts another", err)
 	}
 	return err
-}
-
-// withHeaders keeps the user's headers from any other host that a redirect leads to.
-type withHeaders struct {
-	endpoint *url.URL
-	lines    []string
-}
-
-func (w withHeaders) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.URL.Scheme == w.endpoint.Scheme && request.URL.Host == w.endpoint.Host {
-		request = request.Clone(request.Context())
-		for _, line := range w.lines {
-			name, value, _ := strings.Cut(line, ":")
-			request.Header.Set(strings.TrimSpace(name), strings.TrimSpace(value))
-		}
-	}
-	return http.DefaultTransport.RoundTrip(request)
 }
