@@ -22,6 +22,8 @@ need_golangci_lint() { pinned golangci-lint 2.12.2 github.com/golangci/golangci-
 
 need_grpcurl() { pinned grpcurl 1.9.3 github.com/fullstorydev/grpcurl/cmd/grpcurl; }
 
+need_goreleaser() { pinned goreleaser 2.11.2 github.com/goreleaser/goreleaser/v2; }
+
 # need_conda PROGRAM PACKAGE[=VERSION=BUILD] takes a program from PATH, or else from conda-forge.
 need_conda() {
 	local package=${2%%=*}
