@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
@@ -30,11 +32,8 @@ const (
 func Prompt(text string, paths []string, workspace string) (*orchestratorv1.Prompt, error) {
 	prompt := &orchestratorv1.Prompt{Text: transcript.Clean(text)}
 	for _, path := range paths {
-		if err := add(prompt, path, workspace); err != nil {
-			if failed, ok := errors.AsType[*fs.PathError](err); ok {
-				err = failed.Err
-			}
-			return nil, fmt.Errorf("cannot attach %s: %w", path, err)
+		if err := addPath(prompt, path, workspace); err != nil {
+			return nil, fmt.Errorf("cannot attach %s: %w", path, withoutPath(err))
 		}
 	}
 	return prompt, nil
@@ -57,17 +56,22 @@ func open(path, workspace string) (*os.File, error) {
 	return os.Open(absolute)
 }
 
-func add(prompt *orchestratorv1.Prompt, path, workspace string) error {
+func addPath(prompt *orchestratorv1.Prompt, path, workspace string) error {
 	file, err := open(path, workspace)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
+	return add(prompt, filepath.Base(path), file, MaxTextBytes)
+}
+
+// add leaves the prompt as it was if it fails. The prompt's text may grow to limit bytes.
+func add(prompt *orchestratorv1.Prompt, name string, file io.Reader, limit int) error {
 	data, err := io.ReadAll(io.LimitReader(file, MaxTextBytes+1))
 	if err != nil {
 		return err
 	}
-	name := transcript.Clean(filepath.Base(path))
+	name = transcript.Clean(name)
 	switch mediaType := http.DetectContentType(data); mediaType {
 	case "image/png", "image/jpeg", "image/gif", "image/webp":
 		if len(data) > maxImageBytes {
@@ -85,11 +89,46 @@ func add(prompt *orchestratorv1.Prompt, path, workspace string) error {
 	if strings.ContainsRune(text, 0) {
 		return errNotText
 	}
-	prompt.Text += fmt.Sprintf("\n\n<file name=%q>\n%s\n</file>", name, strings.TrimRight(text, "\n"))
-	if err != nil || len(data) > MaxTextBytes || len(prompt.GetText()) > MaxTextBytes {
-		return errors.New("a prompt and its text files may have 8 MiB; put the file in the workspace, and name it in the prompt")
+	if err != nil || len(data) > MaxTextBytes {
+		return errTooLong
 	}
+	return addText(prompt, "file", name, text, limit)
+}
+
+func addText(prompt *orchestratorv1.Prompt, tag, name, text string, limit int) error {
+	text = fmt.Sprintf("\n\n<%s name=%q>\n%s\n</%[1]s>", tag, name, strings.TrimRight(transcript.Clean(text), "\n"))
+	if len(prompt.GetText())+len(text) > limit {
+		return errTooLong
+	}
+	prompt.Text += text
 	return nil
 }
 
-var errNotText = errors.New("it is neither text nor a PNG, JPEG, GIF or WebP image; put it in the workspace, and name it in the prompt")
+// heading begins what addText writes, after the end of the attachment before, if there is one.
+var heading = regexp.MustCompile(`(\n</(?:file|folder)>)?\n\n<(?:file|folder) name=(".*")>\n`)
+
+// Split parts a prompt's text into what the user wrote and the names of its text attachments.
+func Split(text string) (written string, names []string) {
+	written = text
+	if !strings.HasSuffix(text, "\n</file>") && !strings.HasSuffix(text, "\n</folder>") {
+		return written, nil
+	}
+	for _, at := range heading.FindAllStringSubmatchIndex(text, -1) {
+		if name, err := strconv.Unquote(text[at[4]:at[5]]); err == nil && (names == nil || at[2] >= 0) {
+			written, names = written[:min(len(written), at[0])], append(names, name)
+		}
+	}
+	return written, names
+}
+
+func withoutPath(err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return failed.Err
+	}
+	return err
+}
+
+var (
+	errTooLong = errors.New("a prompt and its text files may have 8 MiB; put the file in the workspace, and name it in the prompt")
+	errNotText = errors.New("it is neither text nor a PNG, JPEG, GIF or WebP image; put it in the workspace, and name it in the prompt")
+)

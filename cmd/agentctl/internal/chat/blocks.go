@@ -8,6 +8,7 @@ import (
 
 	"charm.land/lipgloss/v2"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -26,7 +27,8 @@ func (p *page) showPrompt(message *transcriptv1.Message) {
 	if message.GetEnvironment() {
 		return
 	}
-	switch text := message.GetText(); message.GetOrigin() {
+	text, files := attachment.Split(message.GetText())
+	switch message.GetOrigin() {
 	case transcriptv1.Origin_ORIGIN_NOTICE:
 		p.note(clip("to the model: "+text, p.width))
 	case transcriptv1.Origin_ORIGIN_PIN:
@@ -35,7 +37,10 @@ func (p *page) showPrompt(message *transcriptv1.Message) {
 		p.add(textBlock, shorten(p.paragraph("› ", accent.Bold(true), text), promptLines)...)
 	}
 	for _, image := range message.GetImages() {
-		p.attach(faint.Render(clip("  + "+image.GetName(), p.width)))
+		files = append(files, image.GetName())
+	}
+	for _, name := range files {
+		p.attach(faint.Render(clip("  + "+name, p.width)))
 	}
 }
 

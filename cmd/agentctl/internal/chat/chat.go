@@ -30,6 +30,10 @@ type Config struct {
 	// Prompt is sent first, unless it is empty. Attachments are files that go with the first prompt.
 	Prompt      string
 	Attachments []string
+	// Piped is the end of Prompt that came from standard input.
+	Piped string
+	// NoAlerts keeps the chat from ringing the bell and from desktop notifications.
+	NoAlerts bool
 	// Breakdown formats what fills a window.
 	Breakdown func(response *orchestratorv1.GetContextResponse, width int) string
 	// HistoryFile keeps what was typed on a terminal.
@@ -41,6 +45,8 @@ type Target struct {
 	// Client may differ from the chat's own only for a running turn.
 	Client sessionclient.Client
 	Open   *orchestratorv1.Open
+	// SessionID is empty for a new session.
+	SessionID string
 	// Warnings are what the user should know of its options.
 	Warnings []string
 	// Running is set if Open attaches, after the last record of its session.

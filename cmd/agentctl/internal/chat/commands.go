@@ -95,6 +95,10 @@ func (c *conversation) help(string) {
 		{"Ctrl-J", `new line (also Shift-Enter, Alt-Enter, or \ before Enter)`},
 		{"↑ ↓", "history, or the list under the input"},
 		{"Tab", "complete from that list"},
+		{"@PATH", "attach a file or a folder of the workspace"},
+		{"Ctrl-R", "search the history"},
+		{"Ctrl-G", "edit the input in $VISUAL or $EDITOR"},
+		{"Ctrl-O", "open the last output whole, in $PAGER"},
 		{"Esc", "interrupt the turn"},
 		{"Ctrl-C", "clear the input, or else interrupt; twice to leave"},
 	} {

@@ -34,6 +34,7 @@ type conversation struct {
 	candidates []Target
 	sessionState
 	attachments []string
+	material    material
 	// callsInFlight counts the commands that wait for the orchestrator.
 	callsInFlight int
 	// queued is what was typed while the session opened or a command ran. It takes effect in order.
@@ -90,6 +91,7 @@ func begin(ctx context.Context, config Config, out page) (*conversation, context
 	c := &conversation{page: out, ctx: ctx, config: config, updates: make(chan func(), maxUpdates), attachments: config.Attachments}
 	c.connect(config.First)
 	if config.Prompt != "" {
+		c.material.add(config.Piped)
 		c.prompt(config.Prompt)
 	}
 	return c, end
@@ -152,12 +154,12 @@ func (c *conversation) enter(text string) {
 const tooLong = "the message is larger than 8 MiB; put the text in a file in the workspace, and name that"
 
 func (c *conversation) prompt(text string) {
-	prompt, err := attachment.Prompt(text, c.attachments, c.session.GetWorkspace())
+	prompt, err := attachment.Prompt(text, c.attachments, c.folder())
 	if c.attachments = nil; err != nil {
 		c.refuse(err.Error())
 		return
 	}
-	c.send(text, sessionclient.Prompt(prompt))
+	c.sendWithMentions(text, prompt)
 }
 
 func (c *conversation) answer(text string) {

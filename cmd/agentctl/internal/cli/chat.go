@@ -37,6 +37,7 @@ func (a *app) addChat(root *cobra.Command) {
 	a.addTargetFlags(root, &to)
 	addAttachFlag(root, &attachments)
 	config.AddFlags(root.Flags(), sessionFlags...)
+	config.AddFlags(root.Flags(), config.Chat)
 }
 
 // promptOrMistake keeps a mistyped command from being paid for as a prompt.
@@ -55,6 +56,7 @@ func promptOrMistake(root *cobra.Command, args []string) error {
 func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 	setup.Interactive = term.IsTerminal(int(a.stdin.Fd()))
 	setup.Breakdown = breakdown
+	setup.NoAlerts = a.settings.Alerts != nil && !*a.settings.Alerts
 	setup.HistoryFile = filepath.Join(a.settings.DataDir, "history.jsonl")
 	input, err := a.chatInput(ctx, &setup)
 	if err != nil {
@@ -154,7 +156,7 @@ func (a *app) chatTarget(ctx context.Context, conn grpc.ClientConnInterface, to 
 				if err := there.checkJoin(ctx, runner, task); err != nil {
 					return chat.Target{}, err
 				}
-				return chat.Target{Client: runner, Open: sessionclient.Attach(session.GetId(), task.GetSession().GetLastRecord()), Running: task}, nil
+				return chat.Target{Client: runner, Open: sessionclient.Attach(session.GetId(), task.GetSession().GetLastRecord()), SessionID: id, Running: task}, nil
 			}
 		}
 	}
@@ -162,7 +164,7 @@ func (a *app) chatTarget(ctx context.Context, conn grpc.ClientConnInterface, to 
 		return chat.Target{}, err
 	}
 	open, warnings, err := there.fullOpen(ctx, client, to)
-	return chat.Target{Client: client, Open: open, Warnings: warnings}, err
+	return chat.Target{Client: client, Open: open, SessionID: id, Warnings: warnings}, err
 }
 
 // chatInput gives the lines to chat by. With a prompt, a pipe holds material for
@@ -183,7 +185,7 @@ func (a *app) chatInput(ctx context.Context, setup *chat.Config) (io.Reader, err
 		return text, nil
 	})
 	if material != "" {
-		setup.Prompt += "\n\n" + material
+		setup.Prompt, setup.Piped = setup.Prompt+"\n\n"+material, material
 	}
 	return strings.NewReader(""), err
 }

@@ -20,6 +20,7 @@ type Settings struct {
 	DataDir string `toml:"data_dir"`
 	Addr    string `toml:"addr"`
 	JSON    *bool  `toml:"json"`
+	Alerts  *bool  `toml:"alerts"`
 
 	SandboxAddr    string `toml:"sandbox_addr"`
 	CompactorAddr  string `toml:"compactor_addr"`

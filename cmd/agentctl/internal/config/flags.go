@@ -32,6 +32,8 @@ const (
 	Sandbox
 	// Server flags are for serving on TCP.
 	Server
+	// Chat flags are for the chat alone.
+	Chat
 )
 
 // flag is one row of the table. The word of its usage in backquotes names its value in the help.
@@ -100,6 +102,8 @@ func (s *Settings) flags() []flag {
 		{Sandbox, "publish", texts(&s.Publish), "publish `[HOST:]PORT` of the sandbox, on loopback (repeatable)"},
 		{Sandbox, "read-only", boolean(&s.ReadOnly), "mount the workspace read-only"},
 		{Sandbox, "git-write", boolean(&s.GitWrite), "let the agent write to .git"},
+
+		{Chat, "alerts", boolean(&s.Alerts), "notify the terminal when a turn ends or a question waits; =false does not (default true)"},
 	}
 }
 

@@ -6,17 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/mention"
 	"github.com/longhaul/longhaul/internal/gitfiles"
-)
-
-var (
-	// mention is how CLAUDE.md files take in another file. A name without a dot or a slash is more likely a person's.
-	mention  = regexp.MustCompile(`(?:^|[\s\pZ(])@([^\s\pZ]*[./][^\s\pZ]*[^\s\pZ.,;:!?)])`)
-	codeSpan = regexp.MustCompile("`[^`]*`")
-	fence    = regexp.MustCompile("^\\s*(```|~~~)")
 )
 
 // importer takes in the files that instruction files name.
@@ -37,20 +30,21 @@ func (m importer) expand(path, text string) string {
 		m.repository = m.places.Workspace
 	}
 	var lines []string
-	inCode := false
-	for line := range strings.SplitSeq(text, "\n") {
+	for line, words := range mention.Lines(text) {
 		lines = append(lines, line)
-		if inCode = inCode != fence.MatchString(line); inCode {
-			continue
-		}
-		for _, match := range mention.FindAllStringSubmatch(codeSpan.ReplaceAllString(line, "`"), -1) {
-			alone := strings.TrimSpace(line) == "@"+match[1]
-			imported, err := m.take(path, m.resolve(path, match[1]))
+		for _, word := range words {
+			name := strings.TrimRight(word, mention.Punctuation)
+			if !strings.ContainsAny(strings.TrimSuffix(name, "/"), "./") {
+				// It is more likely a person's name.
+				continue
+			}
+			alone := strings.TrimSpace(line) == "@"+name
+			imported, err := m.take(path, m.resolve(path, name))
 			switch {
 			case errors.Is(err, errSeen), !alone && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNotRegular)):
 				// Within a sentence it may be no import at all, but a package such as @types/node.
 			case err != nil:
-				m.found.Warnings = append(m.found.Warnings, fmt.Sprintf("%s imports %q, which was left out: %v", path, match[1], withoutPath(err)))
+				m.found.Warnings = append(m.found.Warnings, fmt.Sprintf("%s imports %q, which was left out: %v", path, name, withoutPath(err)))
 			case alone:
 				lines[len(lines)-1] = imported
 			default:

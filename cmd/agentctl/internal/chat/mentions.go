@@ -1,0 +1,78 @@
+package chat
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
+	"github.com/longhaul/longhaul/internal/rpc"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+)
+
+// material is what was pasted or piped in. The user did not write it, so an @ in it attaches nothing.
+type material []string
+
+func (m *material) add(text string) {
+	if strings.Contains(text, "@") {
+		*m = append(*m, strings.TrimSpace(text))
+	}
+}
+
+// without gives the user's own words of a text.
+func (m material) without(text string) string {
+	for _, piece := range slices.Backward(m) {
+		if i := strings.LastIndex(text, piece); i >= 0 {
+			text = text[:i] + "\n" + text[i+len(piece):]
+		}
+	}
+	return text
+}
+
+// folder is the session's workspace on this machine. It is known before the first session has opened.
+func (c *conversation) folder() string {
+	first := c.config.First
+	return cmp.Or(c.session.GetWorkspace(), first.Running.GetSession().GetWorkspace(), first.Open.GetOptions().GetSandbox().GetWorkspace())
+}
+
+// sendWithMentions sends a prompt with the files that its text mentions. One that cannot be attached costs only a warning.
+func (c *conversation) sendWithMentions(text string, prompt *orchestratorv1.Prompt) {
+	folder := c.folder()
+	names := attachment.Mentioned(c.material.without(text), folder)
+	if len(names) == 0 {
+		c.send(text, sessionclient.Prompt(prompt))
+		return
+	}
+	asked := c.config.First.Open.GetOptions().GetSandbox()
+	id, askedForCopy := c.session.GetId(), false
+	if c.session == nil {
+		id, askedForCopy = c.config.First.SessionID, asked.GetBranch() != nil || asked.GetContainer() != ""
+	}
+	hidden := asked.GetHidden()
+	c.callAsync(func() (func(), error) {
+		var warnings []string
+		switch stored, err := c.storedSandbox(id); {
+		case err != nil:
+			warnings = []string{"nothing is attached: " + rpc.Message(err)}
+		case askedForCopy || stored.GetBranch() != nil || stored.GetContainer() != "" || stored.GetUpload() != "":
+			warnings = []string{"nothing is attached: the session has its own copy of the files, which the model can read; /attach sends yours"}
+		default:
+			warnings = attachment.AddMentioned(c.ctx, prompt, names, folder, slices.Concat(hidden, stored.GetHidden()))
+		}
+		return func() {
+			c.warnAll(warnings)
+			c.send(text, sessionclient.Prompt(prompt))
+		}, nil
+	})
+}
+
+// storedSandbox is nil for a session that does not exist yet.
+func (c *conversation) storedSandbox(id string) (*sandboxv1.Spec, error) {
+	if id == "" {
+		return nil, nil
+	}
+	response, err := c.config.Client.GetContext(c.ctx, &orchestratorv1.GetContextRequest{SessionId: id})
+	return response.GetContext().GetSettings().GetSandbox(), err
+}
