@@ -28,7 +28,11 @@ const (
 	maxNamesShown        = 8
 )
 
-var efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
+// DefaultEffort asks for a model's own, in place of the one that a session had.
+const DefaultEffort = "default"
+
+// Efforts are the levels of reasoning, from the least. No model takes them all.
+var Efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
 
 // Resolve fills in what want leaves open: from the server, then the catalogue, then a
 // cautious default, of which it warns. want may be nil, and is not changed.
@@ -37,8 +41,8 @@ func Resolve(ctx context.Context, credentials Credentials, want *transcriptv1.Mo
 	if err != nil {
 		return nil, nil, err
 	}
-	if effort := model.GetReasoningEffort(); effort != "" && !slices.Contains(efforts, effort) {
-		return nil, nil, fmt.Errorf("%q is no reasoning effort; use one of %s", effort, strings.Join(efforts, ", "))
+	if effort := model.GetReasoningEffort(); effort != "" && !slices.Contains(Efforts, effort) {
+		return nil, nil, fmt.Errorf("%q is no reasoning effort; use one of %s", effort, strings.Join(Efforts, ", "))
 	}
 	if model.GetContextWindow() > 0 {
 		model.WindowSource = cmp.Or(model.GetWindowSource(), transcriptv1.WindowSource_WINDOW_SOURCE_FLAG)

@@ -140,7 +140,7 @@ func openRequests(context *transcriptv1.Context) []*transcriptv1.UserWords {
 	}
 	answered := false
 	for _, message := range context.GetMessages() {
-		if message.GetOrigin() == transcriptv1.Origin_ORIGIN_PIN || message.GetEnvironment() {
+		if message.GetOrigin() == transcriptv1.Origin_ORIGIN_PIN || message.GetEnvironment() || message.GetCommand() != "" {
 			continue
 		}
 		if answered = IsAnswer(message); IsPrompt(message) {

@@ -78,7 +78,7 @@ func (s Histories) undo(ctx context.Context, request *sandboxv1.RestoreRequest, 
 		}
 		return restored, nil
 	}
-	return nil, status.Error(codes.FailedPrecondition, "there is nothing to undo: no turn that is left has changed a file")
+	return nil, status.Error(codes.FailedPrecondition, workspace.NothingToUndo+": no turn that is left has changed a file")
 }
 
 // apply writes no file before the way back is on record.

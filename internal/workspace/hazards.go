@@ -27,19 +27,22 @@ var (
 	InstructionFiles = []string{"AGENTS.override.md", "AGENTS.md", "CLAUDE.md"}
 	// SkillFolders are at the top of a workspace, in lower case, and are read in this order.
 	SkillFolders = []string{".claude/skills", ".agents/skills"}
+	// PromptFolders hold the prompt files of the chat's commands, likewise.
+	PromptFolders = []string{".claude/commands", ".agents/prompts"}
 )
 
 // isInstructions ignores case, as some file systems do.
 func isInstructions(name string) bool {
 	name = strings.ToLower(name)
 	return slices.ContainsFunc(InstructionFiles, func(file string) bool { return path.Base(name) == strings.ToLower(file) }) ||
-		path.Base(name) == "skill.md" && slices.ContainsFunc(SkillFolders, func(folder string) bool { return under(name, folder) })
+		path.Base(name) == "skill.md" && slices.ContainsFunc(SkillFolders, func(folder string) bool { return under(name, folder) }) ||
+		path.Ext(name) == ".md" && slices.Contains(PromptFolders, path.Dir(name))
 }
 
-// leadsToInstructions also reports the folders on the way to a skill.
+// leadsToInstructions also reports the folders on the way to a skill or a prompt file.
 func leadsToInstructions(name string) bool {
 	name = strings.ToLower(name)
-	return isInstructions(name) || slices.ContainsFunc(SkillFolders, func(folder string) bool { return under(folder, name) || path.Dir(name) == folder })
+	return isInstructions(name) || slices.ContainsFunc(slices.Concat(SkillFolders, PromptFolders), func(folder string) bool { return under(folder, name) || path.Dir(name) == folder })
 }
 
 func (c change) gainsSetuid() bool {

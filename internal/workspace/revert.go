@@ -11,6 +11,9 @@ import (
 	"time"
 )
 
+// NothingToUndo begins the error of an undo that finds no turn left. Clients tell that error from others by it, so it never changes.
+const NothingToUndo = "there is nothing to undo"
+
 // Why a revert leaves a path alone.
 const (
 	reasonChanged  = "changed since then too"

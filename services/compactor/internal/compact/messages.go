@@ -56,14 +56,14 @@ func userMessages(context *transcriptv1.Context, earlier []*transcriptv1.Message
 		}
 		messages = append(messages, message)
 	}
-	return messages
+	return transcript.WithoutOldPlans(messages)
 }
 
 func writtenByUser(messages []*transcriptv1.Message) (entries []*transcriptv1.UserWords) {
 	for _, message := range messages {
 		if transcript.IsPrompt(message) {
 			entries = append(entries, &transcriptv1.UserWords{
-				Number: message.GetNumber(), Text: message.GetText(), Pinned: isPin(message), Steers: message.GetSteers(),
+				Number: message.GetNumber(), Text: message.GetText(), Pinned: isPin(message), Plan: message.GetPlan(), Steers: message.GetSteers(),
 			})
 		}
 	}
@@ -112,7 +112,7 @@ func lastAnswer(context *transcriptv1.Context) int32 {
 	turnEnded := true
 	for _, message := range slices.Backward(context.GetMessages()) {
 		switch {
-		case isPin(message) || message.GetEnvironment():
+		case isPin(message) || message.GetEnvironment() || message.GetCommand() != "":
 		case transcript.IsPrompt(message):
 			turnEnded = message.GetSteers() == 0
 		case isAnswer(message) && turnEnded:

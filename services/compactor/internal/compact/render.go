@@ -86,6 +86,8 @@ func (l *layout) messageLines(stored *transcriptv1.Checkpoint) (lines []string) 
 // it cannot know whether a message was a task or a rule, so it calls none finished.
 func (l *layout) label(message userMessage) string {
 	switch {
+	case message.GetPlan():
+		return "the approved plan, which holds until it is carried out or changed"
 	case message.GetPinned():
 		return "pinned, always applies"
 	case message.GetQuestion() != "":

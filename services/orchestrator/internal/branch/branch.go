@@ -39,7 +39,7 @@ const (
 var ErrNoClones = status.Error(codes.FailedPrecondition, "the sandbox service keeps no clones: upgrade it and give it a data folder, or leave out Spec.branch")
 
 // Clone is one session's clone. Only the holder of the session's lease may call
-// Create, Open, BeginTurn, EndTurn, BeginShell, EndShell, Save, Merge and Restore, and one at a time.
+// Create, Open, BeginTurn, EndTurn, BeginShell, BeginEdits, EndShell, Save, Merge and Restore, and one at a time.
 type Clone struct {
 	// Events takes the warnings of BeginTurn.
 	Events *events.Sink

@@ -128,7 +128,7 @@ func (e *editor) restore(ctx context.Context, redo, preview bool) (*sandboxv1.Re
 		return nil, status.Errorf(codes.FailedPrecondition, "the clone has uncommitted work that this would lose (%s): have the model finish or abort that first", work.GetUnfinished())
 	}
 	// Both lists hold moves of the branch, so a redo is the undo of an undo.
-	from, to, verb, nothing := &work.Turns, &work.Undone, "Undo", "there is nothing to undo: no turn has changed the branch"
+	from, to, verb, nothing := &work.Turns, &work.Undone, "Undo", workspace.NothingToUndo+": no turn has changed the branch"
 	if redo {
 		from, to, verb, nothing = to, from, "Redo", "there is no undo to take back"
 	}

@@ -19,7 +19,15 @@ func (c *Clone) BeginShell(ctx context.Context, box *sandbox.Box, checkout *sand
 	if err != nil {
 		return notices, err
 	}
-	return notices, c.withGit(ctx, func(e *editor) error {
+	return notices, c.BeginEdits(ctx)
+}
+
+// BeginEdits is BeginShell for a clone that is open.
+func (c *Clone) BeginEdits(ctx context.Context) error {
+	return c.withGit(ctx, func(e *editor) error {
+		if err := e.recover(ctx); err != nil {
+			return err
+		}
 		e.work.Running = shellRunning
 		return e.store(ctx)
 	})

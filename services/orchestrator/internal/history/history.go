@@ -81,6 +81,11 @@ func (h *History) Add(ctx context.Context, messages ...*transcriptv1.Message) er
 	return h.Append(ctx, &storev1.AppendRequest{Records: Records(messages...)}, "")
 }
 
+// AddAside stores a message that does not reopen a turn which has ended. Its event answers the request of this ID, if one is given.
+func (h *History) AddAside(ctx context.Context, message *transcriptv1.Message, requestID string) error {
+	return h.Append(ctx, &storev1.AppendRequest{Records: Records(message), Outcome: h.Session.GetOutcome(), OutcomeReason: h.Session.GetOutcomeReason()}, requestID)
+}
+
 // Append measures the messages that have no size yet, stores the entry with the charges that wait, and only
 // then sends their events. That of its last record answers the client's request of this ID, if one is given.
 func (h *History) Append(ctx context.Context, entry *storev1.AppendRequest, requestID string) error {

@@ -35,7 +35,11 @@ const (
 type Set struct {
 	servers      []*server
 	instructions []*orchestratorv1.Instructions
+	status       []*orchestratorv1.McpStatus
 }
+
+// Status tells how each server stood when Connect returned.
+func (s *Set) Status() []*orchestratorv1.McpStatus { return s.status }
 
 // Instructions are what the servers whose tools Connect offered say about their use.
 func (s *Set) Instructions() []*orchestratorv1.Instructions { return s.instructions }
@@ -53,18 +57,20 @@ func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestr
 
 	var offered, readers []tools.Tool
 	for i, server := range s.servers {
-		switch name := server.config.GetName(); {
+		name := server.config.GetName()
+		status := &orchestratorv1.McpStatus{Name: name}
+		switch s.status = append(s.status, status); {
 		case failures[i] != nil:
-			warn(fmt.Sprintf("the MCP server %q is left out: %v", name, failures[i]))
+			status.Reason = transcript.Clean(failures[i].Error())
 		case len(offered)+len(listed[i]) > maxTools:
-			warn(fmt.Sprintf("the MCP server %q is left out: its %d tools would pass the limit of %d in all", name, len(listed[i]), maxTools))
+			status.Reason = fmt.Sprintf("its %d tools would pass the limit of %d in all", len(listed[i]), maxTools)
 		default:
 			for _, tool := range listed[i] {
 				if tool.needsTasks {
 					warn(fmt.Sprintf("the tool %q of the MCP server %q is left out: it runs only as an MCP task, which is not supported", tool.Name, name))
 					continue
 				}
-				offered = append(offered, server.offer(tool))
+				offered, status.Tools = append(offered, server.offer(tool)), append(status.Tools, toolName(name, tool.Name))
 			}
 			if server.hasResources() {
 				readers = append(readers, server.resourceTool())
@@ -72,6 +78,9 @@ func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestr
 			if text := strings.TrimSpace(server.session.InitializeResult().Instructions); text != "" {
 				s.instructions = append(s.instructions, &orchestratorv1.Instructions{Name: "MCP server " + name, Text: transcript.Clean(transcript.Head(text, maxInstructionBytes))})
 			}
+		}
+		if status.GetReason() != "" {
+			warn(fmt.Sprintf("the MCP server %q is left out: %s", name, status.GetReason()))
 		}
 	}
 	// The servers' own tools come first, for room and for a name.
@@ -134,6 +143,7 @@ func withDetails(tool *mcp.Tool, page gjson.Result) listedTool {
 func (s *server) offer(tool listedTool) tools.Tool {
 	return tools.Tool{
 		Definition: &transcriptv1.Tool{Name: toolName(s.config.GetName(), tool.Name), Description: transcript.Clean(tool.Description), Parameters: tool.schema},
+		ReadOnly:   tool.Annotations != nil && tool.Annotations.ReadOnlyHint,
 		Run: func(ctx context.Context, call tools.Call) (tools.Result, error) {
 			return s.use(ctx, call, func(ctx context.Context) (tools.Result, error) {
 				return s.callTool(ctx, tool.Name, toolargs.Unquote(tool.schema, call.GetArguments()), call)

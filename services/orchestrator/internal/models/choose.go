@@ -71,6 +71,9 @@ func Beside(ctx context.Context, credentials llm.Credentials, main, want *transc
 // resolve looks a model up anew, and keeps what the session has been told or has learned of it.
 func resolve(ctx context.Context, credentials llm.Credentials, stored, given *transcriptv1.Model) (*transcriptv1.Model, []string, error) {
 	want := mergeModel(stored, given, credentials.NamesServer(stored.GetApi()))
+	if want.GetReasoningEffort() == llm.DefaultEffort {
+		want.ReasoningEffort = ""
+	}
 	model, warnings, err := llm.Resolve(ctx, credentials, want)
 	if err != nil {
 		return nil, nil, err

@@ -44,6 +44,9 @@ func (t *turn) delegate(ctx context.Context, call tools.Call, args delegateArgum
 	if strings.TrimSpace(args.Task) == "" {
 		return tools.Failure("the task is empty"), nil
 	}
+	if args.Write && t.state.GetLimits().GetPlan() {
+		return notWhilePlanning(), nil
+	}
 	c := &child{
 		turn: t, title: transcript.Line(transcript.Clean(args.Task), childTitleBytes), role: subAgentRole,
 		parent: &transcriptv1.Parent{SessionId: call.SessionID, Reply: call.Reply, ToolCallId: call.GetId(), Kind: reader, Turn: t.state.GetPrompt()},

@@ -101,6 +101,9 @@ func (s *Session) Submit(client *events.Subscription, request *orchestratorv1.Se
 	case err != nil:
 		next.reject(err)
 	case request.GetInterrupt() != nil:
+		if request.GetInterrupt().GetWithdraws() {
+			in.withdraw(client)
+		}
 		in.interrupt()
 		in.current, in.interrupt = context.WithCancel(in.serving)
 	case request.GetAnswer() != nil:
@@ -115,6 +118,25 @@ func (s *Session) Submit(client *events.Subscription, request *orchestratorv1.Se
 		in.waiting, in.requests = append(in.waiting, next), in.requests+1
 		in.arrived.Signal()
 	}
+}
+
+// withdraw rejects a client's prompts that wait. The caller holds mu.
+func (in *inbox) withdraw(client *events.Subscription) {
+	for _, waiting := range in.take(func(next item) bool { return next.client == client && next.request.GetPrompt() != nil }) {
+		waiting.reject(errors.New("the prompt was withdrawn"))
+	}
+}
+
+// take removes the requests that are wanted. The caller holds mu.
+func (in *inbox) take(wanted func(item) bool) (taken []item) {
+	in.waiting = slices.DeleteFunc(in.waiting, func(next item) bool {
+		if wanted(next) {
+			taken = append(taken, next)
+		}
+		return wanted(next)
+	})
+	in.requests -= len(taken)
+	return taken
 }
 
 // next waits for an item. It reports false when the last client leaves.
@@ -145,6 +167,12 @@ func (in *inbox) setIdle() {
 	in.working = false
 }
 
+func (in *inbox) isWorking() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.working
+}
+
 // whenIdle has the session's goroutine call run, and waits for that, unless the session is busy or closing.
 func (in *inbox) whenIdle(run func()) (open, busy bool) {
 	done := make(chan struct{})
@@ -170,19 +198,11 @@ func (in *inbox) stopShort() bool {
 
 // steering takes the requests for the turn that runs under ctx. Those from after an interrupt wait for the next turn.
 // A turn that has stopped short takes just the prompts that only steer.
-func (in *inbox) steering(ctx context.Context) (taken []item) {
+func (in *inbox) steering(ctx context.Context) []item {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.waiting = slices.DeleteFunc(in.waiting, func(next item) bool {
-		mine := next.request != nil && next.ctx.Done() == ctx.Done()
-		if in.stoppedShort {
-			mine = next.steers()
-		}
-		if mine {
-			taken = append(taken, next)
-		}
-		return mine
-	})
-	in.requests -= len(taken)
-	return taken
+	if in.stoppedShort {
+		return in.take(item.steers)
+	}
+	return in.take(func(next item) bool { return next.request != nil && next.ctx.Done() == ctx.Done() })
 }

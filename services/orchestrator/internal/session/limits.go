@@ -44,7 +44,9 @@ func likelyLimits(options *orchestratorv1.Options, last *transcriptv1.Turn) *tra
 // limitsFor are those of the turn that a prompt begins.
 func (s *Session) limitsFor(prompt *orchestratorv1.Prompt) *transcriptv1.Limits {
 	limits, before := limitsOf(s.options), s.lastTurn.GetLimits()
-	if prompt.GetSteers() {
+	if prompt.GetPlan() || prompt.GetSteers() && before.GetPlan() && !prompt.GetApprovesPlan() {
+		asPlanning(limits)
+	} else if prompt.GetSteers() {
 		// It came too late for the last turn, and is held to the same standard.
 		keepCheck(limits, before, s.options)
 	} else if s.lastTurn.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && isJudged(before) && !isJudged(limits) {

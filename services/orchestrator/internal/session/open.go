@@ -97,6 +97,7 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 	s.inbox = newInbox(serving, s.hub.Subscribe(log.Session.GetLastRecord()))
 	if !open.GetWithoutSandbox() {
 		s.environment = &environment{spec: spec, prepared: planned.prepared, restarted: log.Session.GetMessages() > 0}
+		s.environment.forked = spec.GetBranch() == nil && s.lastTurn != nil && s.lastTurn.GetPrompt() <= log.Session.GetForkedAt()
 	}
 	return s
 }

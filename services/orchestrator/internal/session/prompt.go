@@ -69,6 +69,8 @@ type environment struct {
 	// restarted is set until the model knows that the container of an earlier opening is gone.
 	restarted bool
 	forReader bool
+	// forked is set for a fork that has had no turn, and shares its folder with its parent.
+	forked bool
 	// setupFailure is nil unless the session has opened in spite of one.
 	setupFailure error
 }
@@ -121,11 +123,17 @@ func (e *environment) notices(context *transcriptv1.Context, limits *transcriptv
 	if e.spec.GetContainer() != "" {
 		restart = " Jobs that were started earlier are gone."
 	}
+	if e.forked {
+		restart += " This session was forked from another, which may have changed files since the messages above."
+	}
 	judging := describeJudging(limits)
 	if e.restarted {
 		text, e.restarted = text+restart, false
-	} else if strings.Replace(told.GetText(), restart, "", 1) == transcript.Clean(text+judging) {
+	} else if strings.NewReplacer(restart, "", planningOverNote, "").Replace(told.GetText()) == transcript.Clean(text+judging) {
 		return nil
+	}
+	if strings.Contains(told.GetText(), planningNote) && !limits.GetPlan() {
+		judging += planningOverNote
 	}
 	notice := transcript.Notice(transcript.Clean(text + judging))
 	notice.Environment = true
@@ -140,6 +148,9 @@ func (e *environment) mayReach(name string) bool {
 
 // describeJudging tells what it takes to end a turn. It is part of the environment, which every checkpoint carries on.
 func describeJudging(limits *transcriptv1.Limits) (text string) {
+	if limits.GetPlan() {
+		return planningNote
+	}
 	if until := limits.GetUntil(); until != "" {
 		text += "\nWhen you answer, the user's check runs, and it must succeed:\n$ " + until
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/models"
 )
 
-// handle carries out a pin, a `compact` or a `configure`, between two steps or two turns. An error refuses it.
+// handle carries out a pin, a command, a `compact` or a `configure`, between two steps or two turns. An error refuses it.
 func (s *Session) handle(next item) error {
 	// An earlier turn may have ended on a store that was down.
 	if err := s.history.AnswerOpenCalls(next.ctx); err != nil {
@@ -24,6 +24,8 @@ func (s *Session) handle(next item) error {
 	switch request := next.request.GetRequest().(type) {
 	case *orchestratorv1.SessionRequest_Pin:
 		return s.pin(next.ctx, request.Pin.GetText(), next.request.GetId())
+	case *orchestratorv1.SessionRequest_Command:
+		return s.runCommand(next.ctx, request.Command.GetText(), next.request.GetId())
 	case *orchestratorv1.SessionRequest_Compact:
 		return s.compact(next, request.Compact.GetFocus())
 	case *orchestratorv1.SessionRequest_Configure:
@@ -32,36 +34,43 @@ func (s *Session) handle(next item) error {
 	return nil
 }
 
-// pin refuses a pin that a checkpoint could not keep word for word.
 func (s *Session) pin(ctx context.Context, text, requestID string) error {
+	pin := pinMessage(text, false)
+	if err := s.checkPinRoom(ctx, pin); err != nil {
+		return fmt.Errorf("%w; shorten this one", err)
+	}
+	return s.history.Append(ctx, &storev1.AppendRequest{Records: history.Records(pin)}, requestID)
+}
+
+// checkPinRoom refuses a pin that a checkpoint could not keep word for word.
+func (s *Session) checkPinRoom(ctx context.Context, pin *transcriptv1.Message) error {
 	h := s.history
-	pin := pinMessage(text)
-	pins := append(pinsOf(h.Context), pin)
+	pins := transcript.WithoutOldPlans(append(pinsOf(h.Context), pin))
 	h.Measure(ctx, pins...)
 	const tagTokens = 24
 	if size, room := transcript.Tokens(pins)+tagTokens*int32(len(pins)), h.Estimated(h.Budget.GetRetained()/4); size > room {
-		return fmt.Errorf("the pins would take %d tokens, and this window has room for %d; shorten this one", size, room)
+		return fmt.Errorf("the pins would take %d tokens, and this window has room for %d", size, room)
 	}
-	return h.Append(ctx, &storev1.AppendRequest{Records: history.Records(pin)}, requestID)
+	return nil
 }
 
-func pinMessage(text string) *transcriptv1.Message {
-	return &transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Origin: transcriptv1.Origin_ORIGIN_PIN, Text: transcript.Clean(text)}
+func pinMessage(text string, isPlan bool) *transcriptv1.Message {
+	return &transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Origin: transcriptv1.Origin_ORIGIN_PIN, Text: transcript.Clean(text), Plan: isPlan}
 }
 
 // pinsOf copies a context's pins, oldest first.
 func pinsOf(context *transcriptv1.Context) (pins []*transcriptv1.Message) {
 	for _, words := range context.GetCompaction().GetCheckpoint().GetUserWords() {
 		if words.GetPinned() {
-			pins = append(pins, pinMessage(words.GetText()))
+			pins = append(pins, pinMessage(words.GetText(), words.GetPlan()))
 		}
 	}
 	for _, message := range context.GetMessages() {
 		if message.GetOrigin() == transcriptv1.Origin_ORIGIN_PIN {
-			pins = append(pins, pinMessage(message.GetText()))
+			pins = append(pins, pinMessage(message.GetText(), message.GetPlan()))
 		}
 	}
-	return pins
+	return transcript.WithoutOldPlans(pins)
 }
 
 func (s *Session) compact(next item, focus string) error {

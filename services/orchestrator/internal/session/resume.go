@@ -18,7 +18,13 @@ func (t *turn) resume(ctx context.Context) (done bool, err error) {
 	switch {
 	case last == nil:
 		return false, errors.New("the session has no turn to finish; give a prompt")
-	case wasDone && !isJudged(limits):
+	case last.GetLimits().GetPlan() && isJudged(limits) && !s.options.GetInteractive():
+		// Its being done would pass for a check that succeeded.
+		return false, errors.New("the last turn only plans, so it cannot be checked or reviewed; give a prompt, or go on with it in the chat")
+	case last.GetLimits().GetPlan():
+		asPlanning(limits)
+	}
+	if wasDone && !isJudged(limits) {
 		return true, nil
 	}
 	s.history.Events.Warn(keepCheck(limits, last.GetLimits(), s.options)...)

@@ -82,7 +82,12 @@ func (s *Session) Run(onClosed func()) {
 		case next.request == nil:
 			next.client.End()
 		case next.startsTurn():
-			(&turn{session: s}).run(next)
+			if err := s.checkPlanning(next.ctx, next.request.GetPrompt()); err != nil {
+				s.inbox.setIdle()
+				next.reject(err)
+			} else {
+				(&turn{session: s}).run(next)
+			}
 		default:
 			if err := s.handle(next); err != nil {
 				next.reject(err)
@@ -121,6 +126,6 @@ func (s *Session) describe() *orchestratorv1.Opened {
 	described.Model, described.LastTurn = h.Model().GetName(), proto.CloneOf(s.lastTurn)
 	return &orchestratorv1.Opened{
 		Session: described, Model: h.Model(), Budget: h.Budget, ContextTokens: h.Size(), Todos: transcript.Todos(h.Context),
-		HeedsSafeguards: true, HeedsEnvironment: true,
+		HeedsSafeguards: true, HeedsEnvironment: true, HeedsPlan: true, McpServers: s.tools.mcp.Status(),
 	}
 }

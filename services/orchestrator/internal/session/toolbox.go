@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -31,10 +32,12 @@ const (
 	maxRefusedHosts = 100
 )
 
+var writingTools = []string{transcript.ToolWriteFile, transcript.ToolEditFile, transcript.ToolApplyPatch}
+
 // toolbox is a session's tools, and the sandbox that they run in.
 type toolbox struct {
 	box *sandbox.Box
-	// readOnlyBox is for the children that only read. It starts when the first of them does.
+	// readOnlyBox is for planning, and for the children that only read. It starts when it is first needed.
 	readOnlyBox *sandbox.Box
 	store       storev1.StoreServiceClient
 	bill        *billing.Bill
@@ -89,16 +92,14 @@ func (b *toolbox) forChild(kind transcriptv1.ChildKind, model *transcriptv1.Mode
 	if kind == writer {
 		return append(set, b.external...)
 	}
-	return slices.DeleteFunc(set, func(tool tools.Tool) bool {
-		return slices.Contains([]string{transcript.ToolWriteFile, transcript.ToolEditFile, transcript.ToolApplyPatch}, tool.Definition.GetName())
-	})
+	return slices.DeleteFunc(set, func(tool tools.Tool) bool { return slices.Contains(writingTools, tool.Definition.GetName()) })
 }
 
-// use makes the loss of the container part of a result, since the work can go on in another.
+// use makes the loss of the container part of a result, since the work can go on in another. The call may name its box.
 func (b *toolbox) use(ctx context.Context, call tools.Call, run agent.RunFunc) (tools.Result, error) {
-	call.Box, call.Store, call.Files, call.Jobs = b.box, b.store, &b.files, b.jobs
+	call.Box, call.Store, call.Files, call.Jobs = cmp.Or(call.Box, b.box), b.store, &b.files, b.jobs
 	result, err := run(ctx, call)
-	if replaced := b.box.Replaced(); replaced && b.box.IsExisting() {
+	if replaced := call.Box.Replaced(); replaced && call.Box.IsExisting() {
 		result.Text = tools.WithLine(result.Text, rejoinedNote)
 	} else if replaced {
 		result.Text = tools.WithLine(result.Text, replacedNote)

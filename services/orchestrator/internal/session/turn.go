@@ -78,7 +78,10 @@ func (t *turn) begin(ctx context.Context, request *orchestratorv1.SessionRequest
 	if err := s.history.AnswerOpenCalls(ctx); err != nil {
 		return err
 	}
-	isFirst, messages := s.history.Session.GetMessages() == 0, s.environment.notices(s.history.Context, limits)
+	isFirst, messages := s.lastTurn == nil, s.environment.notices(s.history.Context, limits)
+	if request.GetPrompt().GetApprovesPlan() {
+		messages = append(messages, s.approvedPlan())
+	}
 	number := s.history.Next() + int32(len(messages))
 	messages = append(messages, t.promptMessage(ctx, request.GetPrompt(), number))
 	if err := t.start(ctx, &transcriptv1.Turn{Prompt: number, Limits: limits}, spent{}, request.GetId(), messages); err != nil {
@@ -177,15 +180,15 @@ func (t *turn) steer(ctx context.Context) (err error) {
 	s := t.session
 	for _, next := range s.inbox.steering(t.asked) {
 		var refused error
-		if prompt := next.request.GetPrompt(); prompt != nil {
+		if prompt := next.request.GetPrompt(); prompt == nil {
+			refused = s.handle(next)
+		} else if refused = t.checkSteer(prompt); refused == nil {
 			t.state.Answer, t.repeats = "", agent.RepeatDetector{}
 			if refused = s.history.AnswerOpenCalls(ctx); refused == nil {
 				refused = s.history.Append(ctx, &storev1.AppendRequest{Records: history.Records(t.promptMessage(ctx, prompt, s.history.Next()))}, next.request.GetId())
 			}
 			// The turn must not go on without the user's words.
 			err = cmp.Or(err, refused)
-		} else {
-			refused = s.handle(next)
 		}
 		if refused != nil {
 			next.reject(refused)
@@ -203,7 +206,11 @@ func (t *turn) BeforeStep(ctx context.Context, _ int32) error {
 	if t.session.environment == nil || ctx.Err() != nil {
 		return nil
 	}
-	t.session.tools.box.Warm()
+	if t.state.GetLimits().GetPlan() {
+		t.session.tools.readOnlyBox.Warm()
+	} else {
+		t.session.tools.box.Warm()
+	}
 	return t.listTools(ctx)
 }
 

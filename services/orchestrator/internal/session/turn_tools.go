@@ -65,7 +65,11 @@ func (t *turn) RunTool(ctx context.Context, call tools.Call) (tools.Result, erro
 	if t.gaveUp != nil {
 		return tools.Failure("not run, as you had given up"), nil
 	}
-	return t.useTools(ctx, call, t.tools(call.Settings.GetModel(), t.state.GetLimits()).Run)
+	set := t.tools(call.Settings.GetModel(), t.state.GetLimits())
+	if t.state.GetLimits().GetPlan() {
+		return t.whilePlanning(ctx, call, set)
+	}
+	return t.useTools(ctx, call, set.Run)
 }
 
 // useTools lets nothing touch the workspace before its snapshot is taken.

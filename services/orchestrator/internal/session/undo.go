@@ -11,7 +11,6 @@ import (
 
 	"github.com/longhaul/longhaul/internal/transcript"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
-	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/billing"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
@@ -52,11 +51,7 @@ func undo(ctx context.Context, h *history.History, workspace Workspace, request 
 	if err != nil || request.GetPreview() {
 		return restored, err
 	}
-	// A finished turn stays finished.
-	return restored, h.Append(ctx, &storev1.AppendRequest{
-		Records: history.Records(transcript.Notice(undoNotice(restored, request.GetRedo() || request.GetRecover() > 0))),
-		Outcome: h.Session.GetOutcome(), OutcomeReason: h.Session.GetOutcomeReason(),
-	}, "")
+	return restored, h.AddAside(ctx, transcript.Notice(undoNotice(restored, request.GetRedo() || request.GetRecover() > 0)), "")
 }
 
 func undoNotice(restored *sandboxv1.Restored, redo bool) string {

@@ -29,6 +29,11 @@ func checkRequest(request *orchestratorv1.SessionRequest) error {
 	switch request := request.GetRequest().(type) {
 	case *orchestratorv1.SessionRequest_Prompt:
 		err = cmp.Or(checkText("prompt", request.Prompt.GetText()), checkImages(request.Prompt.GetImages()))
+		if request.Prompt.GetPlan() && request.Prompt.GetApprovesPlan() {
+			err = errors.New("a prompt cannot both plan and approve a plan")
+		}
+	case *orchestratorv1.SessionRequest_Command:
+		err = checkText("command", request.Command.GetText())
 	case *orchestratorv1.SessionRequest_Pin:
 		err = checkText("pin", request.Pin.GetText())
 	case *orchestratorv1.SessionRequest_Configure:

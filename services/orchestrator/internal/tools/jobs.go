@@ -108,6 +108,8 @@ func (s *Jobs) describe() string {
 // startJob answers a call of bash with `background`.
 func (c Call) startJob(ctx context.Context, command string, hadTimeout bool) (Result, error) {
 	switch {
+	case c.Jobs == nil:
+		return Failure("no job can start now; run the command in the foreground"), nil
 	case len(c.Jobs.Running()) >= maxRunningJobs:
 		return Failure(fmt.Sprintf("at most %d jobs run at once; wait for one, or kill one. %s", maxRunningJobs, c.Jobs.describe())), nil
 	case len(command) > maxJobCommandBytes || strings.ContainsRune(command, 0):

@@ -24,6 +24,8 @@ import (
 type Tool struct {
 	Definition *transcriptv1.Tool
 	Run        func(context.Context, Call) (Result, error)
+	// ReadOnly is set for an MCP server's tool that says of itself that it changes nothing.
+	ReadOnly bool
 }
 
 // Call is one call, and all that a tool may use to answer it.
@@ -33,7 +35,8 @@ type Call struct {
 	// Reply is the number of the message that made the call.
 	Reply int32
 	// Files is what the model has seen of the workspace. A session has one.
-	Files   *Files
+	Files *Files
+	// Jobs is nil where none may start.
 	Jobs    *Jobs
 	Box     *sandbox.Box
 	Store   storev1.StoreServiceClient
