@@ -43,7 +43,7 @@ func (s *TurnState) Apply(record *transcriptv1.Record, steers bool) (previous *t
 	case recorded != nil:
 		// A resume may come between the parts of an answer.
 		s.Turn, s.Tentative = proto.CloneOf(recorded), ""
-	case asksForWork(message):
+	case AsksForWork(message):
 		if s.Turn == nil || message.GetSteers() == 0 && (!steers || s.ended()) {
 			return s.begin(&transcriptv1.Turn{Prompt: record.GetNumber(), Derived: true})
 		}
@@ -103,7 +103,8 @@ func (s *TurnState) applyNotice(text string) {
 	s.Turn.Answer = ""
 }
 
-func asksForWork(message *transcriptv1.Message) bool {
+// AsksForWork reports whether a message is a prompt that is no pin.
+func AsksForWork(message *transcriptv1.Message) bool {
 	return IsPrompt(message) && message.GetOrigin() != transcriptv1.Origin_ORIGIN_PIN
 }
 
@@ -117,7 +118,7 @@ func LastTurn(context *transcriptv1.Context, outcome transcriptv1.Outcome, reaso
 		}
 	}
 	for _, message := range context.GetMessages() {
-		if asksForWork(message) && message.GetNumber() >= prompt {
+		if AsksForWork(message) && message.GetNumber() >= prompt {
 			prompt = cmp.Or(message.GetSteers(), message.GetNumber())
 		}
 	}

@@ -6,6 +6,7 @@ package chat
 import (
 	"context"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/guidance"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
@@ -36,6 +37,8 @@ type Config struct {
 	NoAlerts bool
 	// Breakdown formats what fills a window.
 	Breakdown func(response *orchestratorv1.GetContextResponse, width int) string
+	// Commands reads the skills and the prompt files of a workspace.
+	Commands func(workspace string) (_ []guidance.Command, warnings []string)
 	// HistoryFile keeps what was typed on a terminal.
 	HistoryFile string
 }
@@ -49,6 +52,8 @@ type Target struct {
 	SessionID string
 	// Warnings are what the user should know of its options.
 	Warnings []string
+	// MCPLeftOut are the servers of the config file that Open does not name.
+	MCPLeftOut []*orchestratorv1.McpStatus
 	// Running is set if Open attaches, after the last record of its session.
 	Running *orchestratorv1.Task
 }

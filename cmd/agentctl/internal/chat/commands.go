@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,7 +18,6 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 const (
@@ -33,16 +33,21 @@ type command struct {
 	run          func(c *conversation, argument string)
 }
 
-func commands() []command {
+func builtins() []command {
 	return []command{
+		{"plan", "[TASK|off]", "work read-only until you approve a plan", true, (*conversation).plan},
+		{"approve", "[WORDS]", "carry out the plan", true, (*conversation).approve},
 		{"compact", "[FOCUS]", "summarize the context now", false, (*conversation).compact},
 		{"context", "", "show what fills the window", false, (*conversation).showContext},
 		{"pin", "TEXT", "keep these words through every compaction", false, (*conversation).pin},
 		{"model", "[NAME]", "change the model", false, (*conversation).chooseModel},
+		{"effort", "[LEVEL]", "change how much it reasons", false, (*conversation).chooseEffort},
+		{"mcp", "", "list the MCP servers and their tools", false, (*conversation).showMCP},
 		{"cost", "", "show the bill", false, (*conversation).showCost},
 		{"diff", "[last]", "show what the session, or its last turn, changed", false, (*conversation).showDiff},
 		{"undo", "", "take back a turn's changes to the files", true, (*conversation).undo},
 		{"redo", "", "take back an undo", true, (*conversation).redo},
+		{"rewind", "[N [WHAT]]", "take back the conversation, the files or both", true, (*conversation).rewind},
 		{"attach", "FILE", "add an image or a text file to the next prompt", false, (*conversation).attachFile},
 		{"continue", "", "go on with a turn that was stopped", true, (*conversation).continueTurn},
 		{"resume", "[ID]", "change to another session", true, (*conversation).chooseSession},
@@ -53,22 +58,52 @@ func commands() []command {
 	}
 }
 
+// commands are the built-in ones, and then the skills and prompt files that have other names.
+func (c *conversation) commands() []command {
+	known := builtins()
+	for _, custom := range c.custom {
+		if !slices.ContainsFunc(known, named(custom.Name)) {
+			hint := cmp.Or(display.Short(custom.Hint, 40), "TEXT")
+			if hint[0] != '[' {
+				hint = "[" + hint + "]"
+			}
+			known = append(known, command{custom.Name, hint, display.Short(custom.Description, 200), false, func(c *conversation, argument string) {
+				c.sendPrompt("/"+custom.Name+" "+argument, custom.Prompt(argument), false)
+			}})
+		}
+	}
+	return known
+}
+
+func named(name string) func(command) bool {
+	return func(known command) bool { return known.name == name }
+}
+
 func (c command) usage() string { return strings.TrimSpace("/" + c.name + " " + c.argument) }
 
 func (c command) needsArgument() bool { return c.argument != "" && c.argument[0] != '[' }
 
-// parseCommand takes "/etc/hosts is wrong" for a prompt.
-func parseCommand(text string) (name, argument string, ok bool) {
-	if text, ok = strings.CutPrefix(text, "/"); !ok {
-		return "", "", false
-	}
-	rest := strings.TrimLeftFunc(text, unicode.IsLetter)
-	return text[:len(text)-len(rest)], strings.TrimSpace(rest), rest == "" || unicode.IsSpace(rune(rest[0]))
+// parseCommand takes "/etc/hosts is wrong" for a prompt. A name with more than letters counts only if it is known.
+func (c *conversation) parseCommand(text string) (name, argument string, ok bool) {
+	name, argument, ok = splitCommand(text)
+	return name, argument, ok && (strings.TrimFunc(name, unicode.IsLetter) == "" || slices.ContainsFunc(c.commands(), named(name)))
+}
+
+func splitCommand(text string) (name, argument string, ok bool) {
+	text, ok = strings.CutPrefix(text, "/")
+	rest := strings.TrimLeftFunc(text, func(r rune) bool { return !unicode.IsSpace(r) })
+	return text[:len(text)-len(rest)], strings.TrimSpace(rest), ok
+}
+
+// shellCommand takes a Markdown image, as at the start of a pasted page, for a prompt.
+func shellCommand(text string) (command string, ok bool) {
+	command, ok = strings.CutPrefix(text, "!")
+	return strings.TrimSpace(command), ok && (!strings.HasPrefix(command, "[") || strings.HasPrefix(command, "[ "))
 }
 
 func (c *conversation) command(name, argument string) {
-	known := commands()
-	i := slices.IndexFunc(known, func(known command) bool { return known.name == name })
+	known := c.commands()
+	i := slices.IndexFunc(known, named(name))
 	switch {
 	case i < 0:
 		c.refuse("there is no /" + display.Short(name, 40) + "; /help lists the commands, and a space before the slash makes a prompt")
@@ -83,9 +118,10 @@ func (c *conversation) command(name, argument string) {
 
 func (c *conversation) help(string) {
 	c.add(textBlock)
-	for _, known := range commands() {
-		c.attach(accent.Render(fmt.Sprintf("%-18s", known.usage())) + known.summary)
+	for _, known := range c.commands() {
+		c.attach(accent.Render(fmt.Sprintf("%-19s ", clip(known.usage(), 60))) + known.summary)
 	}
+	c.attach(accent.Render(fmt.Sprintf("%-19s ", "!COMMAND")) + "run it in the sandbox; the model sees the result")
 	if c.raw {
 		return
 	}
@@ -115,6 +151,10 @@ func (c *conversation) pin(text string) {
 }
 
 func (c *conversation) continueTurn(string) {
+	if c.planning.on && !c.planning.lastTurn {
+		c.refuse("the last turn may change files; /plan off lets it go on")
+		return
+	}
 	c.resumeID, c.began = c.conn.Send(sessionclient.Resume()), time.Now()
 }
 
@@ -182,27 +222,6 @@ func (c *conversation) warnAll(notices []string) {
 	for _, notice := range notices {
 		c.warn(notice)
 	}
-}
-
-func (c *conversation) chooseModel(name string) {
-	if name != "" {
-		options := &orchestratorv1.Options{Model: &transcriptv1.Model{Name: name}}
-		c.send("/model "+name, sessionclient.Configure(options))
-		return
-	}
-	query := &orchestratorv1.ListModelsRequest{Model: c.model}
-	c.callAsync(func() (func(), error) {
-		response, err := c.config.Client.ListModels(c.ctx, query)
-		var offers []choice
-		for _, model := range response.GetModels() {
-			offer := choice{text: "/model " + plain.Line(model.GetName()), label: model.GetName()}
-			if window := model.GetContextWindow(); window > 0 {
-				offer.detail = display.Number(window) + "-token window"
-			}
-			offers = append(offers, offer)
-		}
-		return func() { c.offer(offers, "the server lists no models; name one with /model NAME") }, err
-	})
 }
 
 func (c *conversation) chooseSession(id string) {

@@ -21,6 +21,8 @@ type connection struct {
 	opened, closed bool
 	// joined is the turn that was running already, as it stood then; nil if the chat opened the session.
 	joined *orchestratorv1.Task
+	// mcpLeftOut is as in Target.
+	mcpLeftOut []*orchestratorv1.McpStatus
 	// quiet is set if the session is on the page already.
 	quiet bool
 	// syncID is the ID of the request whose answer lets the chat detach.
@@ -42,7 +44,7 @@ func (c *conversation) connect(to Target) {
 		to.Open.Options.Interactive = c.config.Interactive
 	}
 	stream := to.Client.NewStream(c.ctx, to.Open)
-	c.conn = &connection{sender: stream, joined: to.Running}
+	c.conn = &connection{sender: stream, joined: to.Running, mcpLeftOut: to.MCPLeftOut}
 	go func() {
 		err := stream.Run(c.postEvent)
 		c.post(func() { c.disconnected(err) })
@@ -56,6 +58,12 @@ func (c *conversation) postEvent(next *sessionclient.Event) error {
 	if session == nil {
 		return nil
 	}
+	custom, warnings := c.config.Commands(session.GetWorkspace())
+	c.post(func() {
+		if c.custom = custom; !c.conn.quiet {
+			c.warnAll(warnings)
+		}
+	})
 	if session.GetMessages() > 0 {
 		past, err := c.config.Client.GetContext(c.ctx, &orchestratorv1.GetContextRequest{SessionId: session.GetId()})
 		if err != nil {

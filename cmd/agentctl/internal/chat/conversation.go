@@ -7,6 +7,7 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/guidance"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -41,6 +42,8 @@ type conversation struct {
 	queued []string
 	// offers are the choices that a command has fetched, for the front end to take.
 	offers []choice
+	// returned is what the user had sent and gets back to edit, likewise.
+	returned []string
 
 	// stopped is the latest turn that was not done, or line that was refused.
 	stopped *orchestratorv1.TurnEnd
@@ -60,16 +63,18 @@ type sessionState struct {
 	tokens      int32
 	todos       []*transcriptv1.Todo
 	hasMessages bool
+	planning    planState
+	mcpServers  []*orchestratorv1.McpStatus
+	custom      []guidance.Command
 
 	// pending are the requests that no event has answered yet, oldest first.
 	pending []pending
 	// resumeID is the ID of the latest /continue.
 	resumeID string
 	// began is zero between turns.
-	began    time.Time
-	question *orchestratorv1.Question
-	// confirmingUndo is set while /undo waits for a yes.
-	confirmingUndo bool
+	began      time.Time
+	question   *orchestratorv1.Question
+	confirming *confirmation
 	// calls are those of the latest reply.
 	calls    []*transcriptv1.ToolCall
 	activity activity
@@ -83,6 +88,10 @@ type pending struct {
 	// label is what the user typed, shortened.
 	label     string
 	isCompact bool
+	// typed and attachments are set for a prompt, which an interrupt withdraws.
+	typed       string
+	attachments []string
+	withdrawn   bool
 }
 
 // begin opens the first session. Its calls outlive ctx, so that leaving can wait for a whole log.
@@ -135,15 +144,18 @@ func (c *conversation) enterQueued() {
 
 // enter takes what the user has typed: a command, an answer or a prompt.
 func (c *conversation) enter(text string) {
-	switch name, argument, isCommand := parseCommand(text); {
+	name, argument, isCommand := c.parseCommand(text)
+	switch line, isShell := shellCommand(text); {
 	case strings.TrimSpace(text) == "":
 	case len(text) > maxInputBytes:
 		c.refuse(tooLong)
 	case !c.ready():
 		c.queued = append(c.queued, text)
-	case c.confirmingUndo && c.confirmUndo(text):
+	case c.confirming != nil && c.answerConfirmation(text):
 	case isCommand:
 		c.command(name, argument)
+	case isShell:
+		c.send(text, sessionclient.Command(transcript.Clean(line)))
 	case c.question != nil:
 		c.answer(text)
 	default:
@@ -153,13 +165,22 @@ func (c *conversation) enter(text string) {
 
 const tooLong = "the message is larger than 8 MiB; put the text in a file in the workspace, and name that"
 
-func (c *conversation) prompt(text string) {
-	prompt, err := attachment.Prompt(text, c.attachments, c.folder())
+func (c *conversation) prompt(text string) { c.sendPrompt(text, text, false) }
+
+// sendPrompt sends the text that what was typed stands for.
+func (c *conversation) sendPrompt(typed, text string, approvesPlan bool) {
+	attached := c.attachments
+	prompt, err := attachment.Prompt(text, attached, c.folder())
 	if c.attachments = nil; err != nil {
 		c.refuse(err.Error())
 		return
 	}
-	c.sendWithMentions(text, prompt)
+	prompt.Plan, prompt.ApprovesPlan = c.planning.on && !approvesPlan, approvesPlan
+	c.withMentions(typed, prompt, func() {
+		if sent := c.send(typed, sessionclient.Prompt(prompt)); sent != nil {
+			sent.typed, sent.attachments = typed, attached
+		}
+	})
 }
 
 func (c *conversation) answer(text string) {
@@ -167,13 +188,14 @@ func (c *conversation) answer(text string) {
 	c.question = nil
 }
 
-// send shows a request as pending, until an event answers it.
-func (c *conversation) send(typed string, next *request) {
+// send shows a request as pending, until an event answers it. It gives nil if it refuses.
+func (c *conversation) send(typed string, next *request) *pending {
 	if len(c.pending) >= maxPending {
 		c.refuse("the session cannot take more just now; send this again in a moment")
-		return
+		return nil
 	}
 	c.pending = append(c.pending, pending{id: c.conn.Send(next), label: display.Short(typed, 400), isCompact: next.GetCompact() != nil})
+	return &c.pending[len(c.pending)-1]
 }
 
 func (c *conversation) refuse(why string) {
@@ -187,13 +209,25 @@ func (c *conversation) refuse(why string) {
 }
 
 func (c *conversation) interrupt() {
-	if c.confirmingUndo {
-		c.confirmUndo("no")
+	if c.confirming != nil {
+		c.answerConfirmation("no")
 	}
+	c.returned, c.queued = append(c.returned, c.queued...), nil
 	if c.working() && !c.activity.interrupted {
 		c.activity.interrupted = true
-		c.conn.Send(sessionclient.Interrupt())
+		for i := range c.pending {
+			c.pending[i].withdrawn = c.pending[i].typed != ""
+		}
+		c.conn.Send(sessionclient.Withdraw())
 	}
+}
+
+// giveBack follows the withdrawal of a prompt that the model had not read.
+func (c *conversation) giveBack(prompt pending) {
+	c.returned, c.attachments = append(c.returned, prompt.typed), append(c.attachments, prompt.attachments...)
+	c.activity.interrupted = c.working()
+	c.endText()
+	c.note("your message was not sent, and is back in the input")
 }
 
 // leave stops the chat's own turn, but not one that it has only joined.

@@ -47,7 +47,13 @@ func (c *conversation) receive(next *event) {
 		return
 	}
 	defer c.leaveJoined()
-	c.pending = slices.DeleteFunc(c.pending, func(p pending) bool { return p.id == id })
+	if i := slices.IndexFunc(c.pending, func(p pending) bool { return p.id == id }); i >= 0 {
+		answered := c.pending[i]
+		if c.pending = slices.Delete(c.pending, i, i+1); answered.withdrawn && next.GetRejected() != "" {
+			c.giveBack(answered)
+			return
+		}
+	}
 	switch next := next.GetEvent().(type) {
 	case *orchestratorv1.SessionResponse_Opened:
 		c.opened(next.Opened)
@@ -163,6 +169,9 @@ func (c *conversation) opened(opened *orchestratorv1.Opened) {
 	c.conn.opened, c.candidates = true, nil
 	c.sessionState = sessionState{session: session, totals: session.GetTotals(), hasMessages: session.GetMessages() > 0, pending: c.pending}
 	c.describe(opened)
+	c.mcpServers = slices.Concat(opened.GetMcpServers(), c.conn.mcpLeftOut)
+	planned := session.GetLastTurn().GetLimits().GetPlan()
+	c.planning = planState{on: planned, lastTurn: planned, heeded: opened.GetHeedsPlan()}
 	if c.conn.joined != nil {
 		c.join(c.conn.joined)
 	} else if c.config.Opened != nil {
@@ -183,7 +192,11 @@ func (c *conversation) describe(opened *orchestratorv1.Opened) {
 }
 
 func (c *conversation) modelFacts() string {
-	return c.model.GetName() + " · " + display.Number(c.budget.GetWindow()) + "-token window"
+	name := c.model.GetName()
+	if effort := c.model.GetReasoningEffort(); effort != "" {
+		name += " · effort " + effort
+	}
+	return name + " · " + display.Number(c.budget.GetWindow()) + "-token window"
 }
 
 // showRecent shows where a resumed session left off.
@@ -210,13 +223,20 @@ func (c *conversation) showRecent(session *transcriptv1.Session, past *transcrip
 		c.showJoined(messages)
 	} else if isOpen && len(c.pending) == 0 {
 		c.note("the last turn is not finished; /continue goes on with it")
+	} else if transcript.HasPlan(session.GetLastTurn()) && len(c.pending) == 0 {
+		c.askToApprove()
 	}
 }
 
 func (c *conversation) stored(message *transcriptv1.Message) {
 	c.hasMessages = true
-	if message.GetOrigin() == transcriptv1.Origin_ORIGIN_UNSPECIFIED && c.began.IsZero() {
-		c.began = time.Now()
+	switch {
+	case message.GetOrigin() == transcriptv1.Origin_ORIGIN_UNSPECIFIED && c.began.IsZero():
+		c.began, c.confirming, c.planning.lastTurn = time.Now(), nil, c.planning.on
+	case message.GetPlan():
+		c.planning.on = false
+	case message.GetCommand() != "":
+		c.activity = activity{interrupted: c.activity.interrupted && !c.began.IsZero()}
 	}
 	c.message(message)
 }
@@ -271,7 +291,9 @@ func (c *conversation) turnEnded(end *orchestratorv1.TurnEnd) {
 		if end.GetTotals().GetUnpricedRequests() == 0 {
 			facts = append(facts, display.Cost(end.GetTotals()))
 		}
-		c.note(strings.Join(facts, " · "))
+		if c.note(strings.Join(facts, " · ")); c.planning.lastTurn && !c.working() {
+			c.askToApprove()
+		}
 		return
 	case transcriptv1.Outcome_OUTCOME_FAILED:
 		c.fail(end.GetReason())

@@ -70,7 +70,7 @@ func Lines(ctx context.Context, config Config, in io.Reader, out io.Writer) (Res
 
 // takesLine reports whether the line before is done. For /detach, it is enough that its turn has begun.
 func (c *conversation) takesLine(line string) bool {
-	name, _, isCommand := parseCommand(line)
+	name, _, isCommand := splitCommand(line)
 	return c.ready() && (!c.working() || c.question != nil || isCommand && name == "detach" && len(c.pending) == 0)
 }
 
@@ -100,5 +100,5 @@ func (c *conversation) flush(out io.Writer) {
 	for _, line := range c.lines {
 		fmt.Fprintln(out, ansi.Strip(line))
 	}
-	c.lines, c.offers, c.alerts = nil, nil, nil
+	c.lines, c.offers, c.alerts, c.returned = nil, nil, nil, nil
 }

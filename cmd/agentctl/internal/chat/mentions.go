@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -37,12 +36,12 @@ func (c *conversation) folder() string {
 	return cmp.Or(c.session.GetWorkspace(), first.Running.GetSession().GetWorkspace(), first.Open.GetOptions().GetSandbox().GetWorkspace())
 }
 
-// sendWithMentions sends a prompt with the files that its text mentions. One that cannot be attached costs only a warning.
-func (c *conversation) sendWithMentions(text string, prompt *orchestratorv1.Prompt) {
+// withMentions adds to a prompt the files that a text mentions, and then calls send. One that cannot be attached costs only a warning.
+func (c *conversation) withMentions(text string, prompt *orchestratorv1.Prompt, send func()) {
 	folder := c.folder()
 	names := attachment.Mentioned(c.material.without(text), folder)
 	if len(names) == 0 {
-		c.send(text, sessionclient.Prompt(prompt))
+		send()
 		return
 	}
 	asked := c.config.First.Open.GetOptions().GetSandbox()
@@ -63,7 +62,7 @@ func (c *conversation) sendWithMentions(text string, prompt *orchestratorv1.Prom
 		}
 		return func() {
 			c.warnAll(warnings)
-			c.send(text, sessionclient.Prompt(prompt))
+			send()
 		}, nil
 	})
 }

@@ -19,12 +19,12 @@ type choice struct {
 // choices are the commands, models or sessions that match what has been typed.
 func (s *screen) choices() (found []choice) {
 	typed := s.editor.Value()
-	name, filter, isCommand := parseCommand(typed)
+	name, filter, isCommand := splitCommand(typed)
 	switch {
 	case !isCommand || s.editor.back > 0 || s.menuClosed:
 		return nil
 	case typed == "/"+name:
-		for _, known := range commands() {
+		for _, known := range s.commands() {
 			if strings.HasPrefix(known.name, name) {
 				found = append(found, choice{"/" + known.name, known.usage(), known.summary, known.needsArgument()})
 			}

@@ -120,7 +120,7 @@ func (s *screen) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 
 func (s *screen) takeOffers() {
 	if len(s.offers) > 0 {
-		name, _, _ := parseCommand(s.offers[0].text)
+		name, _, _ := splitCommand(s.offers[0].text)
 		s.offered, s.offers, s.selected = s.offers, nil, 0
 		s.editor.set("/" + name + " " + s.editor.text())
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
 // undo asks first, if someone is there to answer.
@@ -27,31 +28,25 @@ func (c *conversation) restore(query *orchestratorv1.UndoRequest) {
 			return c.askToUndo, nil
 		}
 		return func() {
-			lines := display.Restored(response.GetRestored(), query)
-			c.add(textBlock, c.paragraph("◆ ", marked, lines[0])...)
-			for _, line := range lines[1:] {
-				c.attach(c.paragraph("  ", normal, strings.TrimPrefix(line, "  "))...)
-			}
-			if c.warnAll(response.GetRestored().GetNotices()); query.GetPreview() {
+			if c.showRestored(response.GetRestored(), query); query.GetPreview() {
 				c.askToUndo()
 			}
 		}, err
 	})
 }
 
-func (c *conversation) askToUndo() {
-	c.confirmingUndo = true
-	c.add(textBlock, c.paragraph("? ", strong, "Undo the turn? (y/n)")...)
+func (c *conversation) showRestored(restored *sandboxv1.Restored, query *orchestratorv1.UndoRequest) {
+	lines := display.Restored(restored, query)
+	c.add(textBlock, c.paragraph("◆ ", marked, lines[0])...)
+	for _, line := range lines[1:] {
+		c.attach(c.paragraph("  ", normal, strings.TrimPrefix(line, "  "))...)
+	}
+	c.warnAll(restored.GetNotices())
 }
 
-// confirmUndo takes anything but a yes for a no. It reports whether the text was just an answer.
-func (c *conversation) confirmUndo(text string) bool {
-	c.confirmingUndo = false
-	answer := strings.ToLower(strings.TrimSpace(text))
-	if answer == "y" || answer == "yes" {
-		c.restore(&orchestratorv1.UndoRequest{})
-		return true
-	}
-	c.note("nothing was undone")
-	return answer == "n" || answer == "no"
+func (c *conversation) askToUndo() {
+	c.confirm("Undo the turn? (y/n)", confirmation{
+		hint: "Type y to undo, or n", ifNot: "nothing was undone",
+		yes: func() { c.restore(&orchestratorv1.UndoRequest{}) },
+	})
 }

@@ -51,8 +51,8 @@ func (s *screen) placeholder() string {
 		return "Answer with a number, or in your own words"
 	case s.question != nil:
 		return "Type your answer"
-	case s.confirmingUndo:
-		return "Type y to undo, or n"
+	case s.confirming != nil:
+		return s.confirming.hint
 	case s.working():
 		return "Type to steer"
 	default:

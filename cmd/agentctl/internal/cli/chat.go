@@ -14,6 +14,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/chat"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/guidance"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
@@ -57,6 +58,7 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 	setup.Interactive = term.IsTerminal(int(a.stdin.Fd()))
 	setup.Breakdown = breakdown
 	setup.NoAlerts = a.settings.Alerts != nil && !*a.settings.Alerts
+	setup.Commands = func(workspace string) ([]guidance.Command, []string) { return guidance.Commands(placesOf(workspace)) }
 	setup.HistoryFile = filepath.Join(a.settings.DataDir, "history.jsonl")
 	input, err := a.chatInput(ctx, &setup)
 	if err != nil {
@@ -164,7 +166,8 @@ func (a *app) chatTarget(ctx context.Context, conn grpc.ClientConnInterface, to 
 		return chat.Target{}, err
 	}
 	open, warnings, err := there.fullOpen(ctx, client, to)
-	return chat.Target{Client: client, Open: open, SessionID: id, Warnings: warnings}, err
+	_, leftOut := there.settings.MCPServers()
+	return chat.Target{Client: client, Open: open, SessionID: id, Warnings: warnings, MCPLeftOut: leftOut}, err
 }
 
 // chatInput gives the lines to chat by. With a prompt, a pipe holds material for

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/adrg/xdg"
 	"github.com/spf13/cobra"
@@ -76,10 +77,18 @@ func (a *app) fullOpen(ctx context.Context, client orchestrator, to target) (_ *
 	if err := a.addHostSettings(ctx, options.GetSandbox()); err != nil {
 		return nil, nil, err
 	}
-	found := guidance.Read(guidance.Places{Home: xdg.Home, Config: config.Home(), Workspace: workspace})
+	found := guidance.Read(placesOf(workspace))
 	options.Instructions, options.Skills = found.Instructions, found.Skills
-	options.McpServers, warnings = a.settings.MCPServers()
-	return open, append(found.Warnings, warnings...), nil
+	servers, leftOut := a.settings.MCPServers()
+	options.McpServers, warnings = servers, found.Warnings
+	for _, server := range leftOut {
+		warnings = append(warnings, fmt.Sprintf("the MCP server %s was left out: %s", server.GetName(), server.GetReason()))
+	}
+	return open, warnings, nil
+}
+
+func placesOf(workspace string) guidance.Places {
+	return guidance.Places{Home: xdg.Home, Config: config.Home(), Workspace: workspace}
 }
 
 func addAttachFlag(command *cobra.Command, paths *[]string) {

@@ -35,8 +35,8 @@ func (m MCPServer) check(name string) error {
 	return nil
 }
 
-// MCPServers lists the servers by name. One that needs a variable which is not set gives a warning instead.
-func (s *Settings) MCPServers() (servers []*orchestratorv1.McpServer, warnings []string) {
+// MCPServers lists the servers by name. One that needs a variable which is not set is left out.
+func (s *Settings) MCPServers() (servers []*orchestratorv1.McpServer, leftOut []*orchestratorv1.McpStatus) {
 	for _, name := range slices.Sorted(maps.Keys(s.MCP)) {
 		var unset string
 		lines := func(values map[string]string, separator string) (lines []string) {
@@ -54,10 +54,10 @@ func (s *Settings) MCPServers() (servers []*orchestratorv1.McpServer, warnings [
 		given := s.MCP[name]
 		server := &orchestratorv1.McpServer{Name: name, Command: given.Command, Env: lines(given.Env, "="), Url: given.URL, Headers: lines(given.Headers, ": ")}
 		if unset != "" {
-			warnings = append(warnings, fmt.Sprintf("the MCP server %s was left out: %s is not set", name, unset))
+			leftOut = append(leftOut, &orchestratorv1.McpStatus{Name: name, Reason: unset + " is not set"})
 		} else {
 			servers = append(servers, server)
 		}
 	}
-	return servers, warnings
+	return servers, leftOut
 }

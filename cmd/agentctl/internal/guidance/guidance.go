@@ -1,4 +1,4 @@
-// Package guidance reads what users write for coding agents: AGENTS.md files and skills.
+// Package guidance reads what users write for coding agents: AGENTS.md files, skills and prompt files.
 //
 // A workspace is the model's to write, so its files are read through an os.Root:
 // no link in it can send a file from elsewhere on the host to the model.
@@ -18,7 +18,10 @@ import (
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
-const maxTextBytes = 256 << 10
+const (
+	maxTextBytes = 256 << 10
+	mountedAt    = "/workspace"
+)
 
 var (
 	errTooMuch    = errors.New("the instruction files would pass 256 KiB together; move some text into skills")
@@ -60,7 +63,7 @@ func Read(places Places) *Found {
 	found.within(places.Workspace, func(files fs.FS) {
 		found.addInstructions(files, places.Workspace, "", imports)
 		for _, folder := range workspace.SkillFolders {
-			found.addSkills(files, places.Workspace, folder, "/workspace")
+			found.addSkills(files, places.Workspace, folder, mountedAt)
 		}
 	})
 	return found

@@ -39,7 +39,7 @@ func (c Client) Undo(ctx context.Context, request *orchestratorv1.UndoRequest, o
 }
 
 // openSession makes the first connection. For a session on a branch it fetches
-// the commits when the session has opened, and before it tells of a turn's end.
+// the commits when the session has opened, and before it tells of a turn's end or of a command between turns.
 func (s *Stream) openSession(handle func(*Event) error) (err error) {
 	if s.client.Branches != nil {
 		if s.onBranch, s.branchWarnings, err = s.client.Branches.Prepare(s.ctx, s.open); err != nil {
@@ -70,7 +70,7 @@ func (s *Stream) withFetch(event *Event, handle func(*Event) error) error {
 			notices = append(notices, rpc.Message(err))
 		}
 		return tell(handle, append(warnings, notices...))
-	case end != nil:
+	case end != nil, event.GetPrompt().GetCommand() != "" && isOwner && !s.isInTurn():
 		notices, err := s.client.Branches.Fetch(s.ctx, s.sessionID)
 		if err != nil && isOwner && end.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE {
 			end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_FAILED, "the turn is done, but "+rpc.Message(err)
@@ -82,6 +82,12 @@ func (s *Stream) withFetch(event *Event, handle func(*Event) error) error {
 		}
 	}
 	return handle(event)
+}
+
+func (s *Stream) isInTurn() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tracker.inTurn
 }
 
 func (s *Stream) takeBranchWarnings() (warnings []string) {

@@ -29,6 +29,16 @@ func Interrupt() *Request {
 	return &Request{Request: &orchestratorv1.SessionRequest_Interrupt{Interrupt: &orchestratorv1.Interrupt{}}}
 }
 
+// Withdraw interrupts, and has the sender's prompts that wait rejected.
+func Withdraw() *Request {
+	return &Request{Request: &orchestratorv1.SessionRequest_Interrupt{Interrupt: &orchestratorv1.Interrupt{Withdraws: true}}}
+}
+
+// Command runs a command of the user's in the sandbox.
+func Command(text string) *Request {
+	return &Request{Request: &orchestratorv1.SessionRequest_Command{Command: &orchestratorv1.Command{Text: text}}}
+}
+
 // Compact compacts the context now.
 func Compact(focus string) *Request {
 	return &Request{Request: &orchestratorv1.SessionRequest_Compact{Compact: &orchestratorv1.Compact{Focus: focus}}}

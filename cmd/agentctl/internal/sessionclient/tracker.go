@@ -82,6 +82,8 @@ func (t *tracker) answers(event *Event, request *Request) bool {
 		return isPrompt(event, transcriptv1.Origin_ORIGIN_UNSPECIFIED) || event.GetTurnEnd() != nil && !t.inTurn
 	case request.GetPin() != nil:
 		return isPrompt(event, transcriptv1.Origin_ORIGIN_PIN)
+	case request.GetCommand() != nil:
+		return event.GetPrompt().GetCommand() != ""
 	case request.GetConfigure() != nil:
 		return event.GetConfigured() != nil
 	case request.GetCompact() != nil:

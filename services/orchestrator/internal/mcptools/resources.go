@@ -23,7 +23,7 @@ func (s *server) resourceTool() tools.Tool {
 	type arguments struct {
 		URI string `json:"uri"`
 	}
-	return tools.Define(toolName(s.config.GetName(), "read_resource"),
+	tool := tools.Define(toolName(s.config.GetName(), "read_resource"),
 		fmt.Sprintf("Read a resource of the MCP server %q by its URI. Without a URI, list its resources.", s.config.GetName()),
 		`{"type":"object","properties":{"uri":{"type":"string"}}}`,
 		func(ctx context.Context, call tools.Call, given arguments) (tools.Result, error) {
@@ -38,6 +38,8 @@ func (s *server) resourceTool() tools.Tool {
 				return render(call, &answer, gjson.Result{}), err
 			})
 		})
+	tool.ReadOnly = true
+	return tool
 }
 
 func (s *server) readResource(ctx context.Context, uri string) (parts []mcp.Content, _ error) {
