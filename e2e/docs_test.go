@@ -37,25 +37,29 @@ func apiExample(t *testing.T, heading, language string) string {
 	return docBlocks(t, "api.md", heading, language)[0]
 }
 
-// runAPIExample starts the orchestrator as the doc does, and returns what the example printed.
-func runAPIExample(t *testing.T, example *exec.Cmd) string {
+// runAPIExample starts the orchestrator as the doc does, and returns what a script printed, in the workspace.
+func runAPIExample(t *testing.T, script string, env ...string) string {
 	u := newUser(t)
 	model := llmtest.Serve(t, llmtest.Options{Window: 32_000}, llmtest.InOrder(
 		llmtest.Reply{Calls: []llmtest.Call{{Name: "write_file", Arguments: `{"path": "hello.txt", "content": "hello"}`}}},
 		llmtest.Reply{Text: "It is written."},
 	))
-	socket := filepath.Join(socketFolder(t), "api.sock")
-	u.env = append(u.env, "OPENAI_BASE_URL="+model.URL, "SOCKET="+socket, "MODEL="+llmtest.ModelName, "IMAGE="+dockertest.Busybox)
-	requireText(t, apiExample(t, "A session", "sh"), `agentctl serve --listen "unix:$SOCKET"`)
-	server := u.command("serve", "--listen", "unix:"+socket)
-	server.Stderr = t.Output()
+	sockets := socketFolder(t)
+	setUp := strings.NewReplacer("$HOME", sockets, "gpt-5", llmtest.ModelName, "buildpack-deps:scm", dockertest.Busybox).
+		Replace(apiExample(t, "A session", "sh"))
+	variables, serve, _ := strings.Cut(setUp, "\n")
+	requireText(t, variables, sockets, llmtest.ModelName, dockertest.Busybox)
+	path := filepath.Dir(u.binary("agentctl")) + string(filepath.ListSeparator) + os.Getenv("PATH")
+	server := exec.CommandContext(t.Context(), "sh", "-ec", variables+"\nexec "+serve)
+	server.Dir, server.Env, server.Stderr = u.workspace, slices.Concat(u.env, []string{"OPENAI_BASE_URL=" + model.URL, "PATH=" + path}), t.Output()
 	if err := server.Start(); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = server.Wait() })
-	awaitSocket(t, socket)
+	awaitSocket(t, filepath.Join(sockets, "longhaul.sock"))
 
-	example.Dir, example.Env = u.workspace, append(u.env, "PWD="+u.workspace)
+	example := exec.CommandContext(t.Context(), "sh", "-ec", variables+"\n"+script)
+	example.Dir, example.Env = u.workspace, slices.Concat(u.env, env, []string{"PWD=" + u.workspace, "PROJECT=" + u.workspace})
 	result := finish(t, example)
 	if result.status != 0 {
 		t.Fatalf("exit status %d\n%s%s", result.status, result.stdout, result.stderr)
@@ -72,7 +76,7 @@ func TestAPIFromGrpcurl(t *testing.T) {
 	if _, err := exec.LookPath("grpcurl"); err != nil && os.Getenv("LONGHAUL_REQUIRE_DOCKER") == "" {
 		t.Skip("this test needs grpcurl, which scripts/test installs")
 	}
-	output := runAPIExample(t, exec.Command("sh", "-ec", apiExample(t, "From grpcurl", "sh")))
+	output := runAPIExample(t, apiExample(t, "From grpcurl", "sh"))
 	requireText(t, output, `"outcome": "OUTCOME_DONE"`, `"answer": "It is written."`, `"sessions": [`)
 }
 
@@ -83,7 +87,26 @@ func TestAPIFromGo(t *testing.T) {
 		t.Fatal(err)
 	}
 	mustRun(t, os.Environ(), "go", "build", "-ldflags=-s -w", "-o", program, program+".go")
-	requireText(t, runAPIExample(t, exec.Command(program)), `calling "write_file"`, `OUTCOME_DONE: "It is written."`)
+	requireText(t, runAPIExample(t, `"$PROGRAM"`, "PROGRAM="+program), `calling "write_file"`, `OUTCOME_DONE: "It is written."`)
+}
+
+func TestAPIFromPython(t *testing.T) {
+	t.Parallel()
+	if testing.Short() {
+		t.Skip("-short leaves out the tests that need a download")
+	}
+	folder := t.TempDir()
+	root, err := filepath.Abs("..")
+	if err == nil {
+		err = os.WriteFile(filepath.Join(folder, "client.py"), []byte(apiExample(t, "From Python", "python")), 0o600)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The constraint keeps a new release of a package from failing the test.
+	output := runAPIExample(t, "cd \"$CLIENT\"\n"+apiExample(t, "From Python", "sh"), "CLIENT="+folder, "LONGHAUL="+root,
+		"PIP_CONSTRAINT="+root+"/examples/compactor/requirements.txt", "PIP_DISABLE_PIP_VERSION_CHECK=1")
+	requireText(t, output, "calling 'write_file'", "OUTCOME_DONE: 'It is written.'")
 }
 
 // TestDeployedFlags keeps a renamed flag from breaking deployments that CI does not start.
