@@ -149,7 +149,13 @@ func (a *app) wantsJSON() bool {
 	return a.settings.JSON != nil && *a.settings.JSON
 }
 
+// releaseVersion is set by the linker, as .goreleaser.yaml says.
+var releaseVersion string
+
 func version() string {
+	if releaseVersion != "" {
+		return releaseVersion
+	}
 	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
 		return build.Main.Version
 	}
