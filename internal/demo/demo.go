@@ -11,8 +11,6 @@ import (
 	"net"
 	"net/http"
 	"time"
-
-	"github.com/tiktoken-go/tokenizer/codec"
 )
 
 const (
@@ -56,7 +54,7 @@ func Handler() (http.Handler, error) {
 		return nil, fmt.Errorf("reading the demo's script: %w", err)
 	}
 	routes := http.NewServeMux()
-	routes.Handle("POST /v1/chat/completions", &model{script: script, leap: leap, codec: codec.NewO200kBase(), pause: wordPause})
+	routes.Handle("POST /v1/chat/completions", &model{script: script, leap: leap, pause: wordPause})
 	return routes, nil
 }
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tiktoken-go/tokenizer/codec"
+	"github.com/longhaul/longhaul/internal/o200k"
 )
 
 const (
@@ -20,7 +20,6 @@ const (
 type model struct {
 	// leap answers to LeapModel, and script to any other name.
 	script, leap *script
-	codec        *codec.Codec
 	pause        time.Duration
 }
 
@@ -30,7 +29,7 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, "invalid_request", "the scripted model takes a Chat Completions request of at most 1 MiB: "+err.Error())
 		return
 	}
-	size := m.count(string(asked.Tools)) + m.size(asked.Messages...)
+	size := o200k.Count(string(asked.Tools)) + m.size(asked.Messages...)
 	if size > Window {
 		refuse(w, "context_length_exceeded",
 			fmt.Sprintf("This model's maximum context length is %d tokens. However, your messages resulted in %d tokens.", Window, size))
@@ -53,16 +52,11 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	m.stream(w, reply, size, m.pause)
 }
 
-func (m *model) count(text string) int {
-	n, _ := m.codec.Count(text) // It fails only on a regexp timeout, and none is set.
-	return n
-}
-
 func (m *model) size(messages ...message) (tokens int) {
 	for _, message := range messages {
-		tokens += messageTokens + m.count(string(message.Content))
+		tokens += messageTokens + o200k.Count(string(message.Content))
 		for _, call := range message.ToolCalls {
-			tokens += m.count(call.Function.Name + call.Function.Arguments)
+			tokens += o200k.Count(call.Function.Name + call.Function.Arguments)
 		}
 	}
 	return tokens

@@ -8,10 +8,10 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/longhaul/longhaul/internal/llm"
+	"github.com/longhaul/longhaul/internal/o200k"
 	"github.com/longhaul/longhaul/internal/rpc"
 	compactorv1 "github.com/longhaul/longhaul/proto/longhaul/compactor/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/compactor/internal/o200k"
 	"github.com/longhaul/longhaul/services/compactor/internal/server"
 	"github.com/longhaul/longhaul/services/compactor/internal/strategy"
 )

@@ -2,8 +2,8 @@
 package tokens
 
 import (
+	"github.com/longhaul/longhaul/internal/o200k"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/compactor/internal/o200k"
 )
 
 const (
