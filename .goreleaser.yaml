@@ -27,7 +27,7 @@ archives:
       - src: bin/NOTICES
         strip_parent: true
       - README.md
-      - docs/**/*
+      - docs
       - proto/**/*.proto
 
 checksum:
