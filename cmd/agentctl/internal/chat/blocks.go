@@ -66,6 +66,9 @@ func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Mess
 		return
 	}
 	p.add(callBlock, mark+" "+callLine(call, p.width-2))
+	if call.GetName() != transcript.ToolTodo {
+		p.latestOutput = result
+	}
 	switch {
 	case result.GetChild() != nil:
 		if p.attach(childLine(display.Child(result.GetChild()), p.width)); !ok {
@@ -76,6 +79,8 @@ func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Mess
 		// The call has named the file.
 		diff = diff[strings.Index(diff, "\n@@")+1:]
 		p.attach(shorten(diffLines("  ", diff), editLines)...)
+	case result.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR:
+		p.attach(failureLines(result.GetText(), p.width)...)
 	case !ok || call.GetName() == transcript.ToolBash || call.GetName() == transcript.ToolJob:
 		p.attach(tailLines(result.GetText(), outputLines, p.width)...)
 	case call.GetName() == transcript.ToolTodo:

@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"unicode"
 
 	"charm.land/bubbles/v2/textarea"
+	tea "charm.land/bubbletea/v2"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/mention"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 )
 
@@ -49,13 +52,56 @@ func newEditor(history *history) *editor {
 }
 
 // paste also folds a text with tabs, which the text area would turn into spaces.
-func (e *editor) paste(text string) {
+// It returns the text as the input has it, unless that is one short line, which might as well have been typed.
+func (e *editor) paste(text string) (material string) {
 	text = plain.Text(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff")))
-	if lines := strings.Count(strings.TrimSuffix(text, "\n"), "\n") + 1; lines > foldLines || len(text) > foldBytes || strings.Contains(text, "\t") {
+	lines := strings.Count(strings.TrimSuffix(text, "\n"), "\n") + 1
+	if lines > 1 {
+		material = text
+	}
+	if lines > foldLines || len(text) > foldBytes || strings.Contains(text, "\t") {
 		label := fmt.Sprintf("[paste %d: %s]", len(e.folded)/2+1, display.Count(lines, "line"))
-		e.folded, text = append(e.folded, label, text), label
+		e.folded, material, text = append(e.folded, label, text), text, label
 	}
 	e.InsertString(text)
+	return material
+}
+
+// aroundCursor splits the cursor's line.
+func (e *editor) aroundCursor() (before, after string) {
+	line := []rune(strings.Split(e.Value(), "\n")[e.Line()])
+	column := min(e.Column(), len(line))
+	return string(line[:column]), string(line[column:])
+}
+
+// complete puts a choice in the place of the mention at the cursor. Inside a folder's, the typing goes on.
+func (e *editor) complete(word string, picked choice) {
+	_, after := e.aroundCursor()
+	rest := after[:strings.IndexFunc(after+" ", func(r rune) bool { return unicode.IsSpace(r) || r == '"' })]
+	if strings.HasPrefix(word, `"`) && strings.HasPrefix(after[len(rest):], `"`) {
+		rest += `"`
+	} else {
+		rest = strings.TrimRight(rest, mention.Punctuation)
+	}
+	e.repeat(tea.KeyDelete, rest)
+	e.repeat(tea.KeyBackspace, "@"+word)
+	e.InsertString(picked.text)
+	switch after = after[len(rest):]; {
+	case picked.unfinished && strings.HasSuffix(picked.text, `"`):
+		e.repeat(tea.KeyLeft, `"`)
+	case picked.unfinished:
+	case strings.HasPrefix(after, " "):
+		e.repeat(tea.KeyRight, " ")
+	case after == "":
+		e.InsertString(" ")
+	}
+}
+
+// repeat presses a key once for each character of a text. The text area has no other way to delete.
+func (e *editor) repeat(code rune, text string) {
+	for range text {
+		e.Model, _ = e.Update(tea.KeyPressMsg{Code: code})
+	}
 }
 
 // text is the input with its pastes unfolded.

@@ -5,11 +5,15 @@ import (
 	"time"
 
 	tea "charm.land/bubbletea/v2"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 )
 
 func (s *screen) press(key tea.KeyPressMsg) tea.Cmd {
 	name := key.String()
-	if name == "ctrl+c" {
+	if s.pressInSearch(name) {
+		return nil
+	} else if name == "ctrl+c" {
 		s.controlC()
 		return nil
 	}
@@ -28,6 +32,11 @@ func (s *screen) press(key tea.KeyPressMsg) tea.Cmd {
 		s.leave()
 	case name == "ctrl+z":
 		return tea.Suspend
+	case s.away && (name == "ctrl+g" || name == "ctrl+o"):
+	case name == "ctrl+g":
+		return s.editInput()
+	case name == "ctrl+o":
+		return s.openOutput()
 	case (name == "up" || name == "ctrl+p") && s.editor.atTop():
 		s.editor.browse(1)
 	case (name == "down" || name == "ctrl+n") && s.editor.atBottom():
@@ -36,7 +45,7 @@ func (s *screen) press(key tea.KeyPressMsg) tea.Cmd {
 		var next tea.Cmd
 		s.editor.Model, next = s.editor.Update(key)
 		if edited := s.editor.Value(); edited != typed {
-			s.selected, s.editor.back, s.menuClosed = 0, 0, s.menuClosed && edited != ""
+			s.selected, s.editor.back, s.menuClosed = 0, 0, s.menuClosed && edited != "" && name != "@"
 		}
 		return next
 	}
@@ -49,6 +58,7 @@ func (s *screen) pressInMenu(name string) bool {
 	if len(choices) == 0 {
 		return false
 	}
+	word, inMention := s.mention()
 	switch picked := choices[min(s.selected, len(choices)-1)]; {
 	case name == "up":
 		s.selected = (s.selected + len(choices) - 1) % len(choices)
@@ -56,6 +66,11 @@ func (s *screen) pressInMenu(name string) bool {
 		s.selected = (s.selected + 1) % len(choices)
 	case name == "esc":
 		s.menuClosed = true
+	case inMention && name == "enter" && s.selected == 0 && s.mentionIsWhole(word):
+		return false
+	case inMention && (name == "tab" || name == "enter"):
+		s.editor.complete(word, picked)
+		s.selected = 0
 	case name == "tab", name == "enter" && picked.unfinished:
 		s.editor.set(picked.text + " ")
 		s.selected = 0
@@ -65,6 +80,13 @@ func (s *screen) pressInMenu(name string) bool {
 		return false
 	}
 	return true
+}
+
+// mentionIsWhole keeps Enter from changing a name that is right as it stands, such as that of an ignored file.
+func (s *screen) mentionIsWhole(word string) bool {
+	_, after := s.editor.aroundCursor()
+	rest, _, _ := strings.Cut(after, " ")
+	return attachment.Named(word+rest, s.folder()) != ""
 }
 
 func (s *screen) submit(text string) {

@@ -5,9 +5,15 @@ import (
 	"strings"
 
 	"github.com/charmbracelet/x/ansi"
+
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/mention"
 )
 
-const menuRows = 6
+const (
+	menuRows = 6
+	// maxChoices is how many paths or entries of the history are offered for each kind of match.
+	maxChoices = 50
+)
 
 // choice is an entry of the list under the input. Choosing it enters its text.
 type choice struct {
@@ -16,12 +22,29 @@ type choice struct {
 	unfinished bool
 }
 
-// choices are the commands, models or sessions that match what has been typed.
+// mention gives what stands between an @ and the cursor. A shell command has no mentions.
+func (s *screen) mention() (word string, ok bool) {
+	typed := s.editor.Value()
+	if _, isShell := shellCommand(typed); isShell || s.search != nil || !strings.Contains(typed, "@") {
+		return "", false
+	}
+	before, _ := s.editor.aroundCursor()
+	return mention.Unfinished(before)
+}
+
+// choices are the entries of the history, paths, commands, models or sessions that match what has been typed.
 func (s *screen) choices() (found []choice) {
 	typed := s.editor.Value()
+	word, inMention := s.mention()
 	name, filter, isCommand := splitCommand(typed)
 	switch {
-	case !isCommand || s.editor.back > 0 || s.menuClosed:
+	case s.search != nil:
+		return s.search.choices(typed)
+	case s.editor.back > 0 || s.menuClosed:
+		return nil
+	case inMention:
+		return s.paths.choices(word)
+	case !isCommand:
 		return nil
 	case typed == "/"+name:
 		for _, known := range s.commands() {
@@ -44,9 +67,12 @@ func (s *screen) choices() (found []choice) {
 
 func (s *screen) menu(rows int) (lines []string) {
 	choices := s.choices()
-	column := 0
+	column, widest := 0, s.width-4
+	if slices.ContainsFunc(choices, func(choice choice) bool { return choice.detail != "" }) {
+		widest = s.width * 3 / 5
+	}
 	for _, choice := range choices {
-		column = max(column, ansi.StringWidth(clip(choice.label, s.width*3/5)))
+		column = max(column, ansi.StringWidth(clip(choice.label, widest)))
 	}
 	first := max(s.selected-rows+1, 0)
 	for i := first; i < min(len(choices), first+rows); i++ {

@@ -9,6 +9,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/chat/markdown"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/internal/transcript"
+	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 // Only the terminal's own sixteen colours are used, so that they suit its theme.
@@ -42,6 +43,8 @@ type page struct {
 	last  blockKind
 	// alerts say why the user is wanted, for a front end that can call them.
 	alerts []string
+	// latestOutput is the last result on the page, for a front end that can show it whole.
+	latestOutput *transcriptv1.Message
 
 	// streamed is the text under way, of which shown bytes have become raw lines.
 	streamed []byte

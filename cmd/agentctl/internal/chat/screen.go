@@ -32,6 +32,14 @@ type screen struct {
 	offered    []choice
 	selected   int
 	menuClosed bool
+	paths      pathIndex
+	// search is nil unless the history is being searched.
+	search *historySearch
+
+	alerter alerter
+	output  storedOutput
+	// away is set from the key that starts an editor or a pager until that has ended.
+	away bool
 
 	// mayLeaveUntil is set by a first Ctrl-C.
 	mayLeaveUntil time.Time
@@ -73,7 +81,7 @@ func newScreen(c *conversation, profile colorprofile.Profile) *screen {
 	if err != nil {
 		c.warn("the input history cannot be read: " + err.Error())
 	}
-	return &screen{conversation: c, profile: profile, editor: newEditor(history)}
+	return &screen{conversation: c, profile: profile, editor: newEditor(history), alerter: newAlerter(c.config.NoAlerts, os.Getenv)}
 }
 
 func (s *screen) Init() tea.Cmd { return s.nextUpdate }
@@ -97,7 +105,21 @@ func (s *screen) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 			(<-s.updates)()
 		}
 		s.takeOffers()
-		next = s.nextUpdate
+		if s.latestOutput != nil {
+			s.output, s.latestOutput = storedOutput{s.session.GetId(), s.latestOutput}, nil
+		}
+		next, s.alerts = tea.Batch(s.nextUpdate, s.alerter.alert(s.alerts)), nil
+	case pathListing:
+		s.paths.take(message)
+	case fetched:
+		next = s.pageOutput(message)
+	case returned:
+		s.away = false
+		message()
+	case tea.FocusMsg:
+		s.alerter.focused = true
+	case tea.BlurMsg:
+		s.alerter.focused = false
 	case tea.WindowSizeMsg:
 		s.width, s.height = message.Width, message.Height
 		s.editor.MaxHeight = max(s.liveRows()/2, 1)
@@ -105,17 +127,18 @@ func (s *screen) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	case tea.KeyPressMsg:
 		next = s.press(message)
 	case tea.PasteMsg:
-		s.editor.paste(message.Content)
+		s.material.add(s.editor.paste(message.Content))
 		s.selected = 0
 	case printed:
 		s.printing = false
 	case ticked:
 		s.ticking = false
 	}
-	if s.ended && !s.printing && len(s.lines)+len(s.broken) == 0 {
+	if s.ended && !s.away && !s.printing && len(s.lines)+len(s.broken) == 0 {
 		return s, tea.Quit
 	}
-	return s, tea.Batch(next, s.print(), s.tick())
+	_, inMention := s.mention()
+	return s, tea.Batch(next, s.print(), s.tick(), s.paths.refresh(s.ctx, s.folder(), inMention))
 }
 
 func (s *screen) takeOffers() {

@@ -150,7 +150,7 @@ func TestAnAnswerMayNameAChoiceByItsNumber(t *testing.T) {
 
 func TestTheMenuCompletes(t *testing.T) {
 	s := testScreen(t)
-	s.write("/p\rx\r")
+	s.write("/pi\rx\r")
 	s.offers = []choice{{text: "/model big-mini"}, {text: "/model other"}, {text: "/model big"}}
 	s.takeOffers()
 	s.write("big\r")

@@ -40,6 +40,7 @@ func (s *screen) View() tea.View {
 		lines[i] = ansi.Truncate(expandTabs(line), s.width, "…")
 	}
 	view := tea.NewView(strings.Join(lines, "\n"))
+	view.ReportFocus = !s.alerter.off
 	view.Cursor = s.editor.Cursor()
 	view.Cursor.Y += len(above)
 	return view
@@ -47,6 +48,8 @@ func (s *screen) View() tea.View {
 
 func (s *screen) placeholder() string {
 	switch {
+	case s.search != nil:
+		return "Search the history"
 	case len(s.question.GetChoices()) > 0:
 		return "Answer with a number, or in your own words"
 	case s.question != nil:
@@ -56,7 +59,7 @@ func (s *screen) placeholder() string {
 	case s.working():
 		return "Type to steer"
 	default:
-		return "Describe a task, or type / for commands"
+		return "Describe a task, or type / for commands and @ for files"
 	}
 }
 
@@ -141,6 +144,8 @@ func (s *screen) waiting() (lines []string) {
 
 func (s *screen) status() string {
 	switch {
+	case s.search != nil:
+		return faint.Render("  nothing in the history matches · Esc goes back")
 	case s.mayLeave() && !s.leaving:
 		return caution.Render("  Ctrl-C again to leave")
 	case s.session == nil:
