@@ -231,6 +231,23 @@ func TestMCPFilesystem(t *testing.T) {
 	}
 }
 
+func TestMCPAnswerOverTheLimit(t *testing.T) {
+	t.Parallel()
+	u := newMCPUser(t)
+	u.sh("yes | head -c 9000000 >big.txt")
+	u.playMCP([]mcpStep{
+		{tool: "files__read_text_file", arguments: `{"path": "big.txt"}`, once: []string{"over 16 MiB"}},
+		{tool: "files__read_text_file", arguments: `{"path": "big.txt", "head": 1}`, once: []string{"y\n[", "connected again"}},
+	})
+}
+
+func TestMCPServerThatPrintsOtherText(t *testing.T) {
+	t.Parallel()
+	u := newMCPUser(t, `command = [`, `command = ["sh", "-c", 'echo Starting; exec "$@"', "sh", `)
+	_, run := u.playMCP(nil)
+	requireText(t, run.stdout, "is left out", "standard output")
+}
+
 func TestMCPMemoryOutlastsTheSession(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

@@ -55,7 +55,7 @@ func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestr
 	}
 	connecting.Wait()
 
-	var offered, readers []tools.Tool
+	var offered []tools.Tool
 	for i, server := range s.servers {
 		name := server.config.GetName()
 		status := &orchestratorv1.McpStatus{Name: name}
@@ -72,9 +72,6 @@ func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestr
 				}
 				offered, status.Tools = append(offered, server.offer(tool)), append(status.Tools, toolName(name, tool.Name))
 			}
-			if server.hasResources() {
-				readers = append(readers, server.resourceTool())
-			}
 			if text := strings.TrimSpace(server.session.InitializeResult().Instructions); text != "" {
 				s.instructions = append(s.instructions, &orchestratorv1.Instructions{Name: "MCP server " + name, Text: transcript.Clean(transcript.Head(text, maxInstructionBytes))})
 			}
@@ -84,7 +81,13 @@ func (s *Set) Connect(ctx context.Context, box *sandbox.Box, configs []*orchestr
 		}
 	}
 	// The servers' own tools come first, for room and for a name.
-	offered = append(offered, readers[:min(len(readers), maxTools-len(offered))]...)
+	for i, server := range s.servers {
+		if status := s.status[i]; status.GetReason() == "" && server.hasResources() && len(offered) < maxTools {
+			if reader := server.resourceTool(); !slices.Contains(status.GetTools(), reader.Definition.GetName()) {
+				offered, status.Tools = append(offered, reader), append(status.Tools, reader.Definition.GetName())
+			}
+		}
+	}
 	slices.SortStableFunc(offered, func(a, b tools.Tool) int { return strings.Compare(a.Definition.GetName(), b.Definition.GetName()) })
 	return slices.CompactFunc(offered, func(a, b tools.Tool) bool { return a.Definition.GetName() == b.Definition.GetName() })
 }

@@ -112,6 +112,9 @@ func (s *server) explain(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return errors.New("it did not answer in time")
 	}
+	if s.process != nil && s.wire.unreadable() != nil {
+		return fmt.Errorf("its standard output had a message over %d MiB, or text that is no MCP message: %w", mcp.DefaultMaxLineLength>>20, s.wire.unreadable())
+	}
 	if s.process != nil && s.process.Ending() != nil {
 		return s.process.Ending()
 	}

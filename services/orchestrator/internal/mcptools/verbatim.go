@@ -2,6 +2,8 @@ package mcptools
 
 import (
 	"context"
+	"errors"
+	"io"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -19,6 +21,7 @@ type verbatim struct {
 	mu      sync.Mutex
 	request jsonrpc.ID
 	result  []byte
+	garbled error
 }
 
 func (v *verbatim) Connect(ctx context.Context) (_ mcp.Connection, err error) {
@@ -42,7 +45,17 @@ func (v *verbatim) Read(ctx context.Context) (jsonrpc.Message, error) {
 	if response, ok := message.(*jsonrpc.Response); ok && response.ID == v.request {
 		v.result = response.Result
 	}
+	if ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe); err != nil && !ended {
+		v.garbled = err
+	}
 	return message, err
+}
+
+// unreadable says why a message could not be read. The SDK then closes the connection, and reports only that.
+func (v *verbatim) unreadable() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.garbled
 }
 
 // field is one member of the latest result.
