@@ -20,6 +20,31 @@ type Details struct {
 	Kind Kind `json:"kind,omitempty"`
 	// Status is set for a result whose call did not succeed.
 	Status Status `json:"status,omitempty"`
+	// Compaction is set beside Extra.ContextManagement.
+	Compaction *Compaction `json:"compaction,omitempty"`
+	// Session is set for a trajectory.
+	Session *Session `json:"session,omitempty"`
+}
+
+// Compaction describes one. The checkpoint that the model was sent is its step's observation.
+type Compaction struct {
+	Strategy     string `json:"strategy"`
+	TokensBefore int32  `json:"tokens_before"`
+	TokensAfter  int32  `json:"tokens_after"`
+	// KeptSteps stay in view after the checkpoint, though some may be shortened.
+	KeptSteps []int `json:"kept_steps,omitempty"`
+	// Metrics is what its requests used. ATIF allows a system step no metrics of its own.
+	Metrics *Metrics `json:"metrics,omitempty"`
+}
+
+// Session is how a session stands. The window and the outcome are the latest.
+type Session struct {
+	// Child is "reader", "writer" or "reviewer", unless the session is the user's own.
+	Child         string `json:"child,omitempty"`
+	ForkedFrom    string `json:"forked_from,omitempty"`
+	ContextWindow int32  `json:"context_window,omitempty"`
+	Outcome       string `json:"outcome,omitempty"`
+	Reason        string `json:"reason,omitempty"`
 }
 
 // Kind is what a step of the user's or the system's is. A prompt has none.

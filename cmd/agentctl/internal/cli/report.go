@@ -32,15 +32,8 @@ func (a *app) exportReport(ctx context.Context, client orchestrator, id string, 
 		return err
 	}
 	input.Budget = current.GetBudget()
-	log, err := client.ReadLog(ctx, &orchestratorv1.ReadLogRequest{SessionId: id})
-	if err != nil {
+	if input.Log, err = readLog(ctx, client, &orchestratorv1.ReadLogRequest{SessionId: id}); err != nil {
 		return err
-	}
-	for next, err := range rpc.Each(log) {
-		if err != nil {
-			return err
-		}
-		input.Log = append(input.Log, next.GetRecord())
 	}
 	if input.Children, err = client.Children(ctx, id); err != nil {
 		return err
