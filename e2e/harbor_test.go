@@ -160,7 +160,7 @@ func TestHarborComparesWindowsAndStrategies(t *testing.T) {
 	}
 	for _, request := range model.Requests() {
 		sent += int64(request.Tokens)
-		if request.Contains(harborKey) || request.Contains("A private habit") {
+		if body := string(request.Body); strings.Contains(body, harborKey) || strings.Contains(body, "A private habit") {
 			t.Fatal("the key or the user's skill reached the task")
 		}
 	}
