@@ -15,8 +15,13 @@ import (
 
 const lint = "---\nname: lint\ndescription: >\n  Check the\n  style.\nlicense: MIT\n---\n\nRun it.\n---\nTwice.\n"
 
-// read lays out files, where "-> TARGET" is a link and "#!" an executable, and reads them with repo/app as the workspace.
 func read(t *testing.T, files map[string]string) *Found {
+	t.Helper()
+	return Read(layOut(t, files))
+}
+
+// layOut writes files, where "-> TARGET" is a link and "#!" an executable. The workspace is repo/app.
+func layOut(t *testing.T, files map[string]string) Places {
 	t.Helper()
 	base := t.TempDir()
 	files["repo/app/main.go"] = ""
@@ -34,7 +39,7 @@ func read(t *testing.T, files map[string]string) *Found {
 			t.Fatal(err)
 		}
 	}
-	return Read(Places{Home: filepath.Join(base, "home"), Config: filepath.Join(base, "config"), Workspace: filepath.Join(base, "repo/app")})
+	return Places{Home: filepath.Join(base, "home"), Config: filepath.Join(base, "config"), Workspace: filepath.Join(base, "repo/app")}
 }
 
 func TestInstructions(t *testing.T) {
