@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -10,7 +8,7 @@ import (
 )
 
 // chatLines chats through a pipe, and expects an exit status and texts in the output.
-func (u *user) chatLines(status int, args []string, lines []string, texts ...string) {
+func (u *user) chatLines(status int, args []string, lines []string, texts ...string) string {
 	u.t.Helper()
 	command := u.command(args...)
 	command.Stdin = strings.NewReader(strings.Join(lines, "\n"))
@@ -19,23 +17,25 @@ func (u *user) chatLines(status int, args []string, lines []string, texts ...str
 		u.t.Fatalf("%q: exit status %d, want %d\n%s%s", lines, result.status, status, result.stdout, result.stderr)
 	}
 	requireText(u.t, result.stdout+result.stderr, texts...)
+	return result.stdout + result.stderr
 }
 
 func TestChatPlansUntilTheUserApproves(t *testing.T) {
 	u := newGitUser(t)
 	p := openChat(u.user)
+	p.await("Describe a task")
 	p.enter("/plan run: touch made")
 	p.await("^planning: the model can change no file", "Read-only file system", `^\? Carry out this plan`, "^  plan · test-model")
-	p.enter("Think again, and run: touch made; echo second plan")
-	p.await("^second plan", `^\? Carry out this plan`, "Type y to approve")
+	p.enter("Think again, and run: echo second plan, to run: touch made")
+	p.await("^Output: second plan", `^\? Carry out this plan`, "Type y to approve")
 	p.leave()
 	u.expectSh("git status --short", "")
 
 	p = openChat(u.user, "--continue")
-	p.await("^second plan", `^\? Carry out this plan`, "^  plan · test-model")
+	p.await("^Output: second plan", `^\? Carry out this plan`, "^  plan · test-model")
 	p.enter("y")
 	p.await("^◆ plan approved", "^done in", "^  test-model")
-	if !lastChatStep(u.model).Contains("I approve this plan of yours:\n\nOutput: touch") {
+	if !lastChatStep(u.model).Contains("I approve this plan of yours:\n\nOutput: second plan") {
 		t.Errorf("the plan is not pinned: %s", lastChatStep(u.model).Body)
 	}
 	u.expectSh("git status --short", "?? made")
@@ -83,6 +83,12 @@ func TestChatRewinds(t *testing.T) {
 		t.Errorf("after a rewind of both: %s", last.Body)
 	}
 
+	first := query[string](u.user, "SELECT min(prompt) FROM turns WHERE session_id = ?", id)[0]
+	if printed := u.chatLines(0, argv("--session", id), argv("/rewind "+first+" both", "What now?")); lastChatStep(u.model).Contains("touch") {
+		t.Errorf("after a rewind to the start:\n%s", printed)
+	}
+	files("")
+
 	u.chatLines(1, argv("--session", id), argv("/rewind 1"), `no turn began at message "1"`)
 	u.chatLines(1, argv("--session", id), argv("/rewind "+second+" all"), "usage: /rewind")
 }
@@ -110,20 +116,16 @@ func TestChatRunsCommandsAndPromptFiles(t *testing.T) {
 		printf -- '---\ndescription: Mend one issue\n---\nMend issue $1.' >.claude/commands/fix-issue.md
 		echo 'Not the built-in' >.claude/commands/cost.md
 		printf -- '---\ndescription: Check the style\n---\nRun the linter.' >.agents/skills/lint/SKILL.md; echo notes >notes`)
-	if err := os.MkdirAll(filepath.Join(u.configDir, "longhaul"), 0o755); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.WriteFile(filepath.Join(u.configDir, "longhaul", "config.toml"), []byte(`
+	u.sh(`mkdir $XDG_CONFIG_HOME/agentctl; cat >$XDG_CONFIG_HOME/agentctl/config.toml <<'END'
 [mcp.absent]
 command = ["no-such-server"]
 [mcp.keyless]
 command = ["true"]
 env = { KEY = "${NO_SUCH_KEY}" }
-`), 0o644); err != nil {
-		t.Fatal(err)
-	}
+END`)
 
 	p := openChat(u)
+	p.await("Describe a task")
 	p.enter("!seq 5; echo $HOME; exit 3")
 	p.await(`^✗ !seq 5`, "│ 1$", "│ /home/longhaul", `│ \[exit code 3\]`, "Describe a task")
 	p.press("-l", "/fix-")

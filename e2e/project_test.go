@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/longhaul/longhaul/internal/dockertest"
@@ -34,13 +33,6 @@ func (u *user) writeConfig(text string) {
 	}
 }
 
-func (u *user) chatByLines(lines string, args ...string) string {
-	command := u.command(args...)
-	command.Stdin = strings.NewReader(lines)
-	result := finish(u.t, command)
-	return result.stdout + result.stderr
-}
-
 const showVariables = "run: echo \"<$OWN|$OTHER>\""
 
 func TestASessionGetsItsOwnFoldersTableFromAnywhere(t *testing.T) {
@@ -59,13 +51,13 @@ func TestASessionGetsItsOwnFoldersTableFromAnywhere(t *testing.T) {
 	if steps := len(own.model.Requests()); steps > 0 {
 		t.Errorf("the other folder's model server got %d requests", steps)
 	}
-	requireText(t, elsewhere.chatByLines("/resume "+id+"\n"), "has another base_url", "run: agentctl --session "+id)
+	elsewhere.chatLines(1, nil, argv("/resume "+id), "has another base_url", "run: agentctl --session "+id)
 }
 
 func TestAChatChangesTablesWithItsSession(t *testing.T) {
 	own, elsewhere := twoProjects(t)
 	own.ok("run", "--base-url", own.model.URL, "Hello")
-	printed := elsewhere.chatByLines(showVariables+"\n/resume "+own.latestID()+"\n"+showVariables+"\n", "--base-url", own.model.URL)
+	printed := elsewhere.chatLines(0, argv("--base-url", own.model.URL), argv(showVariables, "/resume "+own.latestID(), showVariables))
 	requireText(t, printed, "Output: <|other>", "Output: <own|>")
 }
 

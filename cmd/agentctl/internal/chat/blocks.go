@@ -18,9 +18,10 @@ import (
 
 // How many lines are shown of each. The log has the rest.
 const (
-	promptLines = 20
-	outputLines = 3
-	editLines   = 40
+	promptLines  = 20
+	outputLines  = 3
+	editLines    = 40
+	commandLines = 40
 )
 
 func (p *page) showPrompt(message *transcriptv1.Message) {
@@ -28,10 +29,15 @@ func (p *page) showPrompt(message *transcriptv1.Message) {
 		return
 	}
 	text, files := attachment.Split(message.GetText())
-	switch message.GetOrigin() {
-	case transcriptv1.Origin_ORIGIN_NOTICE:
+	switch origin := message.GetOrigin(); {
+	case message.GetCommand() != "":
+		p.showCommand(message)
+		return
+	case message.GetPlan():
+		p.add(textBlock, p.paragraph("◆ ", marked, "plan approved; it stays in view through every compaction")...)
+	case origin == transcriptv1.Origin_ORIGIN_NOTICE:
 		p.note(clip("to the model: "+text, p.width))
-	case transcriptv1.Origin_ORIGIN_PIN:
+	case origin == transcriptv1.Origin_ORIGIN_PIN:
 		p.add(textBlock, shorten(p.paragraph("◆ ", marked, "pinned: "+text), promptLines)...)
 	default:
 		p.add(textBlock, shorten(p.paragraph("› ", accent.Bold(true), text), promptLines)...)
@@ -51,16 +57,34 @@ func shorten(lines []string, most int) []string {
 	return append(lines[:most], faint.Render("  … "+display.Count(len(lines)-most, "more line")))
 }
 
-func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Message) {
-	mark, ok := good.Render("✓"), false
+// showCommand shows more of the user's own command than of the model's, as they ran it to see that.
+func (p *page) showCommand(notice *transcriptv1.Message) {
+	output := transcript.CommandOutput(notice.GetCommand(), notice.GetText())
+	p.latestOutput = notice
+	mark, ok := markOf(notice)
+	p.add(textBlock, mark+" "+strong.Render(clip("!"+notice.GetCommand(), p.width-2)))
+	if strings.Count(output, "\n") > commandLines && !p.raw {
+		p.attach(faint.Render("  … Ctrl-O opens it whole"))
+	}
+	if ok {
+		p.attach(tailLines(output, commandLines, p.width)...)
+	} else {
+		p.attach(failureLines(output, commandLines, p.width)...)
+	}
+}
+
+func markOf(result *transcriptv1.Message) (mark string, ok bool) {
 	switch result.GetToolStatus() {
 	case transcriptv1.ToolStatus_TOOL_STATUS_ERROR:
-		mark = bad.Render("✗")
+		return bad.Render("✗"), false
 	case transcriptv1.ToolStatus_TOOL_STATUS_INTERRUPTED:
-		mark = caution.Render("!")
-	default:
-		ok = true
+		return caution.Render("!"), false
 	}
+	return good.Render("✓"), true
+}
+
+func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Message) {
+	mark, ok := markOf(result)
 	if ok && call.GetName() == transcript.ToolAskUser {
 		p.showPrompt(result)
 		return
@@ -80,7 +104,7 @@ func (p *page) showResult(call *transcriptv1.ToolCall, result *transcriptv1.Mess
 		diff = diff[strings.Index(diff, "\n@@")+1:]
 		p.attach(shorten(diffLines("  ", diff), editLines)...)
 	case result.GetToolStatus() == transcriptv1.ToolStatus_TOOL_STATUS_ERROR:
-		p.attach(failureLines(result.GetText(), p.width)...)
+		p.attach(failureLines(result.GetText(), outputLines, p.width)...)
 	case !ok || call.GetName() == transcript.ToolBash || call.GetName() == transcript.ToolJob:
 		p.attach(tailLines(result.GetText(), outputLines, p.width)...)
 	case call.GetName() == transcript.ToolTodo:

@@ -218,12 +218,13 @@ func (c *conversation) showRecent(session *transcriptv1.Session, past *transcrip
 	for _, message := range messages[first:] {
 		c.message(message)
 	}
-	isOpen := session.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && len(messages) > 0 && !transcript.IsAnswer(messages[len(messages)-1])
+	last := session.GetLastTurn()
+	isOpen := last != nil && last.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && len(messages) > 0 && !transcript.IsAnswer(messages[len(messages)-1])
 	if c.conn.joined != nil {
 		c.showJoined(messages)
 	} else if isOpen && len(c.pending) == 0 {
 		c.note("the last turn is not finished; /continue goes on with it")
-	} else if transcript.HasPlan(session.GetLastTurn()) && len(c.pending) == 0 {
+	} else if transcript.HasPlan(last) && len(c.pending) == 0 {
 		c.askToApprove()
 	}
 }

@@ -48,8 +48,10 @@ func (s *screen) choices() (found []choice) {
 		return nil
 	case typed == "/"+name:
 		for _, known := range s.commands() {
-			if strings.HasPrefix(known.name, name) {
-				found = append(found, choice{"/" + known.name, known.usage(), known.summary, known.needsArgument()})
+			if offer := (choice{"/" + known.name, known.usage(), known.summary, known.needsArgument()}); known.name == name {
+				found = slices.Insert(found, 0, offer)
+			} else if strings.HasPrefix(known.name, name) {
+				found = append(found, offer)
 			}
 		}
 		return found

@@ -16,6 +16,7 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -29,12 +30,12 @@ var errorLines = []*regexp.Regexp{
 		`|: (undefined reference|(command )?not found|No such file|Permission denied)`),
 }
 
-// failureLines are the first error in some output, and its end.
-func failureLines(output string, width int) []string {
+// failureLines are the first error in some output, and at most so many of its last lines.
+func failureLines(output string, most, width int) []string {
 	lines := slices.DeleteFunc(strings.Split(new(plain.Filter).NextOutput(output), "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
-	first, end := firstError(lines), max(len(lines)-outputLines, 0)
+	first, end := firstError(lines), max(len(lines)-most, 0)
 	if first < 0 || first >= end {
-		return tailLines(output, outputLines, width)
+		return tailLines(output, most, width)
 	}
 	shown, next := []string{bad.Render(clip("  │ "+lines[first], width))}, first+1
 	if next < end && (next+1 == end || explains(lines[next], lines[first])) {
@@ -43,7 +44,7 @@ func failureLines(output string, width int) []string {
 	if next < end {
 		shown = append(shown, faint.Render("  … "+display.Count(end-next, "more line")))
 	}
-	return append(shown, tailLines(output, outputLines, width)...)
+	return append(shown, tailLines(output, most, width)...)
 }
 
 func firstError(lines []string) int {
@@ -88,7 +89,7 @@ func (o storedOutput) fetch(ctx context.Context, client sessionclient.Client) fe
 		if err != nil {
 			return fetched{o.result.GetText(), err}
 		} else if record := response.GetRecord(); record.GetNumber() == o.result.GetNumber() {
-			return fetched{text: cmp.Or(record.GetMessage().GetFullText(), o.result.GetText())}
+			return fetched{text: transcript.CommandOutput(o.result.GetCommand(), cmp.Or(record.GetMessage().GetFullText(), o.result.GetText()))}
 		}
 	}
 	return fetched{o.result.GetText(), errors.New("it is not in the log")}

@@ -104,7 +104,6 @@ func (s *screen) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 		for range len(s.updates) {
 			(<-s.updates)()
 		}
-		s.takeOffers()
 		if s.latestOutput != nil {
 			s.output, s.latestOutput = storedOutput{s.session.GetId(), s.latestOutput}, nil
 		}
@@ -134,6 +133,7 @@ func (s *screen) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	case ticked:
 		s.ticking = false
 	}
+	s.fillInput()
 	if s.ended && !s.away && !s.printing && len(s.lines)+len(s.broken) == 0 {
 		return s, tea.Quit
 	}
@@ -141,7 +141,15 @@ func (s *screen) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	return s, tea.Batch(next, s.print(), s.tick(), s.paths.refresh(s.ctx, s.folder(), inMention))
 }
 
-func (s *screen) takeOffers() {
+// fillInput puts what the conversation has for the input before what is typed there.
+func (s *screen) fillInput() {
+	if s.away || s.search != nil {
+		return
+	}
+	if len(s.returned) > 0 {
+		s.editor.set(strings.TrimRight(strings.Join(append(s.returned, s.editor.text()), "\n"), "\n"))
+		s.returned = nil
+	}
 	if len(s.offers) > 0 {
 		name, _, _ := splitCommand(s.offers[0].text)
 		s.offered, s.offers, s.selected = s.offers, nil, 0

@@ -152,7 +152,7 @@ func TestTheMenuCompletes(t *testing.T) {
 	s := testScreen(t)
 	s.write("/pi\rx\r")
 	s.offers = []choice{{text: "/model big-mini"}, {text: "/model other"}, {text: "/model big"}}
-	s.takeOffers()
+	s.fillInput()
 	s.write("big\r")
 	if sent := s.sent(); len(sent) != 2 || sent[0].GetPin().GetText() != "x" || sent[1].GetConfigure().GetModel().GetName() != "big" {
 		t.Errorf("sent %v", sent)

@@ -58,6 +58,8 @@ func (s *screen) placeholder() string {
 		return s.confirming.hint
 	case s.working():
 		return "Type to steer"
+	case s.planning.on:
+		return "Describe what to plan; /approve carries a plan out"
 	default:
 		return "Describe a task, or type / for commands and @ for files"
 	}
@@ -156,16 +158,20 @@ func (s *screen) status() string {
 		cost = "no price"
 	}
 	facts := " · " + cost + " · " + display.Percent(s.totals.GetCachedTokens(), s.totals.GetInputTokens()) + " cached  "
+	mode := ""
+	if s.planning.on {
+		mode = "plan · "
+	}
 	size := " " + thousands(s.tokens) + "/" + thousands(s.budget.GetWindow())
 	const leastName, leastCells = 8, 5
-	if s.width-3-ansi.StringWidth(facts+size) < leastName+leastCells {
+	if s.width-3-ansi.StringWidth(mode+facts+size) < leastName+leastCells {
 		facts = " · " + cost + "  "
 	}
 	// The gauge and the model's name share what is left.
-	room := s.width - 3 - ansi.StringWidth(facts+size)
+	room := s.width - 3 - ansi.StringWidth(mode+facts+size)
 	name := clip(s.model.GetName(), max(room-gaugeCells/2, leastName))
 	cells := min(max(room-ansi.StringWidth(name), leastCells), gaugeCells)
-	return faint.Render("  "+name+facts) + gauge(s.tokens, s.budget, cells) + faint.Render(size)
+	return "  " + caution.Render(mode) + faint.Render(name+facts) + gauge(s.tokens, s.budget, cells) + faint.Render(size)
 }
 
 // gauge shows how full the window is, with a bar where it is compacted.

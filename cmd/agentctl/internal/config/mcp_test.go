@@ -38,7 +38,7 @@ env = { KEY = "${NO_SUCH_VARIABLE}" }
 	if err != nil {
 		t.Fatal(err)
 	}
-	servers, warnings := settings.MCPServers()
+	servers, leftOut := settings.MCPServers()
 	want := []*orchestratorv1.McpServer{
 		{Name: "files", Command: []string{"serve", "${KEPT}"}, Env: []string{"A=s3cret", "B=$5"}},
 		{Name: "tracker", Url: "https://tracker.example/mcp", Headers: []string{"Authorization: Bearer s3cret"}},
@@ -46,7 +46,7 @@ env = { KEY = "${NO_SUCH_VARIABLE}" }
 	if diff := cmp.Diff(want, servers, protocmp.Transform()); diff != "" {
 		t.Error(diff)
 	}
-	if diff := cmp.Diff([]string{"the MCP server locked was left out: ${NO_SUCH_VARIABLE} is not set"}, warnings); diff != "" {
+	if diff := cmp.Diff([]*orchestratorv1.McpStatus{{Name: "locked", Reason: "${NO_SUCH_VARIABLE} is not set"}}, leftOut, protocmp.Transform()); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -35,8 +35,8 @@ func (c Client) TurnStarts(ctx context.Context, sessionID string) (starts []Turn
 		}
 		record := read.GetRecord()
 		switch message := record.GetMessage(); {
-		case message.GetPlan():
-			// It belongs to the prompt that approves it.
+		case message.GetPlan(), message.GetEnvironment():
+			// These are stored with the prompt that follows them.
 			continue
 		case record.GetSettings() != nil:
 			next.OnBranch = record.GetSettings().GetSandbox().GetBranch() != nil
