@@ -196,6 +196,9 @@ func TestACPPrompts(t *testing.T) {
 	requireText(t, e.say(id, "ask"), "Heard: (No answer.")
 	<-e.questions
 
+	e.must(e.load(id, u.workspace))
+	requireInOrder(t, e.thread(id), `user_message_chunk: See .*\n\n\(attached: a\.go, a note\.txt, b\.go#L2:3\)\n`, `user_message_chunk: \(an image\).*image/png`)
+
 	// A signal comes while a question waits.
 	requireCancelled := e.begin(id, "ask")
 	<-e.questions

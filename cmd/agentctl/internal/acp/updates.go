@@ -11,6 +11,7 @@ import (
 
 	sdk "github.com/coder/acp-go-sdk"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
@@ -122,7 +123,11 @@ func (u *updates) message(message *transcriptv1.Message) {
 		u.callEnded(message)
 	case transcript.IsPrompt(message):
 		id := new(sdk.MessageId(rand.Text()))
-		for _, block := range append([]sdk.ContentBlock{sdk.TextBlock(message.GetText())}, imageBlocks(message)...) {
+		written, attached := attachment.Split(message.GetText())
+		if len(attached) > 0 {
+			written += "\n\n(attached: " + strings.Join(attached, ", ") + ")"
+		}
+		for _, block := range append([]sdk.ContentBlock{sdk.TextBlock(written)}, imageBlocks(message)...) {
 			u.send(sdk.SessionUpdate{UserMessageChunk: &sdk.SessionUpdateUserMessageChunk{MessageId: id, Content: block}})
 		}
 	case !message.GetEnvironment():
