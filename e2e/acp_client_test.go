@@ -152,6 +152,11 @@ func (u *user) openEditor(capabilities sdk.ClientCapabilities, flags ...string) 
 	e.must(err)
 	e.agent = sdk.NewClientSideConnection(e, io.MultiWriter(&e.sent, e.stdin), output)
 	e.agent.SetLogger(slog.New(slog.DiscardHandler))
+	go func() {
+		// A client that has given up reads no more, which must not block the agent.
+		<-e.agent.Done()
+		_, _ = io.Copy(io.Discard, output)
+	}()
 	u.t.Cleanup(func() {
 		_ = e.process.Wait()
 		stdout.Close()
