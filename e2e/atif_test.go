@@ -116,7 +116,7 @@ func TestATIFHoldsAWholeSession(t *testing.T) {
 	})
 	u.ok("run", "--review", "--reasoning-effort", "low", "--attach", "dot.png", "--keep-messages", "1", "--keep-tokens", "1", "Count \u009b31m")
 	id := query[string](u, "SELECT id FROM sessions ORDER BY rowid")[0]
-	u.chatByLines("/pin Keep it short\n", "--session", id)
+	u.chatLines(0, argv("--session", id), argv("/pin Keep it short"))
 	u.ok("compact", id)
 	waiting := u.watchRun("--session", id, "Wait")
 	u.awaitFile("waiting")
