@@ -30,6 +30,7 @@ type Agent struct {
 	Version         string           `json:"version"`
 	ModelName       string           `json:"model_name,omitempty"`
 	ToolDefinitions []ToolDefinition `json:"tool_definitions,omitempty"`
+	Extra           Extra            `json:"extra,omitzero"`
 }
 
 // ToolDefinition is a tool in the form of Chat Completions.

@@ -6,6 +6,11 @@ type Extra struct {
 	// ContextManagement marks a system step at which the context was made smaller.
 	ContextManagement *ContextManagement `json:"context_management,omitempty"`
 	Longhaul          Details            `json:"longhaul,omitzero"`
+
+	// Harbor writes these when it converts the logs of Claude Code and Codex.
+	Cwd         string `json:"cwd,omitempty"`
+	IsSidechain bool   `json:"is_sidechain,omitempty"`
+	IsError     bool   `json:"tool_result_is_error,omitempty"`
 }
 
 // ContextManagement says how the context changed. Harbor's agents write "compaction" and "replace".

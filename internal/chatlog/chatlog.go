@@ -1,4 +1,5 @@
 // Package chatlog reads and writes transcripts: Chat Completions messages, one a line.
+// It also imports the sessions of other agents.
 package chatlog
 
 import (
@@ -67,7 +68,7 @@ func (c content) MarshalJSON() ([]byte, error) {
 	return encode([]part(c))
 }
 
-func encode[T string | []part | line](value T) ([]byte, error) {
+func encode[T string | []part | line | arguments | freeform | todoList](value T) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)

@@ -7,8 +7,8 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// The list is in every checkpoint, so it is bounded.
-const maxTodos, maxTodoBytes = 50, 300
+// MaxTodos and MaxTodoBytes bound the list, which is in every checkpoint.
+const MaxTodos, MaxTodoBytes = 50, 300
 
 // TodoSchema describes the arguments of a todo call.
 const TodoSchema = `{"type":"object","properties":{"items":{"type":"array","items":{"type":"object","properties":{"text":{"type":"string"},"status":{"type":"string","enum":["pending","active","done"]}},"required":["text","status"]}}},"required":["items"]}`
@@ -36,13 +36,13 @@ func ParseTodos(arguments string) ([]*transcriptv1.Todo, error) {
 	if err != nil {
 		return nil, fmt.Errorf(`%w; send the whole list, as {"items":[{"text":"…","status":"pending"}]}`, err)
 	}
-	if len(list.Items) > maxTodos {
-		return nil, fmt.Errorf("the list has %d items; merge or drop some, to at most %d", len(list.Items), maxTodos)
+	if len(list.Items) > MaxTodos {
+		return nil, fmt.Errorf("the list has %d items; merge or drop some, to at most %d", len(list.Items), MaxTodos)
 	}
 	todos := make([]*transcriptv1.Todo, len(list.Items))
 	for i, item := range list.Items {
-		if item.Text == "" || len(item.Text) > maxTodoBytes {
-			return nil, fmt.Errorf("item %d needs a text of 1 to %d bytes", i+1, maxTodoBytes)
+		if item.Text == "" || len(item.Text) > MaxTodoBytes {
+			return nil, fmt.Errorf("item %d needs a text of 1 to %d bytes", i+1, MaxTodoBytes)
 		}
 		todos[i] = &transcriptv1.Todo{Text: Clean(item.Text)}
 		switch item.Status {

@@ -9,19 +9,26 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
+	"github.com/longhaul/longhaul/internal/chatlog"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 )
 
-const (
-	maxImportBytes   = 48 << 20
-	importPieceBytes = 256 << 10
-)
+const importPieceBytes = 256 << 10
 
 func (a *app) importCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:     "import FILE",
-		Short:   "Make a session of Chat Completions messages, and print its ID",
-		Long:    "Make a session of Chat Completions messages, one a line, and print its ID.\nWith - they are read from standard input. The limit is 48 MiB.",
+		Use:   "import FILE",
+		Short: "Bring a session over from another agent, and print its ID",
+		Long: `Make a session of a file, and print its ID. The file can be:
+
+  a session of Claude Code   ~/.claude/projects/FOLDER/ID.jsonl
+  a session of Codex         ~/.codex/sessions/YEAR/MONTH/DAY/rollout-*.jsonl
+  a session of pi            ~/.pi/agent/sessions/FOLDER/*.jsonl
+  an ATIF trajectory
+  a request body of Chat Completions, Responses or Anthropic Messages, or its array of messages
+  Chat Completions messages, one a line, as "sessions export" writes them
+
+With - it is read from standard input. The limit is 48 MiB.`,
 		Example: `  agentctl run --session "$(agentctl sessions import session.jsonl)" "Go on"`,
 		Args:    arguments(1, 1),
 		RunE:    a.connected(a.importSession),
@@ -42,12 +49,17 @@ func (a *app) importSession(ctx context.Context, client orchestrator, args []str
 		}
 		defer file.Close()
 	}
-	data, err := unlessInterrupted(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(file, maxImportBytes+1)) })
+	data, err := unlessInterrupted(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(file, chatlog.MaxBytes+1)) })
 	if err != nil {
 		return err
 	}
-	if len(data) > maxImportBytes {
+	if len(data) > chatlog.MaxBytes {
 		return usagef("%s is larger than 48 MiB; import its later part", args[0])
+	}
+	if args[0] != "-" {
+		if data, err = chatlog.WithEarlierFiles(args[0], data); err != nil {
+			return usagef("with the earlier files that %s goes on from: %v", args[0], err)
+		}
 	}
 
 	upload, err := client.ImportSession(ctx)

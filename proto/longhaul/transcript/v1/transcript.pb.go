@@ -1576,6 +1576,8 @@ type Message struct {
 	Steers int32 `protobuf:"varint,19,opt,name=steers,proto3" json:"steers,omitempty"`
 	// For a notice: it describes the environment, such as the date and the image, in place of any earlier one.
 	Environment bool `protobuf:"varint,20,opt,name=environment,proto3" json:"environment,omitempty"`
+	// It comes from another agent's file, so what it did to files is older than the session's snapshots.
+	Imported bool `protobuf:"varint,30,opt,name=imported,proto3" json:"imported,omitempty"`
 	// For a notice: the command that the user ran. Its output follows the line that has the command, and `tool_status` is set.
 	Command string `protobuf:"bytes,25,opt,name=command,proto3" json:"command,omitempty"`
 	// For a pin: the model's plan, which the user approved. It takes the place of any earlier one.
@@ -1698,6 +1700,13 @@ func (x *Message) GetSteers() int32 {
 func (x *Message) GetEnvironment() bool {
 	if x != nil {
 		return x.Environment
+	}
+	return false
+}
+
+func (x *Message) GetImported() bool {
+	if x != nil {
+		return x.Imported
 	}
 	return false
 }
@@ -3654,9 +3663,11 @@ func (x *UserWords) GetPlan() bool {
 }
 
 type FileUse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	Access        FileAccess             `protobuf:"varint,2,opt,name=access,proto3,enum=longhaul.transcript.v1.FileAccess" json:"access,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Path   string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Access FileAccess             `protobuf:"varint,2,opt,name=access,proto3,enum=longhaul.transcript.v1.FileAccess" json:"access,omitempty"`
+	// In a checkpoint: an imported call changed the file, which no snapshot shows.
+	Imported      bool `protobuf:"varint,3,opt,name=imported,proto3" json:"imported,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3703,6 +3714,13 @@ func (x *FileUse) GetAccess() FileAccess {
 		return x.Access
 	}
 	return FileAccess_FILE_ACCESS_UNSPECIFIED
+}
+
+func (x *FileUse) GetImported() bool {
+	if x != nil {
+		return x.Imported
+	}
+	return false
 }
 
 type Todo struct {
@@ -4204,7 +4222,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06output\x18\x03 \x01(\tR\x06output\x12!\n" +
 	"\fafter_record\x18\x04 \x01(\x05R\vafterRecord\x12A\n" +
 	"\vnot_counted\x18\x05 \x01(\v2 .longhaul.transcript.v1.FileListR\n" +
-	"notCounted\"\x90\b\n" +
+	"notCounted\"\xac\b\n" +
 	"\aMessage\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.longhaul.transcript.v1.RoleR\x04role\x12\x12\n" +
@@ -4214,7 +4232,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06origin\x18\x06 \x01(\x0e2\x1e.longhaul.transcript.v1.OriginR\x06origin\x125\n" +
 	"\x06images\x18\a \x03(\v2\x1d.longhaul.transcript.v1.ImageR\x06images\x12\x16\n" +
 	"\x06steers\x18\x13 \x01(\x05R\x06steers\x12 \n" +
-	"\venvironment\x18\x14 \x01(\bR\venvironment\x12\x18\n" +
+	"\venvironment\x18\x14 \x01(\bR\venvironment\x12\x1a\n" +
+	"\bimported\x18\x1e \x01(\bR\bimported\x12\x18\n" +
 	"\acommand\x18\x19 \x01(\tR\acommand\x12\x12\n" +
 	"\x04plan\x18\x1a \x01(\bR\x04plan\x12?\n" +
 	"\n" +
@@ -4404,10 +4423,11 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\bquestion\x18\x05 \x01(\tR\bquestion\x12\x16\n" +
 	"\x06steers\x18\x06 \x01(\x05R\x06steers\x12\x1c\n" +
 	"\tshortened\x18\a \x01(\bR\tshortened\x12\x12\n" +
-	"\x04plan\x18\b \x01(\bR\x04plan\"Y\n" +
+	"\x04plan\x18\b \x01(\bR\x04plan\"u\n" +
 	"\aFileUse\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12:\n" +
-	"\x06access\x18\x02 \x01(\x0e2\".longhaul.transcript.v1.FileAccessR\x06access\"V\n" +
+	"\x06access\x18\x02 \x01(\x0e2\".longhaul.transcript.v1.FileAccessR\x06access\x12\x1a\n" +
+	"\bimported\x18\x03 \x01(\bR\bimported\"V\n" +
 	"\x04Todo\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12:\n" +
 	"\x06status\x18\x02 \x01(\x0e2\".longhaul.transcript.v1.TodoStatusR\x06status\"M\n" +

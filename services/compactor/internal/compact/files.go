@@ -28,11 +28,15 @@ func listFiles(context *transcriptv1.Context, changes *compactorv1.WorkspaceChan
 	uses := slices.Clone(previous.GetCheckpoint().GetFiles())
 	for call, result := range calls(context.GetMessages()) {
 		if result.GetNumber() > previous.GetSeenThrough() && succeeded(result) {
-			uses = append(uses, fileUses(call)...)
+			for _, use := range fileUses(call) {
+				use.Imported = result.GetImported() && use.GetAccess() > fileRead
+				uses = append(uses, use)
+			}
 		}
 	}
-	access := map[string]transcriptv1.FileAccess{}
+	access, imported := map[string]transcriptv1.FileAccess{}, map[string]bool{}
 	for _, use := range uses {
+		imported[use.GetPath()] = imported[use.GetPath()] || use.GetImported()
 		switch name := use.GetPath(); {
 		case use.GetAccess() < fileRead: // Released checkpoints also list words from commands.
 		case use.GetAccess() == fileRead && access[name] > fileRead:
@@ -42,7 +46,7 @@ func listFiles(context *transcriptv1.Context, changes *compactorv1.WorkspaceChan
 		}
 	}
 	if changes != nil {
-		applySnapshots(access, changes)
+		applySnapshots(access, imported, changes)
 	}
 
 	listed := map[bool]int{}
@@ -54,7 +58,7 @@ func listFiles(context *transcriptv1.Context, changes *compactorv1.WorkspaceChan
 		case !known:
 		case listed[changed] < maxFiles && len(use.GetPath()) <= maxPathBytes:
 			listed[changed]++
-			files = append(files, &transcriptv1.FileUse{Path: use.GetPath(), Access: how})
+			files = append(files, &transcriptv1.FileUse{Path: use.GetPath(), Access: how, Imported: imported[use.GetPath()]})
 		case changed:
 			unlisted++
 		}
@@ -64,9 +68,10 @@ func listFiles(context *transcriptv1.Context, changes *compactorv1.WorkspaceChan
 }
 
 // applySnapshots lets the snapshots overrule the calls: they also see what commands did, and what was undone.
-func applySnapshots(access map[string]transcriptv1.FileAccess, changes *compactorv1.WorkspaceChanges) {
+// They begin after an import, and so say nothing of what came before it.
+func applySnapshots(access map[string]transcriptv1.FileAccess, imported map[string]bool, changes *compactorv1.WorkspaceChanges) {
 	for name, how := range access {
-		if how != fileRead && !path.IsAbs(name) && changes.GetOmitted() == 0 {
+		if how != fileRead && !path.IsAbs(name) && !imported[name] && changes.GetOmitted() == 0 {
 			delete(access, name)
 		}
 	}

@@ -32,7 +32,7 @@ func (s *Server) ImportSession(stream orchestratorv1.OrchestratorService_ImportS
 			return status.Error(codes.InvalidArgument, chatlog.ErrTooLarge.Error())
 		}
 	}
-	messages, notices, err := chatlog.Read(data)
+	messages, notices, err := chatlog.Import(data, first.GetWorkspace())
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
