@@ -120,6 +120,15 @@ OK`,
 	}
 }
 
+func TestAnAnswerToCodexIsTheUsers(t *testing.T) {
+	messages, _, err := chatlog.Import([]byte(`[{"role":"user","content":"x"},
+{"type":"function_call","call_id":"a","name":"request_user_input","arguments":{"questions":[{"id":"q","question":"Which?"},{"id":"r","question":"Why?"}]}},
+{"type":"function_call_output","call_id":"a","output":{"answers":{"q":{"answers":["Blue"]},"r":{"answers":["Calm"]}}}}]`), "/w")
+	if err != nil || messages[2].GetToolName() != transcript.ToolAskUser || messages[2].GetText() != "Blue\nCalm" {
+		t.Errorf("got %v, %v", messages, err)
+	}
+}
+
 func TestImportLeavesOurOwnFormatToRead(t *testing.T) {
 	want, _, _ := chatlog.Read([]byte(clean))
 	got, notices, err := chatlog.Import([]byte(clean), "/w")
