@@ -62,6 +62,21 @@ func TestChatPlansUntilTheUserApproves(t *testing.T) {
 	u.chatLines(1, argv("--continue"), argv("/plan", "/continue"), "/plan off lets it go on")
 }
 
+func TestChatPlansUntilTheUserEndsThat(t *testing.T) {
+	u := newGitUser(t)
+	const refused = "Read-only file system"
+	u.chatLines(0, nil, argv("/plan run: touch a", "/new", "run: touch b"), refused)
+	u.chatLines(0, argv("--continue", "run: touch c"), nil, refused)
+	u.chatLines(1, argv("--continue"), argv("/plan off", "/continue"), "/plan lets it go on")
+	u.expectSh("git status --short", "")
+
+	planned := u.latestID()
+	u.chatLines(0, argv("--continue"), argv("/cost", "n", "!true", "y"), "still planning", "plan approved")
+	first := query[string](u.user, "SELECT min(prompt) FROM turns WHERE session_id = ?", planned)[0]
+	u.chatLines(0, argv("--continue"), argv("/rewind "+first+" conversation", "run: touch d"), refused)
+	u.expectSh("git status --short", "")
+}
+
 func TestChatRewinds(t *testing.T) {
 	u := newGitUser(t)
 	u.chatLines(0, nil, argv("run: touch a", "run: touch b", "Just talk", "run: touch c", "/rewind"), "(run: touch b) to before #")
@@ -74,6 +89,8 @@ func TestChatRewinds(t *testing.T) {
 		t.Errorf("after a rewind of the conversation: %s", last.Body)
 	}
 	files("a b c")
+	first := query[string](u.user, "SELECT min(prompt) FROM turns WHERE session_id = ?", id)[0]
+	u.chatLines(0, argv("--session", u.latestID()), argv("/rewind "+first+" files", "/redo"), "what session "+id+" changed after")
 
 	u.chatLines(0, argv("--session", id), argv("/rewind "+second+" files", "/rewind "+second+" files"), "  c (removed)", "  b (removed)", "no turn since then has changes")
 	files("a")
@@ -83,7 +100,6 @@ func TestChatRewinds(t *testing.T) {
 		t.Errorf("after a rewind of both: %s", last.Body)
 	}
 
-	first := query[string](u.user, "SELECT min(prompt) FROM turns WHERE session_id = ?", id)[0]
 	if printed := u.chatLines(0, argv("--session", id), argv("/rewind "+first+" both", "What now?")); lastChatStep(u.model).Contains("touch") {
 		t.Errorf("after a rewind to the start:\n%s", printed)
 	}
@@ -109,6 +125,7 @@ func TestChatRunsCommandsAndPromptFiles(t *testing.T) {
 	u := newUser(t)
 	t.Parallel()
 	model := u.serveModel(llmtest.Options{}, chatScript(map[string]llmtest.Reply{
+		"Ask":  chatCall("", "ask_user", map[string]any{"question": "Which one?"}),
 		"Hang": chatCall("", "bash", map[string]any{"command": "echo waiting; sleep 600"}),
 	}))
 	u.env = append(u.env, "HOME="+t.TempDir())
@@ -154,6 +171,13 @@ END`)
 	}
 	p.enter("/effort default")
 
+	p.enter("Ask")
+	p.await(`^\? Which one`)
+	p.enter("!echo late")
+	p.await("↳ !echo late")
+	p.enter("this")
+	p.await("^✓ !echo late", "^done in")
+
 	p.enter("Hang")
 	p.await("│ waiting")
 	p.enter("/attach notes")
@@ -168,4 +192,5 @@ END`)
 		t.Errorf("after Esc: %s", last.Body)
 	}
 	p.leave()
+	u.chatLines(0, nil, argv("/fix-issue 7"), "Heard: Mend issue 7.")
 }

@@ -107,6 +107,16 @@ func TestPlanningOutlastsAResumeAndALateSteer(t *testing.T) {
 	w.requireEmptyWorkspace()
 }
 
+func TestPlanningNamesAJobThatStillRuns(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, llmtest.Options{}, llmtest.InOrder(call("bash", "command", "sleep 600", "background", true), reply{Text: "started"}, reply{Text: "1. Plan."})).withDocker()
+	c := w.open()
+	c.turn("serve", done)
+	c.plan("and now?")
+	c.ends(done)
+	contains(t, c.notices(), `while the model plans: "sleep 600"`)
+}
+
 func TestAPromptThatPlansCannotSteerATurnThatWrites(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})

@@ -151,11 +151,14 @@ func (c *conversation) pin(text string) {
 }
 
 func (c *conversation) continueTurn(string) {
-	if c.planning.on && !c.planning.lastTurn {
+	switch {
+	case c.planning.on && !c.planning.lastTurn:
 		c.refuse("the last turn may change files; /plan off lets it go on")
-		return
+	case !c.planning.on && c.planning.lastTurn:
+		c.refuse("the last turn only plans; /plan lets it go on, and a prompt begins the work")
+	default:
+		c.resumeID, c.began = c.conn.Send(sessionclient.Resume()), time.Now()
 	}
-	c.resumeID, c.began = c.conn.Send(sessionclient.Resume()), time.Now()
 }
 
 func (c *conversation) attachFile(path string) {

@@ -18,7 +18,8 @@ type sender interface {
 // connection is the stream of one session, and how far the conversation has seen it get.
 type connection struct {
 	sender
-	opened, closed bool
+	// settled follows opened, once the session's commands and recent messages are known.
+	opened, settled, closed bool
 	// joined is the turn that was running already, as it stood then; nil if the chat opened the session.
 	joined *orchestratorv1.Task
 	// mcpLeftOut is as in Target.
@@ -71,7 +72,10 @@ func (c *conversation) postEvent(next *sessionclient.Event) error {
 		}
 		c.post(func() { c.showRecent(session, past.GetContext()) })
 	}
-	c.post(c.enterQueued)
+	c.post(func() {
+		c.conn.settled = true
+		c.enterQueued()
+	})
 	return nil
 }
 

@@ -34,6 +34,9 @@ type conversation struct {
 	// candidates are the sessions to try, in order, when the connection ends.
 	candidates []Target
 	sessionState
+	planning planState
+	// firstPrompt waits for the session, which may turn out to be planning.
+	firstPrompt string
 	attachments []string
 	material    material
 	// callsInFlight counts the commands that wait for the orchestrator.
@@ -63,7 +66,6 @@ type sessionState struct {
 	tokens      int32
 	todos       []*transcriptv1.Todo
 	hasMessages bool
-	planning    planState
 	mcpServers  []*orchestratorv1.McpStatus
 	custom      []guidance.Command
 
@@ -72,9 +74,10 @@ type sessionState struct {
 	// resumeID is the ID of the latest /continue.
 	resumeID string
 	// began is zero between turns.
-	began      time.Time
-	question   *orchestratorv1.Question
-	confirming *confirmation
+	began    time.Time
+	question *orchestratorv1.Question
+	// confirmingUndo is set while /undo waits for a yes.
+	confirmingUndo bool
 	// calls are those of the latest reply.
 	calls    []*transcriptv1.ToolCall
 	activity activity
@@ -97,12 +100,9 @@ type pending struct {
 // begin opens the first session. Its calls outlive ctx, so that leaving can wait for a whole log.
 func begin(ctx context.Context, config Config, out page) (*conversation, context.CancelFunc) {
 	ctx, end := context.WithCancel(context.WithoutCancel(ctx))
-	c := &conversation{page: out, ctx: ctx, config: config, updates: make(chan func(), maxUpdates), attachments: config.Attachments}
+	c := &conversation{page: out, ctx: ctx, config: config, updates: make(chan func(), maxUpdates), attachments: config.Attachments, firstPrompt: config.Prompt}
 	c.connect(config.First)
-	if config.Prompt != "" {
-		c.material.add(config.Piped)
-		c.prompt(config.Prompt)
-	}
+	c.material.add(config.Piped)
 	return c, end
 }
 
@@ -132,9 +132,13 @@ func (c *conversation) callAsync(call func() (show func(), err error)) {
 
 func (c *conversation) working() bool { return !c.began.IsZero() || len(c.pending) > 0 }
 
-func (c *conversation) ready() bool { return c.conn.opened && !c.conn.closed && c.callsInFlight == 0 }
+func (c *conversation) ready() bool { return c.conn.settled && !c.conn.closed && c.callsInFlight == 0 }
 
 func (c *conversation) enterQueued() {
+	if text := c.firstPrompt; text != "" && c.ready() {
+		c.firstPrompt = ""
+		c.prompt(text)
+	}
 	for len(c.queued) > 0 && c.ready() {
 		text := c.queued[0]
 		c.queued = c.queued[1:]
@@ -151,7 +155,8 @@ func (c *conversation) enter(text string) {
 		c.refuse(tooLong)
 	case !c.ready():
 		c.queued = append(c.queued, text)
-	case c.confirming != nil && c.answerConfirmation(text):
+	case c.confirmingUndo && c.confirmUndo(text):
+	case c.awaitsApproval() && c.answerPlan(text):
 	case isCommand:
 		c.command(name, argument)
 	case isShell:
@@ -209,8 +214,11 @@ func (c *conversation) refuse(why string) {
 }
 
 func (c *conversation) interrupt() {
-	if c.confirming != nil {
-		c.answerConfirmation("no")
+	if c.confirmingUndo {
+		c.confirmUndo("no")
+	}
+	if c.firstPrompt != "" {
+		c.returned, c.firstPrompt = append(c.returned, c.firstPrompt), ""
 	}
 	c.returned, c.queued = append(c.returned, c.queued...), nil
 	if c.working() && !c.activity.interrupted {

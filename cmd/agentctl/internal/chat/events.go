@@ -171,7 +171,7 @@ func (c *conversation) opened(opened *orchestratorv1.Opened) {
 	c.describe(opened)
 	c.mcpServers = slices.Concat(opened.GetMcpServers(), c.conn.mcpLeftOut)
 	planned := session.GetLastTurn().GetLimits().GetPlan()
-	c.planning = planState{on: planned, lastTurn: planned, heeded: opened.GetHeedsPlan()}
+	c.planning = planState{on: c.planning.on || planned, lastTurn: planned, hasPlan: transcript.HasPlan(session.GetLastTurn()), heeded: opened.GetHeedsPlan()}
 	if c.conn.joined != nil {
 		c.join(c.conn.joined)
 	} else if c.config.Opened != nil {
@@ -222,9 +222,9 @@ func (c *conversation) showRecent(session *transcriptv1.Session, past *transcrip
 	isOpen := last != nil && last.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && len(messages) > 0 && !transcript.IsAnswer(messages[len(messages)-1])
 	if c.conn.joined != nil {
 		c.showJoined(messages)
-	} else if isOpen && len(c.pending) == 0 {
+	} else if isOpen && c.firstPrompt == "" {
 		c.note("the last turn is not finished; /continue goes on with it")
-	} else if transcript.HasPlan(last) && len(c.pending) == 0 {
+	} else if c.awaitsApproval() && c.firstPrompt == "" {
 		c.askToApprove()
 	}
 }
@@ -233,7 +233,7 @@ func (c *conversation) stored(message *transcriptv1.Message) {
 	c.hasMessages = true
 	switch {
 	case message.GetOrigin() == transcriptv1.Origin_ORIGIN_UNSPECIFIED && c.began.IsZero():
-		c.began, c.confirming, c.planning.lastTurn = time.Now(), nil, c.planning.on
+		c.began, c.planning.lastTurn = time.Now(), c.planning.on
 	case message.GetPlan():
 		c.planning.on = false
 	case message.GetCommand() != "":
@@ -277,6 +277,7 @@ func (c *conversation) turnEnded(end *orchestratorv1.TurnEnd) {
 		took = 0
 	}
 	c.began, c.question, c.children.Running = time.Time{}, nil, nil
+	c.planning.hasPlan = c.planning.lastTurn && end.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE
 	if review := display.Review(end.GetReview()); review != "" {
 		c.add(textBlock, shorten(c.paragraph("◆ ", marked, "review "+review), promptLines)...)
 	}
@@ -292,7 +293,7 @@ func (c *conversation) turnEnded(end *orchestratorv1.TurnEnd) {
 		if end.GetTotals().GetUnpricedRequests() == 0 {
 			facts = append(facts, display.Cost(end.GetTotals()))
 		}
-		if c.note(strings.Join(facts, " · ")); c.planning.lastTurn && !c.working() {
+		if c.note(strings.Join(facts, " · ")); c.planning.hasPlan {
 			c.askToApprove()
 		}
 		return

@@ -93,6 +93,9 @@ func (c *conversation) rewindTo(start sessionclient.TurnStart, kind string) {
 			if len(undone) == 0 {
 				c.note("no turn since then has changes to take back")
 			}
+			if start.Prompt.GetNumber() <= c.session.GetForkedAt() && !start.OnBranch {
+				c.warn(fmt.Sprintf("what session %s changed after this one was forked from it stays; /resume it and /rewind there to take that back", c.session.GetForkedFrom()))
+			}
 			if kind == "both" {
 				c.forkBefore(start)
 			}
@@ -109,6 +112,7 @@ func (c *conversation) forkBefore(start sessionclient.TurnStart) {
 			c.note(fmt.Sprintf("going on in a copy that ends before #%d; /resume %s has the whole conversation", start.Prompt.GetNumber(), query.GetSessionId()))
 			written, _ := attachment.Split(start.Prompt.GetText())
 			c.returned = append(c.returned, written)
+			c.planning.on = c.planning.on || start.Plans
 			c.changeSession(forked.GetSession().GetId())
 		}, err
 	})

@@ -40,7 +40,7 @@ func (*recorder) Abandon() {}
 func testScreen(t *testing.T) *screen {
 	c := &conversation{
 		ctx: t.Context(), config: Config{HistoryFile: filepath.Join(t.TempDir(), "history")},
-		conn: &connection{sender: &recorder{}},
+		conn: &connection{settled: true, sender: &recorder{}},
 	}
 	s := newScreen(c, colorprofile.ANSI)
 	s.Update(tea.WindowSizeMsg{Width: 80, Height: 24})

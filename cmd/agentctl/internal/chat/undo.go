@@ -45,8 +45,23 @@ func (c *conversation) showRestored(restored *sandboxv1.Restored, query *orchest
 }
 
 func (c *conversation) askToUndo() {
-	c.confirm("Undo the turn? (y/n)", confirmation{
-		hint: "Type y to undo, or n", ifNot: "nothing was undone",
-		yes: func() { c.restore(&orchestratorv1.UndoRequest{}) },
-	})
+	c.confirmingUndo = true
+	c.add(textBlock, c.paragraph("? ", strong, "Undo the turn? (y/n)")...)
+}
+
+// confirmUndo takes anything but a yes for a no. It reports whether the text was just an answer.
+func (c *conversation) confirmUndo(text string) bool {
+	yes, isAnswer := yesOrNo(text)
+	if c.confirmingUndo = false; yes {
+		c.restore(&orchestratorv1.UndoRequest{})
+	} else {
+		c.note("nothing was undone")
+	}
+	return isAnswer
+}
+
+func yesOrNo(text string) (yes, isAnswer bool) {
+	answer := strings.ToLower(strings.TrimSpace(text))
+	yes = answer == "y" || answer == "yes"
+	return yes, yes || answer == "n" || answer == "no"
 }

@@ -54,12 +54,14 @@ func (s *screen) placeholder() string {
 		return "Answer with a number, or in your own words"
 	case s.question != nil:
 		return "Type your answer"
-	case s.confirming != nil:
-		return s.confirming.hint
+	case s.confirmingUndo:
+		return "Type y to undo, or n"
+	case s.awaitsApproval():
+		return "Type y to approve the plan, or say what to change"
 	case s.working():
 		return "Type to steer"
 	case s.planning.on:
-		return "Describe what to plan; /approve carries a plan out"
+		return "Describe what to plan"
 	default:
 		return "Describe a task, or type / for commands and @ for files"
 	}
@@ -81,6 +83,9 @@ func (s *screen) live() (lines []string) {
 		}
 		lines = append(lines, tailLines(s.activity.tail, liveTailLines, s.width)...)
 		lines = append(append(lines, s.waiting()...), "")
+	} else {
+		// What is sent while a question is open waits for its answer.
+		lines = append(lines, s.waiting()...)
 	}
 	return lines
 }

@@ -33,7 +33,7 @@ var (
 	// headerLine reads front matter by lines, as a usual hint such as `[file] [line]` is no valid YAML.
 	headerLine = regexp.MustCompile(`(?m)^(description|argument-hint):[ \t]*(.*)$`)
 	parameter  = regexp.MustCompile(`\$(ARGUMENTS\b|@|[1-9]\b)`)
-	argument   = regexp.MustCompile(`"([^"]*)"|(\S+)`)
+	argument   = regexp.MustCompile(`(?:"([^"]*)"|(\S+))[ \t]*`)
 )
 
 // Commands lists the skills and the prompt files by name. Of two with one name, the more particular counts, and a prompt file before a skill.
@@ -94,14 +94,15 @@ func parsePrompt(name, text string) Command {
 
 // Prompt is what the model is sent. Arguments that the text has no place for follow it.
 func (c Command) Prompt(arguments string) string {
-	words, placed := argument.FindAllStringSubmatch(arguments, -1), false
+	words, placed := argument.FindAllStringSubmatch(arguments, -1), map[int]bool{}
+	const all = 0
 	text := parameter.ReplaceAllStringFunc(c.text, func(written string) string {
 		switch position := int(written[1] - '0'); {
 		case position > 9:
-			placed = true
+			placed[all] = true
 			return arguments
 		case position <= len(words) && c.skill == nil:
-			placed = placed || position == len(words)
+			placed[position] = true
 			return words[position-1][1] + words[position-1][2]
 		}
 		// It may be part of a shell command.
@@ -110,9 +111,16 @@ func (c Command) Prompt(arguments string) string {
 	if c.skill != nil {
 		text = fmt.Sprintf("Follow this skill.\n<skill name=%q>\n%s\n</skill>%s", c.skill.GetName(), text, c.whereFilesAre())
 	}
-	if placed {
+	if placed[all] {
 		return text
 	}
+	position := 0
+	arguments = strings.TrimSpace(argument.ReplaceAllStringFunc(arguments, func(word string) string {
+		if position++; placed[position] {
+			return ""
+		}
+		return word
+	}))
 	return strings.TrimSpace(text + "\n\n" + arguments)
 }
 

@@ -13,6 +13,7 @@ func TestCommands(t *testing.T) {
 		"home/.codex/prompts/explain.md":        "# Explain code\n\nExplain $ARGUMENTS, all of $@.",
 		"config/prompts/review.md":              "the user's",
 		"config/prompts/my sum.md":              "Run awk '{print $1, $10}'",
+		"config/prompts/second.md":              "Use $2.",
 		"config/prompts/empty.md":               "\n",
 		"config/prompts/notes.txt":              "no prompt",
 		"config/prompts/huge.md":                strings.Repeat("x", maxTextBytes+1),
@@ -34,7 +35,8 @@ func TestCommands(t *testing.T) {
 		"fix-issue": {"Fix: one issue", "[number] [priority]", "Fix $1 at $2.", "Fix 7 at very $1."},
 		"explain":   {"Explain code", "", "# Explain code\n\nExplain , all of .", "# Explain code\n\nExplain 7 \"very $1\", all of 7 \"very $1\"."},
 		"review":    {"the workspace's", "", "the workspace's", "the workspace's\n\n7 \"very $1\""},
-		"my-sum":    {"Run awk '{print $1, $10}'", "", "Run awk '{print $1, $10}'", "Run awk '{print 7, $10}'\n\n7 \"very $1\""},
+		"my-sum":    {"Run awk '{print $1, $10}'", "", "Run awk '{print $1, $10}'", "Run awk '{print 7, $10}'\n\n\"very $1\""},
+		"second":    {"Use $2.", "", "Use $2.", "Use very $1.\n\n7"},
 		"lint":      {"Check the style.", "", skill, skill + "\n\n7 \"very $1\""},
 		"own":       {"Mine.", "", own(""), own(`7 "very $1"`)},
 	}

@@ -20,6 +20,8 @@ type TurnStart struct {
 	Before int32
 	// OnBranch is set if the turn ran in a clone. A fork of the session then has its own files.
 	OnBranch bool
+	// Plans is set if the turn only planned.
+	Plans bool
 }
 
 // TurnStarts lists the turns of a session, oldest first.
@@ -40,6 +42,8 @@ func (c Client) TurnStarts(ctx context.Context, sessionID string) (starts []Turn
 			continue
 		case record.GetSettings() != nil:
 			next.OnBranch = record.GetSettings().GetSandbox().GetBranch() != nil
+		case record.GetTurnStart().GetLimits().GetPlan() && len(starts) > 0:
+			starts[len(starts)-1].Plans = true
 		case transcript.AsksForWork(message) && message.GetSteers() == 0:
 			next.Prompt, message.Images = message, nil
 			starts = append(starts, next)

@@ -102,6 +102,11 @@ func (t *turn) start(ctx context.Context, state *transcriptv1.Turn, used spent, 
 	}
 	t.state, s.lastTurn, t.steps.most = state, state, state.GetLimits().GetMaxSteps()
 	t.steps.taken.Store(used.steps)
+	if state.GetLimits().GetPlan() {
+		for _, job := range s.tools.jobs.Running() {
+			s.history.Events.Warn(fmt.Sprintf("a job of an earlier turn is still running, and may change files while the model plans: %q", job.GetCommand()))
+		}
+	}
 	s.history.Bill.StartTurn(state.GetPrompt(), billing.Soft(state.GetLimits().GetMaxCostUsd()).Less(used.dollars))
 	return nil
 }
