@@ -196,6 +196,8 @@ func TestACPPrompts(t *testing.T) {
 	requireText(t, e.say(id, "ask"), "Heard: (No answer.")
 	<-e.questions
 
+	e.refused(e.load(id, "."), -32602, "absolute")
+	requireText(t, e.say(id, "still open"), "Heard: still open")
 	e.must(e.load(id, u.workspace))
 	requireInOrder(t, e.thread(id), `user_message_chunk: See .*\n\n\(attached: a\.go, a note\.txt, b\.go#L2:3\)\n`, `user_message_chunk: \(an image\).*image/png`)
 

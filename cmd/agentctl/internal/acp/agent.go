@@ -51,12 +51,15 @@ func (a *agent) NewSession(ctx context.Context, request sdk.NewSessionRequest) (
 }
 
 func (a *agent) LoadSession(ctx context.Context, request sdk.LoadSessionRequest) (sdk.LoadSessionResponse, error) {
+	if err := checkFolder(request.Cwd); err != nil {
+		return sdk.LoadSessionResponse{}, err
+	}
 	found, err := a.config.Client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: string(request.SessionId)})
 	if err != nil {
 		return sdk.LoadSessionResponse{}, forEditor(err)
 	}
 	// The folder chooses the settings, and a session must not take another folder's with it.
-	if folder := found.GetSession().GetWorkspace(); filepath.IsAbs(request.Cwd) && folder != gitfiles.Resolve(request.Cwd) {
+	if folder := found.GetSession().GetWorkspace(); folder != gitfiles.Resolve(request.Cwd) {
 		return sdk.LoadSessionResponse{}, invalid("session %s works in %q; open that folder to load it", request.SessionId, folder)
 	}
 	if found.GetSession().GetMessages() == 0 && a.session(request.SessionId) != nil {

@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"strings"
+	"time"
 
 	sdk "github.com/coder/acp-go-sdk"
 	"github.com/tidwall/gjson"
@@ -25,6 +25,8 @@ const (
 	maxMessageBytes = 10 << 20
 	// maxRefusedBytes is the longest line that is still read to find out which request to refuse.
 	maxRefusedBytes = 128 << 20
+	// lastWordsWithin is how long the editor is still written to, once the sessions are to close.
+	lastWordsWithin = 5 * time.Second
 )
 
 // Config is what the command line provides.
@@ -50,15 +52,23 @@ type Target struct {
 }
 
 // Serve talks to an editor until in or ctx ends. It then stops every turn, and returns
-// once the logs are whole and the sandboxes gone. out is a file, whose writes never interleave.
-func Serve(ctx context.Context, config Config, in io.Reader, out *os.File) error {
+// once the logs are whole and the sandboxes gone.
+func Serve(ctx context.Context, config Config, in io.Reader, editor io.Writer) error {
+	// Writes to a pipe never interleave, and end when it is closed, even if the editor has stopped reading.
+	toEditor, out := io.Pipe()
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		_, err := io.Copy(editor, toEditor)
+		toEditor.CloseWithError(err)
+	}()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	a := &agent{config: config, serving: ctx, sessions: map[sdk.SessionId]*session{}}
 	checked, toSDK := io.Pipe()
 	defer toSDK.Close()
 	a.editor = sdk.NewAgentSideConnection(a, out, checked)
-	a.editor.SetLogger(slog.New(slog.NewTextHandler(config.Log, &slog.HandlerOptions{Level: slog.LevelWarn})))
+	a.editor.SetLogger(slog.New(slog.NewTextHandler(config.Log, &slog.HandlerOptions{Level: slog.LevelWarn, ReplaceAttr: withoutMessage})))
 
 	read := make(chan error, 1)
 	go func() { read <- forward(in, toSDK, out) }()
@@ -72,8 +82,24 @@ func Serve(ctx context.Context, config Config, in io.Reader, out *os.File) error
 	a.mu.Lock()
 	stop()
 	a.mu.Unlock()
+	late, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWordsWithin)
+	defer cancel()
+	context.AfterFunc(late, func() { _ = out.Close() })
 	a.running.Wait()
+	_ = out.Close()
+	select {
+	case <-written:
+	case <-late.Done():
+	}
 	return err
+}
+
+// withoutMessage keeps the SDK from logging a message whole, as one may hold an MCP server's secrets.
+func withoutMessage(_ []string, attribute slog.Attr) slog.Attr {
+	if attribute.Key == "raw" {
+		return slog.Attr{}
+	}
+	return attribute
 }
 
 // forward passes lines on to the SDK, and itself answers those for which that would leave the editor waiting.
@@ -86,6 +112,8 @@ func forward(in io.Reader, toSDK, out io.Writer) error {
 		case line == "":
 		case !gjson.Valid(line):
 			err = refuse(out, "", sdk.NewParseError(nil))
+		case line[0] != '{' || gjson.Get(line, "method").Exists() && gjson.Get(line, "method").Type != gjson.String:
+			err = refuse(out, gjson.Get(line, "id").Raw, sdk.NewInvalidRequest(nil))
 		case len(line) >= maxMessageBytes:
 			err = refuse(out, gjson.Get(line, "id").Raw, invalid("a message may have 10 MiB, with its images; send fewer at a time, or link to the files"))
 		default:

@@ -2,6 +2,8 @@
 package trajectory
 
 import (
+	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -64,14 +66,21 @@ func (e Export) Save(folder string) error {
 	}
 	defer root.Close()
 	for name, data := range files {
-		if err := root.MkdirAll(path.Dir(name), 0o755); err != nil {
-			return fmt.Errorf("write into %s: %w", folder, err)
-		}
-		if err := root.WriteFile(name, data, 0o644); err != nil {
+		if err := replace(root, name, data); err != nil {
 			return fmt.Errorf("write into %s: %w", folder, err)
 		}
 	}
 	return nil
+}
+
+// replace never opens what is there, which may be a named pipe that no one reads.
+func replace(root *os.Root, name string, data []byte) error {
+	temporary := ".longhaul-" + rand.Text()
+	defer func() { _ = root.Remove(temporary) }()
+	if err := cmp.Or(root.MkdirAll(path.Dir(name), 0o755), root.WriteFile(temporary, data, 0o644)); err != nil {
+		return err
+	}
+	return root.Rename(temporary, name)
 }
 
 func (e Export) encode(image func(*transcriptv1.Image) atif.Part) (string, error) {

@@ -137,3 +137,12 @@ func TestAForgottenHTTPSessionIsReplaced(t *testing.T) {
 		t.Errorf("the second result is %q", result.Text)
 	}
 }
+
+func TestAnErrorDoesNotShowTheURL(t *testing.T) {
+	gone := httptest.NewServer(nil)
+	gone.Close()
+	s := &server{config: &orchestratorv1.McpServer{Url: strings.Replace(gone.URL, "//", "//me:word@", 1) + "/mcp?token=sesame"}}
+	if err := s.connect(t.Context()); err == nil || strings.Contains(err.Error(), "sesame") || !strings.Contains(err.Error(), "refused") {
+		t.Errorf("the error is %v", err)
+	}
+}

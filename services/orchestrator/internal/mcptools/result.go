@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/longhaul/longhaul/internal/transcript"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
@@ -46,8 +50,8 @@ func render(call tools.Call, answer *mcp.CallToolResult, structured gjson.Result
 			parts = append(parts, fmt.Sprintf("[part %d is not shown: it is a sound, or of an unknown kind]", i+1))
 		}
 	}
-	if rest := unsaid(structured, answer.Content); rest != "" {
-		parts = append(parts, rest)
+	if structured.Type != gjson.Null && !isRepeated(structured, answer.Content) {
+		parts = append(parts, structured.Raw)
 	}
 	result.Text = strings.Join(parts, "\n")
 	if text := result.Text; len(text) > maxResultBytes {
@@ -56,48 +60,26 @@ func render(call tools.Call, answer *mcp.CallToolResult, structured gjson.Result
 	return result
 }
 
-// unsaid is the structured content, less what repeats the other content. Servers send the same data both ways:
-// whole, or with one member that holds a text, the JSON in a text, or the list of parts with their images.
-func unsaid(structured gjson.Result, content []mcp.Content) string {
-	if structured.Type == gjson.Null {
-		return ""
-	}
-	said := map[string]bool{}
-	if whole, err := json.Marshal(content); err == nil && len(content) > 0 {
-		said[canonical(string(whole))] = true
-	}
+// isRepeated reports whether the other content says all that the structured content does. Servers send the same
+// data both ways: whole, or as an only member that holds a text, the JSON in a text, or the list of parts with their images.
+func isRepeated(structured gjson.Result, content []mcp.Content) bool {
+	list, _ := json.Marshal(content) // Without it, the data is only shown twice.
+	said := []string{string(list)}
 	for _, part := range content {
 		if text, ok := part.(*mcp.TextContent); ok {
-			said[text.Text], said[canonical(text.Text)] = true, true
+			said = append(said, text.Text)
 		}
 	}
 	isSaid := func(value gjson.Result) bool {
-		return value.Type == gjson.String && said[value.Str] || value.Type == gjson.JSON && said[canonical(value.Raw)]
+		return slices.ContainsFunc(said, func(text string) bool {
+			return value.Type == gjson.String && value.Str == text || sameJSON(value.Raw, text)
+		})
 	}
-	if isSaid(structured) {
-		return ""
-	}
-	if !structured.IsObject() {
-		return structured.Raw
-	}
-	var members []string
-	for key, value := range structured.ForEach {
-		if !isSaid(value) {
-			members = append(members, key.Raw+":"+value.Raw)
-		}
-	}
-	if len(members) == 0 {
-		return ""
-	}
-	return "{" + strings.Join(members, ",") + "}"
+	members := structured.Get("@values").Array()
+	return len(content) > 0 && (isSaid(structured) || structured.IsObject() && len(members) == 1 && isSaid(members[0]))
 }
 
-// canonical spells JSON in one way, whatever its spacing, escapes and order of keys. Other text stays as it is.
-func canonical(text string) string {
-	var value any
-	if json.Unmarshal([]byte(text), &value) != nil {
-		return text
-	}
-	spelled, _ := json.Marshal(value) // What was decoded always encodes.
-	return string(spelled)
+func sameJSON(a, b string) bool {
+	var first, second structpb.Value
+	return protojson.Unmarshal([]byte(a), &first) == nil && protojson.Unmarshal([]byte(b), &second) == nil && proto.Equal(&first, &second)
 }

@@ -26,7 +26,7 @@ func TestEveryPartOfAnAnswerIsShownOrNamed(t *testing.T) {
 	}{
 		"a caption":         {&mcp.TextContent{Text: "1 row"}, data, "1 row\n" + data, 0},
 		"the same as text":  {&mcp.TextContent{Text: `{"a": ["x"], "b": 9007199254740993}`}, data, `{"a": ["x"], "b": 9007199254740993}`, 0},
-		"a member as text":  {&mcp.TextContent{Text: `[ "x" ]`}, data, `[ "x" ]` + "\n" + `{"b":9007199254740993}`, 0},
+		"a member as text":  {&mcp.TextContent{Text: `[ "x" ]`}, data, `[ "x" ]` + "\n" + data, 0},
 		"the text, wrapped": {&mcp.TextContent{Text: "<a>"}, `{"content":"\u003ca>"}`, "<a>", 0},
 		"a number as text":  {&mcp.TextContent{Text: "1"}, `{"rows":1,"pages":1}`, "1\n" + `{"rows":1,"pages":1}`, 0},
 		"a link":            {&mcp.ResourceLink{Name: "a", URI: "urn:a", Description: "words"}, "", "a: urn:a - words", 0},

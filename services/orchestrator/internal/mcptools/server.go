@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
+	"regexp"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -107,6 +107,8 @@ func (s *server) disconnect() {
 	s.session, s.process, s.remote = nil, nil, nil
 }
 
+var anyURL = regexp.MustCompile(`(?i)https?://[^\s"]+`)
+
 // explain gives a program's own last words, and no URL, which may hold a secret.
 func (s *server) explain(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
@@ -118,8 +120,9 @@ func (s *server) explain(err error) error {
 	if s.process != nil && s.process.Ending() != nil {
 		return s.process.Ending()
 	}
-	if address := s.config.GetUrl(); address != "" {
-		err = errors.New(strings.ReplaceAll(err.Error(), address, "its URL"))
+	if s.config.GetUrl() != "" {
+		// Go spells a URL anew, as when it hides a password and leaves the query.
+		err = errors.New(anyURL.ReplaceAllString(err.Error(), "its URL"))
 	}
 	if s.session != nil && s.isForgotten() {
 		return fmt.Errorf("%w; it seems to have lost the session, so the next call starts another", err)
