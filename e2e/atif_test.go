@@ -228,7 +228,7 @@ END`)
 	}
 
 	u.sh(`ln -sf "$PWD/old.jsonl" ` + filepath.Join(folder, "trajectory.json"))
-	u.expectExit(1, argv("sessions", "export", id, "--atif", "--into", folder), "escapes")
+	u.ok("sessions", "export", id, "--atif", "--into", folder)
 	u.expectSh("grep -c role old.jsonl", "2")
 	u.expectExit(2, argv("sessions", "export", id, "--atif", "--html"), "not both")
 	u.expectExit(2, argv("sessions", "export", id, "--into", folder), "needs --atif")

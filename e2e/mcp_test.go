@@ -260,6 +260,6 @@ func TestMCPMemoryOutlastsTheSession(t *testing.T) {
 	}})
 	u.playMCP([]mcpStep{
 		{tool: "notes__search_nodes", arguments: `{"query": "parser"}`, once: []string{"is slow"}},
-		{tool: "notes__delete_entities", arguments: `{"entityNames": ["parser"]}`, once: []string{"deleted"}},
+		{tool: "notes__delete_entities", arguments: `{"entityNames": ["parser"]}`, once: []string{`"success":true`}},
 	})
 }
