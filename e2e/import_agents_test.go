@@ -287,10 +287,15 @@ func (a *otherAgent) lastID(file, text, field string) (id string) {
 	return id
 }
 
-func recordClaude(t *testing.T) (out recorded) {
+func newClaude(t *testing.T) *otherAgent {
 	a := newOtherAgent(t)
 	a.env = append(a.env, "ANTHROPIC_BASE_URL="+a.url, "ANTHROPIC_API_KEY=dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_AUTOUPDATER=1",
 		"CLAUDE_CODE_ENABLE_TODO_TOOLS=1")
+	return a
+}
+
+func recordClaude(t *testing.T) (out recorded) {
+	a := newClaude(t)
 	claude := func(prompt string, flags ...string) []string {
 		return append([]string{"claude", "-p", prompt, "--permission-mode", "acceptEdits", "--allowedTools", "Bash"}, flags...)
 	}
@@ -436,7 +441,8 @@ func recordPi(t *testing.T) (out recorded) {
 	edit := func(name, old string) llmtest.Call {
 		return theirCall("edit", jsonObject{"path": a.path(name), "edits": []jsonObject{{"oldText": old, "newText": "new"}}})
 	}
-	a.run(pi("@shot.png", "@AGENTS.md", firstWords),
+	a.write(a.path("suite.xml"), "<suite>\n<file>a.php</file>\n"+theirRules+"\n</suite>\n")
+	a.run(pi("@shot.png", "@AGENTS.md", "@suite.xml", firstWords),
 		theirStep(read("read.txt"), read("kept.txt"), read("shot.png")),
 		theirStep(edit("src/edited.txt", "old"), edit("kept.txt", "absent"), theirCall("write", jsonObject{"path": "notes.txt", "content": "notes\n"})),
 		theirStep(theirCall("bash", jsonObject{"command": "cat absent.txt", "timeout": 5})))

@@ -97,6 +97,21 @@ func TestImportTheFilesOfOtherAgents(t *testing.T) {
 	}
 }
 
+func TestImportKeepsTypedWordsThatLookLikeAnAgents(t *testing.T) {
+	t.Parallel()
+	u, a := newUser(t), newClaude(t)
+	words := []string{"<user_instructions>Never touch prod.</user_instructions>\nFix the bug", "Stop hook feedback: is all that it prints."}
+	for _, prompt := range words {
+		a.run([]string{"claude", "-p", prompt, "--continue"})
+	}
+	id := u.importFile(a.sessionFile(".claude/projects/*/*.jsonl"))
+	for _, id := range []string{id, u.importFile(u.scratchFile([]byte(u.ok("sessions", "export", "--atif", id))))} {
+		if got := u.usersWords(id); !slices.Equal(got, words) {
+			t.Errorf("the user's words are %q", got)
+		}
+	}
+}
+
 func TestImportRefusesAnUnknownKindWithThoseThatWork(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

@@ -1,16 +1,23 @@
 package chatlog
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/longhaul/longhaul/internal/atif"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
 func (im *importer) readATIF(data []byte) error {
-	trajectory, err := document[atif.Trajectory](data)
+	trajectory, err := document[struct {
+		atif.Trajectory
+		// A step is large in memory however short its JSON, so each is decoded in its turn.
+		Steps []json.RawMessage `json:"steps"`
+	}](data)
 	if err != nil {
 		return err
 	}
@@ -20,21 +27,33 @@ func (im *importer) readATIF(data []byte) error {
 	if trajectory.ContinuedIn != "" {
 		im.mended["later files in which the run goes on, not read"]++
 	}
+	switch trajectory.Agent.Name {
+	case "longhaul":
+		im.dialect, im.ours = dialect{}, true
+	case "claude-code":
+		im.dialect = claudeDialect
+	case "codex":
+		im.dialect = codexDialect
+	}
 	im.workIn(trajectory.Agent.Extra.Cwd)
-	for i, step := range trajectory.Steps {
+	for i, text := range trajectory.Steps {
 		im.line = i + 1
-		if step.Extra.IsSidechain {
-			continue
-		}
-		im.workIn(step.Extra.Cwd)
-		if err := im.atifStep(step); err != nil {
+		if err := im.atifStep(text); err != nil {
 			return fmt.Errorf("step %d: %w", im.line, err)
 		}
 	}
 	return nil
 }
 
-func (im *importer) atifStep(step atif.Step) error {
+func (im *importer) atifStep(text []byte) error {
+	if gjson.GetBytes(text, "message.#").Int() > maxParts {
+		return errTooManyParts
+	}
+	var step atif.Step
+	if err := unmarshal(text, &step); err != nil || step.Extra.IsSidechain {
+		return err
+	}
+	im.workIn(step.Extra.Cwd)
 	message, results := atifBlocks(step.Message), step.Observation.Results
 	switch kind := step.Extra.Longhaul.Kind; {
 	case step.Extra.ContextManagement != nil:
@@ -75,19 +94,24 @@ func (im *importer) atifStep(step atif.Step) error {
 			id, unnamed = unnamed[0].ToolCallID, unnamed[1:]
 		}
 		if id == "" {
-			im.user(atifBlocks(result.Content), false)
+			im.user(atifBlocks(result.Content), byAgent)
 		} else {
-			im.toolResult(id, atifStatus(result.Extra), atifBlocks(result.Content))
+			im.toolResult(id, im.atifStatus(result.Extra), atifBlocks(result.Content))
 		}
 	}
 	return nil
 }
 
-func atifStatus(extra atif.Extra) transcriptv1.ToolStatus {
-	if extra.IsError {
+func (im *importer) atifStatus(extra atif.Extra) transcriptv1.ToolStatus {
+	switch status := extra.Longhaul.Status; {
+	case extra.IsError || status == atif.StatusError:
 		return failed
+	case status == atif.StatusInterrupted:
+		return interrupted
+	case im.ours:
+		return succeeded
 	}
-	return map[atif.Status]transcriptv1.ToolStatus{atif.StatusError: failed, atif.StatusInterrupted: interrupted}[extra.Longhaul.Status]
+	return unmarked
 }
 
 // atifBlocks keeps an image only if it is a data URL: the files beside a trajectory are not sent with it.

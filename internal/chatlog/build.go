@@ -75,6 +75,7 @@ func (b *builder) last() *step {
 // message joins parts into a user's message, which the caller may make into another kind.
 func (b *builder) message(parts content, withImages bool) *transcriptv1.Message {
 	message := &transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER}
+	const leftOut = "[an attachment that was not imported]"
 	var texts []string
 	for _, part := range parts {
 		if part.Type == "text" || part.Type == "refusal" {
@@ -82,7 +83,9 @@ func (b *builder) message(parts content, withImages bool) *transcriptv1.Message 
 		} else if image := imageOf(part); image != nil && withImages {
 			message.Images = append(message.Images, image)
 		} else {
-			texts = append(texts, "[an attachment that was not imported]")
+			if len(texts) == 0 || texts[len(texts)-1] != leftOut {
+				texts = append(texts, leftOut)
+			}
 			b.mended["parts that are neither text nor a user's inline image, left out"]++
 		}
 	}

@@ -18,8 +18,14 @@ type claudeRecord struct {
 	IsMeta           bool   `json:"isMeta"`
 	IsCompactSummary bool   `json:"isCompactSummary"`
 	RowSource        string `json:"rowSource"`
+	PromptSource     string `json:"promptSource"`
 	Origin           origin `json:"origin"`
-	Message          struct {
+	// These two say who refused a call.
+	ToolDenialKind     string `json:"toolDenialKind"`
+	PermissionDecision struct {
+		Source string `json:"source"`
+	} `json:"permissionDecision"`
+	Message struct {
 		ID      string `json:"id"`
 		Model   string `json:"model"`
 		Content blocks `json:"content"`
@@ -30,6 +36,7 @@ type claudeRecord struct {
 		Prompt      blocks `json:"prompt"`
 		CommandMode string `json:"commandMode"`
 		IsMeta      bool   `json:"isMeta"`
+		RowSource   string `json:"rowSource"`
 		Origin      origin `json:"origin"`
 	} `json:"attachment"`
 
@@ -104,7 +111,8 @@ func (im *importer) claudeRecord(record claudeRecord) error {
 	content := record.Message.Content
 	switch queued := record.Attachment; {
 	case record.Type == "attachment":
-		im.user(queued.Prompt, cmp.Or(queued.CommandMode, "prompt") == "prompt" && !queued.IsMeta && queued.Origin.isUser())
+		added := cmp.Or(queued.CommandMode, "prompt") != "prompt" || queued.IsMeta || queued.RowSource == "harness" || !queued.Origin.isUser()
+		im.user(queued.Prompt, authorOf(added, queued.RowSource == "local"))
 	case record.Type == "assistant" && record.Message.Model != "<synthetic>":
 		return im.reply(content, nil)
 	case record.IsCompactSummary:
@@ -115,11 +123,30 @@ func (im *importer) claudeRecord(record claudeRecord) error {
 				asked.answers = texts(answers.Get("@values"))
 			}
 		}
-		// The file marks a command's text itself, so a prompt that follows the command is never taken for it.
-		im.user(content, !record.IsMeta && record.RowSource != "harness" && record.Origin.isUser())
-		im.afterCommand = false
+		// A command and its output have no source of a prompt, and neither has any row of older versions.
+		added := record.IsMeta || record.RowSource == "harness" || record.PromptSource == "system" || !record.Origin.isUser()
+		im.user(content, authorOf(added, slices.Contains([]string{"typed", "queued", "sdk"}, record.PromptSource)))
+		if words := record.refusal(); words != "" {
+			im.prompt(words)
+		}
 	}
+	// The file marks a command's text itself, so a prompt that follows the command is never taken for it.
+	im.afterCommand = false
 	return nil
+}
+
+// refusal gives what a user who refused a call said to do instead. A tool's error can have the same text, but not the marks.
+func (r claudeRecord) refusal() string {
+	if len(r.Message.Content) == 0 || r.ToolDenialKind != "user-rejected" && r.PermissionDecision.Source != "user_reject" {
+		return ""
+	}
+	output := r.Message.Content[0].output()
+	if len(output) == 0 || !strings.HasPrefix(output[0].Text, "The user doesn't want to") {
+		return ""
+	}
+	_, words, _ := strings.Cut(output[0].Text, "the user said:\n")
+	words, _, _ = strings.Cut(words, "\n"+reminderStart)
+	return words
 }
 
 // texts joins a list of strings, one a line.

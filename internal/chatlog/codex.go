@@ -82,11 +82,27 @@ func (r *codexReader) responseItem(payload gjson.Result) error {
 	if answered := r.open[in.CallID]; answered != nil && strings.HasSuffix(in.Type, "_output") {
 		answered.patches, r.patches = r.patches, nil
 	}
-	if kinds := in.Marks.Kinds; in.Role == "user" && len(kinds) > 0 {
-		r.user(in.Content, slices.ContainsFunc(kinds, func(kind string) bool { return strings.HasPrefix(kind, "user.") || kind == "unknown" }))
+	kinds := in.Marks.Kinds
+	if in.Role != "user" || len(kinds) == 0 {
+		return r.item(in.item)
+	}
+	if len(kinds) != len(in.Content) {
+		r.user(in.Content, authorOf(!slices.ContainsFunc(kinds, func(kind string) bool { return codexAuthor(kind) != byAgent }), false))
 		return nil
 	}
-	return r.item(in.item)
+	// Each run of parts by one author is a message.
+	start := 0
+	for i, kind := range kinds {
+		if by := codexAuthor(kind); i+1 == len(kinds) || codexAuthor(kinds[i+1]) != by {
+			r.user(in.Content[start:i+1], by)
+			start = i + 1
+		}
+	}
+	return nil
+}
+
+func codexAuthor(kind string) author {
+	return authorOf(!strings.HasPrefix(kind, "user.") && kind != "unknown", kind == "user.text" || kind == "user.image")
 }
 
 // event reads the few events that say more than the items do.

@@ -1,6 +1,7 @@
 package chatlog
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/longhaul/longhaul/internal/transcript"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -21,6 +23,9 @@ var errUnknownKind = errors.New("the file is of no known kind; give a session fi
 // importer feeds the builder from another program's file.
 type importer struct {
 	*builder
+	dialect dialect
+	// ours is set for Longhaul's own trajectory, which marks everything, so that nothing is guessed or translated.
+	ours bool
 	// started is the first folder that the file names.
 	started string
 	// afterCommand is set between a slash command and the text that it stands for.
@@ -31,13 +36,26 @@ type importer struct {
 
 // format is a kind of file that another program writes.
 type format struct {
-	name string
-	read func(*importer, []byte) error
+	name    string
+	dialect dialect
+	read    func(*importer, []byte) error
 }
 
 // Import is Read for every kind of file, which it tells from the content. Another agent's calls
 // become calls of Longhaul's tools, with paths that are relative to the workspace.
 func Import(data []byte, workspace string) (messages []*transcriptv1.Message, notices []string, err error) {
+	messages, notices, err = readAnyKind(data, workspace)
+	size := 0
+	for _, message := range messages {
+		size += proto.Size(message)
+	}
+	if size > MaxBytes {
+		return nil, nil, errGrewTooLarge
+	}
+	return messages, notices, err
+}
+
+func readAnyKind(data []byte, workspace string) (messages []*transcriptv1.Message, notices []string, err error) {
 	text, err := textOf(data)
 	if err != nil {
 		return nil, nil, err
@@ -49,7 +67,7 @@ func Import(data []byte, workspace string) (messages []*transcriptv1.Message, no
 	if kind == nil {
 		return Read(data)
 	}
-	im := &importer{builder: newBuilder()}
+	im := &importer{builder: newBuilder(), dialect: kind.dialect}
 	if err := kind.read(im, text); err != nil {
 		return nil, nil, fmt.Errorf("reading %s: %w", kind.name, err)
 	}
@@ -64,7 +82,9 @@ func Import(data []byte, workspace string) (messages []*transcriptv1.Message, no
 	if within(started, workspace) || within(workspace, started) {
 		t.root = workspace
 	}
-	t.translate()
+	if err := t.translate(); err != nil {
+		return nil, nil, err
+	}
 
 	messages, notices = im.finish()
 	for _, message := range messages {
@@ -88,36 +108,56 @@ func detect(data []byte) (*format, error) {
 	// gjson reads the first value, even if it is cut short, so a broken file still gets its own kind's error.
 	first := gjson.ParseBytes(data)
 	switch {
-	case first.Get("role").Exists() || first.Raw == "" && !hasLines(data):
+	case slices.Contains(keys(first), "role"):
 		return nil, nil
 	case first.Get("schema_version").Exists() && first.Get("steps").Exists():
-		return &format{"an ATIF trajectory", (*importer).readATIF}, nil
+		return &format{"an ATIF trajectory", anyDialect, (*importer).readATIF}, nil
 	case first.IsArray() && first.Get("#.role|0").Exists():
-		return &format{"an array of messages", (*importer).readArray}, nil
+		return &format{"an array of messages", anyDialect, (*importer).readArray}, nil
 	case first.Get("messages.#.role|0").Exists(), first.Get("input.#.role|0").Exists(), first.Get("input").Type == gjson.String && first.Get("model").Exists():
-		return &format{"a request body", (*importer).readRequest}, nil
+		return &format{"a request body", anyDialect, (*importer).readRequest}, nil
 	}
 	// Any line may tell, since the file may be only a session's later part.
 	for _, text := range lines(data) {
 		switch record := gjson.ParseBytes(text); {
-		case record.Get("role").Exists():
+		case slices.Contains(keys(record), "role"):
 			return nil, nil
 		case record.Get("parentUuid").Exists():
-			return &format{"a session of Claude Code", (*importer).readClaude}, nil
+			return &format{"a session of Claude Code", claudeDialect, (*importer).readClaude}, nil
 		case record.Get("payload").Exists() && slices.Contains([]string{"session_meta", "response_item"}, record.Get("type").Str):
-			return &format{"a session of Codex", (*importer).readCodex}, nil
+			return &format{"a session of Codex", codexDialect, (*importer).readCodex}, nil
 		case record.Get("type").Str == "session" && record.Get("cwd").Exists(), record.Get("parentId").Exists() && record.Get("message.role").Exists():
-			return &format{"a session of pi", (*importer).readPi}, nil
+			return &format{"a session of pi", piDialect, (*importer).readPi}, nil
 		}
+	}
+	if isBrokenTranscript(bytes.TrimSpace(data)) {
+		return nil, nil
 	}
 	return nil, errUnknownKind
 }
 
-func hasLines(data []byte) bool {
-	for range lines(data) {
-		return true
+// isBrokenTranscript is for a file without a role: it is empty, is one cut line, or begins with a message's other fields.
+func isBrokenTranscript(data []byte) bool {
+	first, rest, _ := bytes.Cut(data, []byte("\n"))
+	if !bytes.HasPrefix(first, []byte("{")) {
+		return len(data) == 0
 	}
-	return false
+	if !json.Valid(first) {
+		return len(rest) == 0
+	}
+	return !slices.ContainsFunc(keys(gjson.ParseBytes(first)), func(key string) bool {
+		return !slices.Contains([]string{"name", "content", "tool_calls", "tool_call_id"}, key)
+	})
+}
+
+// keys gives an object's in lower case, since Read takes them in any.
+func keys(object gjson.Result) (all []string) {
+	if object.IsObject() {
+		for key := range object.ForEach {
+			all = append(all, strings.ToLower(key.Str))
+		}
+	}
+	return all
 }
 
 // eachLine passes over a line that is no JSON object, as the programs do: one is left

@@ -60,7 +60,7 @@ const (
 {"type":"user","uuid":"5","parentUuid":"2","message":{"content":[{"type":"tool_result","tool_use_id":"a"}]}}
 {"type":"hologram","uuid":"6","parentUuid":"5","message":7,"cwd":[]}
 {"type":"assistant","uuid":"7","parentUuid":"6","message":{"id":"n","content":[{"type":"tool_use","id":"c","name":"mcp.x/y","input":{}}]}}
-{"type":"user","uuid":"8","parentUuid":"7","message":{"content":[{"type":"tool_result","tool_use_id":"c","is_error":true,"content":"The user doesn't want to. Then the user said:\ntwo"}]}}
+{"type":"user","uuid":"8","parentUuid":"7","toolDenialKind":"user-rejected","message":{"content":[{"type":"tool_result","tool_use_id":"c","is_error":true,"content":"The user doesn't want to. Then the user said:\ntwo"}]}}
 {"type":"user","uuid":"9","parentUuid":"8","origin":{"kind":"task-notification"},"message":{"content":"A job ended."}}
 {"type":"user","uuid":"10","parentUuid":"9","message":{"content":"rewound"}}
 {"type":"last-prompt","leafUuid":"9","explicit":true}
@@ -90,7 +90,8 @@ const (
 
 func TestImportReadsEachKind(t *testing.T) {
 	for file, want := range map[string]string{
-		claudeFile: `user one é
+		claudeFile: `notice
+user one é
 reply todo{"items":[{"text":"A","status":"active"}]} edit_file{"path":"a","old_text":"1","new_text":""} edit_file{"path":"a","old_text":"3","new_text":"4"}
 OK
 OK
@@ -137,6 +138,44 @@ func TestImportLeavesOurOwnFormatToRead(t *testing.T) {
 	}
 }
 
+func TestATranscriptsFieldsAreReadInAnyCase(t *testing.T) {
+	if got, _, err := chatlog.Import([]byte(`{"Role":"user","Content":"hi"}`), "/w"); err != nil || got[0].GetText() != "hi" {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestTheTaskListIsWrittenOnce(t *testing.T) {
+	step := func(name, input, result string) string {
+		return `,{"type":"function_call","call_id":"a","name":"` + name + `","arguments":` + input + `},{"type":"function_call_output","call_id":"a","output":"` + result + `"}`
+	}
+	got, _ := outline(t, `[{"role":"user","content":"x"}`+step("TaskCreate", `{"subject":"A"}`, "Task #1")+step("TaskCreate", `{"subject":"B"}`, "Task #2")+
+		strings.Repeat(step("TaskUpdate", `{"taskId":"1","status":"in_progress"}`, "Updated"), 5)+step("TaskUpdate", `{"taskId":"2","status":"completed"}`, "Updated")+`]`, "/w")
+	if strings.Count(got, "todo{") != 1 || !strings.HasSuffix(got, `todo{"items":[{"text":"A","status":"active"},{"text":"B","status":"done"}]}`+"\nOK") {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestASmallFileCannotMakeAHugeSession(t *testing.T) {
+	empties := func(n int) string { return "[" + strings.Repeat("{},", n-1) + "{}]" }
+	if got, _ := outline(t, `[{"role":"user","content":`+empties(10_000)+`}]`, "/w"); got != "user [an attachment that was not imported]" {
+		t.Errorf("got %.200s", got)
+	}
+	long := strings.Repeat("x", 1<<20)
+	calling := func(name, arguments string) string {
+		return `[{"role":"user","content":"x"},{"type":"function_call","call_id":"a","name":"` + name + `","arguments":` + arguments + `},{"type":"function_call_output","call_id":"a","output":"Success"}]`
+	}
+	for file, want := range map[string]string{
+		`{"messages":[{"role":"user","content":` + empties(10_001) + `}]}`:                                                                                "message 1: it has more than 10000 parts",
+		`{"schema_version":"ATIF-v1.2","steps":[{"source":"user","message":` + empties(10_001) + `}]}`:                                                    "step 1: it has more than 10000 parts",
+		calling("MultiEdit", `{"file_path":"`+long+`","edits":`+empties(100)+`}`):                                                                         "would be larger than 48 MiB",
+		calling("shell", `{"workdir":"/`+long+`","command":"apply_patch *** Begin Patch`+strings.Repeat(`\n*** Delete File: a`, 100)+`\n*** End Patch"}`): "would be larger than 48 MiB",
+	} {
+		if _, _, err := chatlog.Import([]byte(file), "/w"); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.120q: got %v, want %s", file, err, want)
+		}
+	}
+}
+
 func TestPathsAreRelativeToTheWorkspace(t *testing.T) {
 	for _, c := range []struct{ workspace, path, want string }{
 		{"/p/sub", "/p/sub/a", "a"}, {"/moved", "/p/sub/a", "a"}, {"/p", "a", "sub/a"}, {"/p", "../a", "a"},
@@ -176,6 +215,10 @@ func TestImportRefusesWithTheCause(t *testing.T) {
 		"":                                "no messages",
 		"User: hello":                     "a session file of Claude Code, Codex or pi",
 		`[{"role":"User","content":"x"}]`: `message 1: the role is "User"`,
+		`{"content":"hi"}`:                `line 1: the role is ""`,
+		`{"content":"hi","ro`:             "line 1: unexpected end",
+		`{"type":"user","content":"hi"}`:  "no known kind",
+		"{\n\"event\": 1\n}":              "no known kind",
 		`[1,2]`:                           "no known kind",
 		`{"role":"robot"}`:                `line 1: the role is "robot"`,
 		"# A title\n" + clean:             "line 1: it is no JSON object",

@@ -66,9 +66,9 @@ func (im *importer) piRecord(record piRecord) error {
 	switch message := record.Message; message.Role {
 	case "":
 		im.summary(record.Summary)
-		im.user(record.Content, false)
+		im.user(record.Content, byAgent)
 	case "custom", "hookMessage":
-		im.user(message.Content, false)
+		im.user(message.Content, byAgent)
 	case "toolResult":
 		im.toolResult(message.ToolCallID, statusOf(message.IsError), message.Content)
 	case "bashExecution":

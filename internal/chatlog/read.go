@@ -23,6 +23,8 @@ const MaxBytes = 48 << 20
 // ErrTooLarge refuses a transcript past MaxBytes.
 var ErrTooLarge = errors.New("the transcript is larger than 48 MiB, which is the limit; import its last part")
 
+var errGrewTooLarge = errors.New("the imported session would be larger than 48 MiB, which is the limit; import the file's last part")
+
 var errNotUTF8 = errors.New("it is not UTF-8; save the file as UTF-8")
 
 // Read gives a transcript's messages, without numbers or sizes, and says what it mended or left out.

@@ -57,9 +57,17 @@ type block struct {
 
 type blocks []block
 
+// maxParts bounds a message, since a part takes far more memory than the shortest JSON for one.
+const maxParts = 10_000
+
+var errTooManyParts = fmt.Errorf("it has more than %d parts, which is the limit; join or remove some", maxParts)
+
 // UnmarshalJSON takes all but a list as text: some results are a bare object.
 func (b *blocks) UnmarshalJSON(data []byte) error {
 	if data[0] == '[' {
+		if gjson.GetBytes(data, "#").Int() > maxParts {
+			return errTooManyParts
+		}
 		return json.Unmarshal(data, (*[]block)(b))
 	}
 	if text := gjson.ParseBytes(data).String(); text != "" {
@@ -111,7 +119,7 @@ func (im *importer) readRequest(data []byte) error {
 	im.system(append(body.System, body.Instructions...))
 	switch input := gjson.ParseBytes(body.Input); {
 	case input.Type == gjson.String:
-		im.user(textBlocks(input.Str), true)
+		im.user(textBlocks(input.Str), byEither)
 		return nil
 	case input.IsArray():
 		return im.readArray(body.Input)
@@ -143,7 +151,9 @@ func (im *importer) readArray(data []byte) error {
 func (im *importer) item(in item) error {
 	switch cmp.Or(in.Role, in.Type) {
 	case "user":
-		im.user(in.Content, true)
+		// Chat Completions has no images in results, so pi sends them as the user's.
+		fromTool := len(in.Content) > 1 && in.Content[0].Text == "Attached image(s) from tool result:"
+		im.user(in.Content, authorOf(fromTool, im.ours))
 	case "system", "developer":
 		im.system(in.Content)
 	case "assistant":

@@ -57,7 +57,8 @@ func (t *translator) todo(made *exchange, in gjson.Result) {
 	if !made.succeeded() {
 		return
 	}
-	// Claude Code's task tools change one item, and Longhaul's takes the whole list.
+	// Claude Code's task tools change one item, and Longhaul's takes the whole list. So that
+	// the list is not repeated for each change, only the last of them becomes a todo call.
 	switch made.call.GetName() {
 	case "TaskCreate":
 		number := taskNumber.FindStringSubmatch(made.result.GetText())
@@ -88,5 +89,5 @@ func (t *translator) todo(made *exchange, in gjson.Result) {
 		made.become(transcript.ToolTodo, t.todoArguments(items))
 		return
 	}
-	made.become(transcript.ToolTodo, t.todoArguments(t.tasks.Items))
+	t.lastTaskCall = made
 }

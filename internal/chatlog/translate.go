@@ -62,19 +62,32 @@ type translator struct {
 	// root is the folder, as the other agent named it, that the workspace stands for.
 	root  string
 	tasks todoList
+	// lastTaskCall is the latest call that changed the tasks.
+	lastTaskCall *exchange
+	// written counts the bytes of paths and added calls, which can repeat one long text of the file many times.
+	written int
 }
 
-func (t *translator) translate() {
+func (t *translator) translate() error {
 	for _, step := range t.steps {
 		for _, made := range step.calls {
 			if result := made.result; result != nil && result.GetToolStatus() == unmarked {
 				result.ToolStatus = statusIn(made.call.GetName(), result.GetText())
 			}
 			t.folder = cmp.Or(made.folder, t.started, t.root)
-			t.call(made)
+			if !t.ours {
+				t.call(made)
+			}
+			if t.written > MaxBytes {
+				return errGrewTooLarge
+			}
 			made.call.Name = transcript.Head(notInName.ReplaceAllString(made.call.GetName(), "_"), 64) // Providers refuse other names.
 		}
 	}
+	if t.lastTaskCall != nil {
+		t.lastTaskCall.become(transcript.ToolTodo, t.todoArguments(t.tasks.Items))
+	}
+	return nil
 }
 
 func statusIn(tool, text string) transcriptv1.ToolStatus {
@@ -94,6 +107,7 @@ func (e *exchange) become(tool, arguments string) { e.call.Name, e.call.Argument
 // also adds a call that the given one implies, and that succeeded.
 func (t *translator) also(made *exchange, tool, arguments string) {
 	id := made.call.GetId() + "_" + strconv.Itoa(len(made.step.calls))
+	t.written += len(id) + len(arguments)
 	t.newExchange(made.step, id, tool, arguments).answer(succeeded, "[done as part of an earlier call of this step]")
 }
 
@@ -189,8 +203,11 @@ func (t *translator) edit(made *exchange, file string, in gjson.Result) {
 		})
 		if i == 0 {
 			made.become(transcript.ToolEditFile, replacement)
-		} else if made.succeeded() {
+		} else {
 			t.also(made, transcript.ToolEditFile, replacement)
+		}
+		if !made.succeeded() || t.written > MaxBytes {
+			return
 		}
 	}
 }
@@ -220,6 +237,9 @@ func patchIn(text string) string {
 
 // resolve makes a name absolute. The folder may be empty, or relative to the agent's.
 func (t *translator) resolve(name, folder string) string {
+	if t.written += len(t.folder) + len(folder); t.written > MaxBytes {
+		return ""
+	}
 	resolved := t.folder
 	for _, next := range []string{slashed(folder), slashed(name)} {
 		if drive.MatchString(resolved) {

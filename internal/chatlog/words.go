@@ -10,66 +10,73 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// Agents put text of their own into the user's messages. The checkpoint keeps the user's
-// words verbatim, so the two are told apart, by how such text begins.
-var (
-	// setupTags enclose what describes the other agent or its machine. It is left out.
-	setupTags = []string{
-		"system-reminder", "local-command-caveat", "environment_context", "user_instructions", "turn_aborted", "recommended_plugins", "ide_opened_file",
-	}
-	// contextTags enclose what the work may rest on. It is kept as a notice.
-	contextTags = []string{
-		"local-command-stdout", "local-command-stderr", "bash-input", "bash-stdout", "bash-stderr", "task-notification", "teammate-message", "ide_selection",
-		"user-prompt-submit-hook", "user_shell_command", "user_action", "subagent_notification", "hook_prompt", "skill", "file name", "image name",
-	}
-	// summaryStarts and noticeStarts begin a text that is the agent's to its end.
-	summaryStarts = []string{
-		"This session is being continued from a previous conversation", "Another language model started to solve this problem",
-		"The conversation history before this point was compacted", "The following is a summary of a branch",
-	}
-	noticeStarts = []string{
-		"[Request interrupted by user", "Base directory for this skill:", "Stop hook feedback:", "<command-name>",
-	}
+// author is who the file says wrote a message with the user's role. The checkpoint keeps the
+// user's words verbatim, so text that may be either's becomes a notice: neither obeyed nor lost.
+type author int
 
-	openingTag   = regexp.MustCompile(`^<([\w-]+)( \w+)?[^<>\n]*>`)
+const (
+	byEither author = iota
+	byUser
+	byAgent
+)
+
+func authorOf(markedAsAdded, markedAsTyped bool) author {
+	switch {
+	case markedAsAdded:
+		return byAgent
+	case markedAsTyped:
+		return byUser
+	}
+	return byEither
+}
+
+// steerStart is how Claude Code passes on what the user typed while it worked.
+const steerStart = "The user sent a new message while you were working:\n"
+
+const reminderStart, reminderEnd = "\n<system-reminder>", "</system-reminder>"
+
+var (
+	steer        = regexp.MustCompile(`(?s)^(?:<system-reminder>\s*)?` + steerStart + `(.*)\n\n(?:IMPORTANT: After|This is how)`)
 	slashCommand = regexp.MustCompile(`(?s)^<command-message>.*?<command-name>(.*?)</command-name>(?:\s*<command-args>(.*)</command-args>)?`)
 	namedFolder  = regexp.MustCompile(`(?:<cwd>\s*|[wW]orking directory: )((?:/|[A-Z]:\\)[^<\r\n]*)`)
-	// steer is how Claude Code passes on what the user typed while it worked.
-	steer = regexp.MustCompile(`(?s)^(?:<system-reminder>\s*)?The user sent a new message while you were working:\n(.*)\n\n(?:IMPORTANT: After|This is how)`)
+	// imageLabel is the part that Codex puts before an image.
+	imageLabel = regexp.MustCompile(`^<image name=[^<>\n]*>$`)
 )
 
 func startsWith(text string, starts []string) bool {
 	return slices.ContainsFunc(starts, func(start string) bool { return strings.HasPrefix(text, start) })
 }
 
-// user adds a message with the user's role. If the file says that the user did not type it, all of it is a notice.
-func (im *importer) user(all blocks, typed bool) {
-	// Chat Completions has no images in results, so pi sends them as the user's.
-	if len(all) > 0 && all[0].Text == "Attached image(s) from tool result:" {
-		typed = false
-	}
+// user adds a message with the user's role.
+func (im *importer) user(all blocks, by author) {
 	var words content
 	flush := func() {
 		if message := im.message(words, true); !isEmpty(message) {
-			if !typed {
+			if by == byAgent {
 				message.Origin = transcriptv1.Origin_ORIGIN_NOTICE
 			}
 			im.add(message)
 		}
 		words = nil
 	}
-	for _, block := range all {
+	for i, block := range all {
 		switch part := block.part(); {
 		case block.Type == "tool_result":
-			var output blocks
-			if json.Unmarshal(block.Content, &output) != nil && len(block.Content) > 0 {
-				output = textBlocks(string(block.Content))
-			}
-			im.toolResult(block.ToolUseID, statusOf(block.IsError), output)
+			im.toolResult(block.ToolUseID, statusOf(block.IsError), block.output())
 		case part.Type != "text":
 			words = append(words, part)
-		default:
+		case i+1 < len(all) && all[i+1].Type == "input_image" && imageLabel.MatchString(part.Text):
+			im.notice(part.Text)
+		case i > 0 && all[i-1].Type == "input_image" && part.Text == "</image>":
+		case by != byUser:
 			if part.Text = im.usersWords(part.Text); part.Text != "" {
+				words = append(words, part)
+			}
+		default:
+			// Beside what was typed, an editor adds the open file or the selection as a part of its own.
+			if added, rest := im.dialect.cutElements(part.Text); len(all) > 1 && added != "" && rest == "" {
+				im.notice(added)
+			} else {
 				words = append(words, part)
 			}
 		}
@@ -80,74 +87,54 @@ func (im *importer) user(all blocks, typed bool) {
 	flush()
 }
 
-// usersWords gives what is left of a text without the agent's additions, of which it adds some as notices.
+// output is what a result holds.
+func (b block) output() (output blocks) {
+	if json.Unmarshal(b.Content, &output) != nil && len(b.Content) > 0 {
+		return textBlocks(string(b.Content))
+	}
+	return output
+}
+
+// usersWords guesses what is left of a text without the agent's additions. It leaves out only a text that is all setup.
 func (im *importer) usersWords(text string) string {
-	for {
-		rest := strings.TrimLeft(text, " \t\r\n")
-		name, length := leadingElement(rest)
-		switch command := slashCommand.FindStringSubmatch(rest); {
-		case rest == "" || rest == "</image>":
-			return ""
-		case slices.Contains(setupTags, name):
-			im.system(textBlocks(rest[:length]))
-		case slices.Contains(contextTags, name):
-			im.notice(rest[:length])
-		case steer.MatchString(rest):
-			return steer.FindStringSubmatch(rest)[1]
-		case command != nil:
-			im.afterCommand = true
-			return strings.TrimSpace(command[1] + " " + command[2])
-		case startsWith(rest, summaryStarts):
-			im.summary(rest)
-			return ""
-		case startsWith(rest, noticeStarts) || im.afterCommand:
-			im.afterCommand = false
-			im.notice(rest)
-			return ""
-		default:
-			return im.withoutReminders(text)
-		}
-		text = strings.TrimLeft(rest[length:], "\r\n")
+	d, rest := im.dialect, strings.TrimLeft(text, " \t\r\n")
+	if typed := steer.FindStringSubmatch(rest); typed != nil && d.claudeMarkup {
+		return typed[1]
 	}
-}
-
-// leadingElement gives the name and the length of the element with which a text begins, if it is closed.
-func leadingElement(text string) (name string, length int) {
-	const agentsEnd = "</INSTRUCTIONS>"
-	if strings.HasPrefix(text, "# AGENTS.md instructions") {
-		if at := strings.Index(text, agentsEnd); at >= 0 {
-			return "user_instructions", at + len(agentsEnd)
+	if _, ok := leading(rest, d.setup); ok {
+		im.findFolder(rest)
+		if d.onlySetup(rest) && !strings.Contains(rest, steerStart) {
+			im.mended[setupLeftOut]++
+			return ""
 		}
 	}
-	tag := openingTag.FindStringSubmatch(text)
-	if tag == nil {
-		return "", 0
+	if added, after := d.cutElements(rest); added != "" {
+		im.notice(added)
+		text, rest = after, strings.TrimLeft(after, " \t")
 	}
-	// Users write <file> and <image> too, so these count only with their attribute.
-	if name = tag[1]; slices.Contains(contextTags, name+tag[2]) {
-		name += tag[2]
+	switch command := slashCommand.FindStringSubmatch(rest); {
+	case rest == "":
+		return ""
+	case command != nil && d.claudeMarkup:
+		im.afterCommand = true
+		return strings.TrimSpace(command[1] + " " + command[2])
+	case startsWith(rest, d.summaryStarts):
+		im.summary(rest)
+		return ""
+	case startsWith(rest, d.noticeStarts) || im.afterCommand:
+		im.afterCommand = false
+		im.notice(rest)
+		return ""
 	}
-	closing := "</" + tag[1] + ">"
-	if at := strings.Index(text, closing); at >= 0 {
-		return name, at + len(closing)
-	}
-	if name == "image name" && text == tag[0] { // Codex closes it in a later part, after the image.
-		return name, len(text)
-	}
-	return "", 0
-}
-
-// withoutReminders takes off those that Claude Code appends to a prompt or a result.
-func (im *importer) withoutReminders(text string) string {
-	for strings.HasSuffix(strings.TrimSpace(text), "</system-reminder>") {
-		at := strings.LastIndex(text, "\n<system-reminder>")
-		if at < 0 {
-			break
-		}
-		im.mended[setupLeftOut]++
-		text = strings.TrimSuffix(text[:at], "\n")
+	if at := strings.Index(text, reminderStart); at >= 0 && im.endsInReminder(text) {
+		im.notice(text[at+1:])
+		return strings.TrimSuffix(text[:at], "\n")
 	}
 	return text
+}
+
+func (im *importer) endsInReminder(text string) bool {
+	return im.dialect.claudeMarkup && strings.HasSuffix(strings.TrimSpace(text), reminderEnd)
 }
 
 const setupLeftOut = "system prompts, reminders and instruction files, left out"
@@ -155,14 +142,21 @@ const setupLeftOut = "system prompts, reminders and instruction files, left out"
 // system leaves out what the other agent told its model, but for the folder and the user's steers in it.
 func (im *importer) system(all blocks) {
 	for _, block := range all {
-		if typed := steer.FindStringSubmatch(block.Text); typed != nil {
+		if typed := steer.FindStringSubmatch(block.Text); typed != nil && im.dialect.claudeMarkup {
 			im.prompt(typed[1])
 			continue
 		}
-		if folder := namedFolder.FindStringSubmatch(block.Text); folder != nil && im.started == "" {
-			im.workIn(strings.TrimSpace(folder[1]))
-		}
+		im.findFolder(block.Text)
 		im.mended[setupLeftOut]++
+	}
+}
+
+func (im *importer) findFolder(setup string) {
+	if im.started != "" {
+		return
+	}
+	if folder := namedFolder.FindStringSubmatch(setup); folder != nil {
+		im.workIn(strings.TrimSpace(folder[1]))
 	}
 }
 
@@ -181,14 +175,25 @@ func (im *importer) summary(text string) {
 	}
 }
 
+// toolResult takes off the reminders that Claude Code appends. A steer among them is only a notice, since the tool could have printed it.
 func (im *importer) toolResult(id string, status transcriptv1.ToolStatus, output blocks) {
 	body := im.message(output.parts(), true)
-	body.Text = im.withoutReminders(body.GetText())
-	im.result(id, status, body)
-	// In Claude Code, a user who refuses a call may say what to do instead.
-	if status == failed && strings.HasPrefix(body.GetText(), "The user doesn't want to") {
-		if _, words, ok := strings.Cut(body.GetText(), "the user said:\n"); ok {
-			im.prompt(words)
+	var steers []string
+	for im.endsInReminder(body.GetText()) {
+		at := strings.LastIndex(body.GetText(), reminderStart)
+		if at < 0 {
+			break
 		}
+		if reminder := body.GetText()[at+1:]; strings.Contains(reminder, steerStart) {
+			steers = append(steers, reminder)
+		} else {
+			im.mended[setupLeftOut]++
+		}
+		body.Text = strings.TrimSuffix(body.GetText()[:at], "\n")
+	}
+	im.result(id, status, body)
+	for _, reminder := range slices.Backward(steers) {
+		im.mended["messages inside a tool's result, kept as notices"]++
+		im.notice("A tool's result ended with this, which the user or the tool may have written:\n\n" + reminder)
 	}
 }
