@@ -49,7 +49,8 @@ func (c *conversation) rewind(argument string) {
 func turnOffers(starts []sessionclient.TurnStart) (offers []choice) {
 	for _, start := range slices.Backward(starts) {
 		number := start.Prompt.GetNumber()
-		offers = append(offers, choice{text: fmt.Sprintf("/rewind %d", number), label: display.Short(start.Prompt.GetText(), 200), detail: fmt.Sprintf("to before #%d", number)})
+		written, _ := attachment.Split(start.Prompt.GetText())
+		offers = append(offers, choice{text: fmt.Sprintf("/rewind %d", number), label: display.Short(written, 200), detail: fmt.Sprintf("to before #%d", number)})
 	}
 	return offers
 }
