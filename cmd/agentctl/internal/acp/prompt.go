@@ -18,9 +18,6 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// maxImages is as in the contract of a prompt. Refusing more here keeps many links from making a request too large to send.
-const maxImages = 8
-
 // draft is a prompt that is being put together. Each resource is named where it stands among the words, and follows them.
 type draft struct {
 	folder       string
@@ -39,8 +36,9 @@ func promptOf(blocks []sdk.ContentBlock, folder string) (*orchestratorv1.Prompt,
 		if d.words.Len()+d.files.Len() > attachment.MaxTextBytes {
 			return nil, errors.New("a prompt and its text files may have 8 MiB; name the files in words, and let the model read them")
 		}
-		if len(d.images) > maxImages {
-			return nil, fmt.Errorf("a prompt may have %d images; send the rest with the next one", maxImages)
+		// Refusing here keeps many links from making a request too large to send.
+		if len(d.images) > attachment.MaxImages {
+			return nil, fmt.Errorf("a prompt may have %d images; send the rest with the next one", attachment.MaxImages)
 		}
 	}
 	text := d.words.String() + d.files.String()
@@ -67,7 +65,7 @@ func (d *draft) add(block sdk.ContentBlock) error {
 		return d.addLink(block.ResourceLink.Uri)
 	case block.Resource != nil && block.Resource.Resource.TextResourceContents != nil:
 		resource := block.Resource.Resource.TextResourceContents
-		fmt.Fprintf(&d.files, "\n\n<file name=%q>\n%s\n</file>", d.mention(resource.Uri), strings.TrimRight(resource.Text, "\n"))
+		d.files.WriteString(attachment.Block("file", d.mention(resource.Uri), resource.Text))
 		return nil
 	case block.Resource != nil && block.Resource.Resource.BlobResourceContents != nil:
 		resource := block.Resource.Resource.BlobResourceContents

@@ -12,7 +12,6 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
-	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
@@ -112,16 +111,12 @@ func (s *session) opened(ctx context.Context, opened *orchestratorv1.Opened) err
 	s.id = cmp.Or(s.id, sdk.SessionId(id))
 	s.updates.sessionID, s.updates.paths = s.id, paths{s.folder, found.GetContext().GetSettings().GetSandbox()}
 	if s.replay {
-		records, err := s.client.ReadLog(ctx, &orchestratorv1.ReadLogRequest{SessionId: id})
-		if err != nil {
-			return err
-		}
-		for next, err := range rpc.Each(records) {
+		for record, err := range s.client.Records(ctx, &orchestratorv1.ReadLogRequest{SessionId: id}) {
 			if err != nil {
 				return err
 			}
-			if next.GetRecord().GetNumber() <= opened.GetSession().GetLastRecord() {
-				s.updates.replay(next.GetRecord())
+			if record.GetNumber() <= opened.GetSession().GetLastRecord() {
+				s.updates.replay(record)
 			}
 		}
 		s.updates.loaded(opened)

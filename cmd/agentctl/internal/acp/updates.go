@@ -5,9 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
-	"fmt"
 	"strings"
-	"time"
 
 	sdk "github.com/coder/acp-go-sdk"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
-	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/transcript"
 	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -188,7 +185,7 @@ func (u *updates) endReply() {
 
 // retried marks text as void, since the protocol cannot take it back.
 func (u *updates) retried(retry *orchestratorv1.Retry) {
-	news := fmt.Sprintf("retrying in %s: %s", retry.GetWait().AsDuration().Round(100*time.Millisecond), retry.GetReason())
+	news := display.Retry(retry)
 	if u.text.Len() > 0 {
 		u.note("the reply above was discarded; " + news)
 	} else {
@@ -257,9 +254,9 @@ func (u *updates) abandonCompaction() {
 	u.compactionID = ""
 }
 
-// billed keeps the size of the context through a child's request, which was made from another. A cost that is partly unknown is left out.
+// billed leaves out a cost that is partly unknown.
 func (u *updates) billed(report *orchestratorv1.UsageReport) {
-	if purpose := llm.Purpose(report.GetCharge().GetPurpose()); purpose != llm.PurposeDelegate && purpose != llm.PurposeReview && report.GetBudget() != nil {
+	if display.MeasuresContext(report) {
 		u.usage.Used, u.usage.Size = int64(report.GetContextTokens()), int64(report.GetBudget().GetWindow())
 	}
 	if u.usage.Cost = nil; report.GetSession().GetUnpricedRequests() == 0 {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -25,7 +24,7 @@ import (
 const (
 	MaxTextBytes  = 8 << 20
 	maxImageBytes = 15 << 20 / 4
-	maxImages     = 8
+	MaxImages     = 8
 )
 
 // Prompt makes a prompt of a text and files. A text file follows the text; an image goes beside it.
@@ -33,7 +32,7 @@ func Prompt(text string, paths []string, workspace string) (*orchestratorv1.Prom
 	prompt := &orchestratorv1.Prompt{Text: transcript.Clean(text)}
 	for _, path := range paths {
 		if err := addPath(prompt, path, workspace); err != nil {
-			return nil, fmt.Errorf("cannot attach %s: %w", path, withoutPath(err))
+			return nil, fmt.Errorf("cannot attach %s: %w", path, config.WithoutPath(err))
 		}
 	}
 	return prompt, nil
@@ -77,8 +76,8 @@ func add(prompt *orchestratorv1.Prompt, name string, file io.Reader, limit int) 
 		if len(data) > maxImageBytes {
 			return errors.New("an image may have 3.75 MiB; scale it down")
 		}
-		if len(prompt.GetImages()) == maxImages {
-			return fmt.Errorf("a prompt may have %d images; send the rest with the next one", maxImages)
+		if len(prompt.GetImages()) == MaxImages {
+			return fmt.Errorf("a prompt may have %d images; send the rest with the next one", MaxImages)
 		}
 		prompt.Images = append(prompt.Images, &transcriptv1.Image{Name: name, MediaType: mediaType, Data: data})
 		return nil
@@ -96,7 +95,7 @@ func add(prompt *orchestratorv1.Prompt, name string, file io.Reader, limit int) 
 }
 
 func addText(prompt *orchestratorv1.Prompt, tag, name, text string, limit int) error {
-	text = fmt.Sprintf("\n\n<%s name=%q>\n%s\n</%[1]s>", tag, name, strings.TrimRight(transcript.Clean(text), "\n"))
+	text = Block(tag, name, text)
 	if len(prompt.GetText())+len(text) > limit {
 		return errTooLong
 	}
@@ -104,7 +103,12 @@ func addText(prompt *orchestratorv1.Prompt, tag, name, text string, limit int) e
 	return nil
 }
 
-// heading begins what addText writes, after the end of the attachment before, if there is one.
+// Block is a text as it follows the words of a prompt. The tag is file or folder.
+func Block(tag, name, text string) string {
+	return fmt.Sprintf("\n\n<%s name=%q>\n%s\n</%[1]s>", tag, name, strings.TrimRight(transcript.Clean(text), "\n"))
+}
+
+// heading begins what Block writes, after the end of the attachment before, if there is one.
 var heading = regexp.MustCompile(`(\n</(?:file|folder)>)?\n\n<(?:file|folder) name=(".*")>\n`)
 
 // Split parts a prompt's text into what the user wrote and the names of its text attachments.
@@ -119,13 +123,6 @@ func Split(text string) (written string, names []string) {
 		}
 	}
 	return written, names
-}
-
-func withoutPath(err error) error {
-	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		return failed.Err
-	}
-	return err
 }
 
 var (

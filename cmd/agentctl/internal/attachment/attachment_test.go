@@ -40,7 +40,7 @@ func TestRefusals(t *testing.T) {
 		"a.out: it is neither":   {file(t, "a.out", "\x7fELF\x00")},
 		"a.pdf: it is neither":   {file(t, "a.pdf", "%PDF-1.7")},
 		"may have 3.75 MiB":      {file(t, "big.png", png+strings.Repeat("a", maxImageBytes))},
-		"may have 8 images":      slices.Repeat([]string{file(t, "a.png", png)}, maxImages+1),
+		"may have 8 images":      slices.Repeat([]string{file(t, "a.png", png)}, MaxImages+1),
 		"half: a prompt and its": {half, half},
 	} {
 		if _, err := Prompt("Look", paths, ""); err == nil || !strings.Contains(err.Error(), want) {

@@ -15,6 +15,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/mention"
 	"github.com/longhaul/longhaul/internal/gitfiles"
 	"github.com/longhaul/longhaul/internal/workspace"
@@ -113,7 +114,7 @@ func AddMentioned(ctx context.Context, prompt *orchestratorv1.Prompt, names []st
 		case errors.Is(err, errNotText):
 			warnings = append(warnings, name+" is not attached: it is neither text nor an image; the model has its name")
 		case err != nil:
-			warnings = append(warnings, fmt.Sprintf("%s is not attached: %v", name, withoutPath(err)))
+			warnings = append(warnings, fmt.Sprintf("%s is not attached: %v", name, config.WithoutPath(err)))
 		}
 	}
 	return warnings

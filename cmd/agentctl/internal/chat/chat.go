@@ -37,8 +37,6 @@ type Config struct {
 	NoAlerts bool
 	// Breakdown formats what fills a window.
 	Breakdown func(response *orchestratorv1.GetContextResponse, width int) string
-	// Commands reads the skills and the prompt files of a workspace.
-	Commands func(workspace string) (_ []guidance.Command, warnings []string)
 	// HistoryFile keeps what was typed on a terminal.
 	HistoryFile string
 }
@@ -48,10 +46,10 @@ type Target struct {
 	// Client may differ from the chat's own only for a running turn.
 	Client sessionclient.Client
 	Open   *orchestratorv1.Open
-	// SessionID is empty for a new session.
-	SessionID string
 	// Warnings are what the user should know of its options.
 	Warnings []string
+	// Commands are the skills and the prompt files of its workspace.
+	Commands []guidance.Command
 	// MCPLeftOut are the servers of the config file that Open does not name.
 	MCPLeftOut []*orchestratorv1.McpStatus
 	// Running is set if Open attaches, after the last record of its session.

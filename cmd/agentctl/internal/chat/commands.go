@@ -61,7 +61,7 @@ func builtins() []command {
 // commands are the built-in ones, and then the skills and prompt files that have other names.
 func (c *conversation) commands() []command {
 	known := builtins()
-	for _, custom := range c.custom {
+	for _, custom := range c.conn.commands {
 		if !slices.ContainsFunc(known, named(custom.Name)) {
 			hint := cmp.Or(display.Short(custom.Hint, 40), "TEXT")
 			if hint[0] != '[' {

@@ -3,6 +3,7 @@ package chat
 import (
 	"errors"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/guidance"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -18,11 +19,12 @@ type sender interface {
 // connection is the stream of one session, and how far the conversation has seen it get.
 type connection struct {
 	sender
-	// settled follows opened, once the session's commands and recent messages are known.
+	// settled follows opened, once the session's recent messages are shown.
 	opened, settled, closed bool
 	// joined is the turn that was running already, as it stood then; nil if the chat opened the session.
 	joined *orchestratorv1.Task
-	// mcpLeftOut is as in Target.
+	// commands and mcpLeftOut are as in Target.
+	commands   []guidance.Command
 	mcpLeftOut []*orchestratorv1.McpStatus
 	// quiet is set if the session is on the page already.
 	quiet bool
@@ -45,7 +47,7 @@ func (c *conversation) connect(to Target) {
 		to.Open.Options.Interactive = c.config.Interactive
 	}
 	stream := to.Client.NewStream(c.ctx, to.Open)
-	c.conn = &connection{sender: stream, joined: to.Running, mcpLeftOut: to.MCPLeftOut}
+	c.conn = &connection{sender: stream, joined: to.Running, commands: to.Commands, mcpLeftOut: to.MCPLeftOut}
 	go func() {
 		err := stream.Run(c.postEvent)
 		c.post(func() { c.disconnected(err) })
@@ -59,12 +61,6 @@ func (c *conversation) postEvent(next *sessionclient.Event) error {
 	if session == nil {
 		return nil
 	}
-	custom, warnings := c.config.Commands(session.GetWorkspace())
-	c.post(func() {
-		if c.custom = custom; !c.conn.quiet {
-			c.warnAll(warnings)
-		}
-	})
 	if session.GetMessages() > 0 {
 		past, err := c.config.Client.GetContext(c.ctx, &orchestratorv1.GetContextRequest{SessionId: session.GetId()})
 		if err != nil {

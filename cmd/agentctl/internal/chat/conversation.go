@@ -7,7 +7,6 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
-	"github.com/longhaul/longhaul/cmd/agentctl/internal/guidance"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/sessionclient"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
@@ -67,7 +66,6 @@ type sessionState struct {
 	todos       []*transcriptv1.Todo
 	hasMessages bool
 	mcpServers  []*orchestratorv1.McpStatus
-	custom      []guidance.Command
 
 	// pending are the requests that no event has answered yet, oldest first.
 	pending []pending

@@ -2,14 +2,12 @@ package chat
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
-	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/transcript"
 	"github.com/longhaul/longhaul/internal/workspace"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
@@ -106,7 +104,7 @@ func (c *conversation) receive(next *event) {
 		c.warn(next.Notice)
 	case *orchestratorv1.SessionResponse_Retry:
 		c.endActivity()
-		c.warn(fmt.Sprintf("retrying in %s: %s", next.Retry.GetWait().AsDuration().Round(100*time.Millisecond), next.Retry.GetReason()))
+		c.warn(display.Retry(next.Retry))
 	case *orchestratorv1.SessionResponse_Rejected:
 		if c.activity.compaction != nil {
 			c.endActivity()
@@ -120,10 +118,9 @@ func (c *conversation) receive(next *event) {
 	}
 }
 
-// billed leaves the gauge alone for a child's request, which was made from another context.
 func (c *conversation) billed(usage *orchestratorv1.UsageReport) {
 	c.totals = usage.GetSession()
-	if purpose := llm.Purpose(usage.GetCharge().GetPurpose()); purpose != llm.PurposeDelegate && purpose != llm.PurposeReview && usage.GetBudget() != nil {
+	if display.MeasuresContext(usage) {
 		c.tokens, c.budget = usage.GetContextTokens(), usage.GetBudget()
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/attachment"
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
-	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 )
 
 // material is what was pasted or piped in. The user did not write it, so an @ in it attaches nothing.
@@ -44,18 +43,14 @@ func (c *conversation) withMentions(text string, prompt *orchestratorv1.Prompt, 
 		send()
 		return
 	}
-	asked := c.config.First.Open.GetOptions().GetSandbox()
-	id, askedForCopy := c.session.GetId(), false
-	if c.session == nil {
-		id, askedForCopy = c.config.First.SessionID, asked.GetBranch() != nil || asked.GetContainer() != ""
-	}
-	hidden := asked.GetHidden()
+	query, hidden := &orchestratorv1.GetContextRequest{SessionId: c.session.GetId()}, c.config.First.Open.GetOptions().GetSandbox().GetHidden()
 	c.callAsync(func() (func(), error) {
 		var warnings []string
-		switch stored, err := c.storedSandbox(id); {
+		response, err := c.config.Client.GetContext(c.ctx, query)
+		switch stored := response.GetContext().GetSettings().GetSandbox(); {
 		case err != nil:
 			warnings = []string{"nothing is attached: " + rpc.Message(err)}
-		case askedForCopy || stored.GetBranch() != nil || stored.GetContainer() != "" || stored.GetUpload() != "":
+		case stored.GetBranch() != nil || stored.GetContainer() != "" || stored.GetUpload() != "":
 			warnings = []string{"nothing is attached: the session has its own copy of the files, which the model can read; /attach sends yours"}
 		default:
 			warnings = attachment.AddMentioned(c.ctx, prompt, names, folder, slices.Concat(hidden, stored.GetHidden()))
@@ -65,13 +60,4 @@ func (c *conversation) withMentions(text string, prompt *orchestratorv1.Prompt, 
 			send()
 		}, nil
 	})
-}
-
-// storedSandbox is nil for a session that does not exist yet.
-func (c *conversation) storedSandbox(id string) (*sandboxv1.Spec, error) {
-	if id == "" {
-		return nil, nil
-	}
-	response, err := c.config.Client.GetContext(c.ctx, &orchestratorv1.GetContextRequest{SessionId: id})
-	return response.GetContext().GetSettings().GetSandbox(), err
 }

@@ -81,14 +81,10 @@ func (o storedOutput) fetch(ctx context.Context, client sessionclient.Client) fe
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchWithin)
 	defer cancel()
-	stream, err := client.ReadLog(ctx, &orchestratorv1.ReadLogRequest{SessionId: o.sessionID, Record: o.result.GetNumber(), WithFullText: true})
-	if err != nil {
-		return fetched{o.result.GetText(), err}
-	}
-	for response, err := range rpc.Each(stream) {
+	for record, err := range client.Records(ctx, &orchestratorv1.ReadLogRequest{SessionId: o.sessionID, Record: o.result.GetNumber(), WithFullText: true}) {
 		if err != nil {
 			return fetched{o.result.GetText(), err}
-		} else if record := response.GetRecord(); record.GetNumber() == o.result.GetNumber() {
+		} else if record.GetNumber() == o.result.GetNumber() {
 			return fetched{text: transcript.CommandOutput(o.result.GetCommand(), cmp.Or(record.GetMessage().GetFullText(), o.result.GetText()))}
 		}
 	}

@@ -58,7 +58,6 @@ func (a *app) chat(ctx context.Context, to target, setup chat.Config) error {
 	setup.Interactive = term.IsTerminal(int(a.stdin.Fd()))
 	setup.Breakdown = breakdown
 	setup.NoAlerts = a.settings.Alerts != nil && !*a.settings.Alerts
-	setup.Commands = func(workspace string) ([]guidance.Command, []string) { return guidance.Commands(placesOf(workspace)) }
 	setup.HistoryFile = filepath.Join(a.settings.DataDir, "history.jsonl")
 	input, err := a.chatInput(ctx, &setup)
 	if err != nil {
@@ -158,7 +157,10 @@ func (a *app) chatTarget(ctx context.Context, conn grpc.ClientConnInterface, to 
 				if err := there.checkJoin(ctx, runner, task); err != nil {
 					return chat.Target{}, err
 				}
-				return chat.Target{Client: runner, Open: sessionclient.Attach(session.GetId(), task.GetSession().GetLastRecord()), SessionID: id, Running: task}, nil
+				// The warnings come when the chat opens the session itself, after this turn.
+				places := placesOf(session.GetWorkspace())
+				commands, _ := guidance.Commands(places, guidance.Read(places).Skills)
+				return chat.Target{Client: runner, Open: sessionclient.Attach(session.GetId(), task.GetSession().GetLastRecord()), Commands: commands, Running: task}, nil
 			}
 		}
 	}
@@ -166,8 +168,12 @@ func (a *app) chatTarget(ctx context.Context, conn grpc.ClientConnInterface, to 
 		return chat.Target{}, err
 	}
 	open, warnings, err := there.fullOpen(ctx, client, to)
+	if err != nil {
+		return chat.Target{}, err
+	}
+	commands, more := guidance.Commands(placesOf(open.GetOptions().GetSandbox().GetWorkspace()), open.GetOptions().GetSkills())
 	_, leftOut := there.settings.MCPServers()
-	return chat.Target{Client: client, Open: open, SessionID: id, Warnings: warnings, MCPLeftOut: leftOut}, err
+	return chat.Target{Client: client, Open: open, Warnings: append(warnings, more...), Commands: commands, MCPLeftOut: leftOut}, nil
 }
 
 // chatInput gives the lines to chat by. With a prompt, a pipe holds material for

@@ -86,15 +86,11 @@ func (a *app) exportTrajectory(ctx context.Context, client orchestrator, id, fol
 }
 
 func readLog(ctx context.Context, client orchestrator, request *orchestratorv1.ReadLogRequest) (records []*transcriptv1.Record, _ error) {
-	log, err := client.ReadLog(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	for next, err := range rpc.Each(log) {
+	for record, err := range client.Records(ctx, request) {
 		if err != nil {
 			return nil, err
 		}
-		records = append(records, next.GetRecord())
+		records = append(records, record)
 	}
 	return records, nil
 }

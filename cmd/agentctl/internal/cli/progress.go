@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -89,7 +88,7 @@ func (p *progress) show(next *event) {
 		p.line("! " + next.GetNotice())
 	case next.GetRetry() != nil:
 		p.endReply()
-		p.line(fmt.Sprintf("! retrying in %s: %s", next.GetRetry().GetWait().AsDuration().Round(100*time.Millisecond), next.GetRetry().GetReason()))
+		p.line("! " + display.Retry(next.GetRetry()))
 	case next.GetProgress() != nil:
 		p.bar(next.GetProgress())
 	case next.GetSetup() != nil:

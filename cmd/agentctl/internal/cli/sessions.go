@@ -14,7 +14,6 @@ import (
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/display"
-	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -111,15 +110,11 @@ func (a *app) showCommand() *cobra.Command {
 				return err
 			}
 			a.printSession(response, children)
-			log, err := client.ReadLog(ctx, &orchestratorv1.ReadLogRequest{SessionId: response.GetSession().GetId(), WithFullText: full})
-			if err != nil {
-				return err
-			}
-			for next, err := range rpc.Each(log) {
+			for record, err := range client.Records(ctx, &orchestratorv1.ReadLogRequest{SessionId: response.GetSession().GetId(), WithFullText: full}) {
 				if err != nil {
 					return err
 				}
-				a.printRecord(next.GetRecord(), full)
+				a.printRecord(record, full)
 			}
 			return nil
 		}),

@@ -5,12 +5,15 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/plain"
+	"github.com/longhaul/longhaul/internal/llm"
 	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -109,4 +112,15 @@ func Gist(message *transcriptv1.Message, width int) string {
 		calls = append(calls, Call(call, width))
 	}
 	return Short(cmp.Or(strings.Join(calls, "; "), message.GetText()), width)
+}
+
+// Retry tells of a request that will be made again.
+func Retry(retry *orchestratorv1.Retry) string {
+	return fmt.Sprintf("retrying in %s: %s", retry.GetWait().AsDuration().Round(100*time.Millisecond), retry.GetReason())
+}
+
+// MeasuresContext reports whether a report gives the size of the session's context. A child's request was made from another.
+func MeasuresContext(report *orchestratorv1.UsageReport) bool {
+	purpose := llm.Purpose(report.GetCharge().GetPurpose())
+	return purpose != llm.PurposeDelegate && purpose != llm.PurposeReview && report.GetBudget() != nil
 }

@@ -36,11 +36,10 @@ var (
 	argument   = regexp.MustCompile(`(?:"([^"]*)"|(\S+))[ \t]*`)
 )
 
-// Commands lists the skills and the prompt files by name. Of two with one name, the more particular counts, and a prompt file before a skill.
-// The warnings are of prompt files only, as Read gives those of skills.
-func Commands(places Places) (_ []Command, warnings []string) {
+// Commands lists the skills that Read has found, and the prompt files, by name. Of two with one name, the more particular counts, and a prompt file before a skill.
+func Commands(places Places, skills []*orchestratorv1.Skill) (_ []Command, warnings []string) {
 	byName, found := map[string]Command{}, &Found{}
-	for _, skill := range Read(places).Skills {
+	for _, skill := range skills {
 		name := commandName(skill.GetName())
 		byName[name] = Command{Name: name, Description: skill.GetDescription(), text: skill.GetText(), skill: skill}
 	}

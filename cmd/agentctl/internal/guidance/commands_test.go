@@ -8,7 +8,7 @@ import (
 )
 
 func TestCommands(t *testing.T) {
-	commands, warnings := Commands(layOut(t, map[string]string{
+	places := layOut(t, map[string]string{
 		"home/.claude/commands/fix-issue.md":    "\ufeff\r\n---\r\ndescription: Fix: one issue\r\nargument-hint: [number] [priority]\r\n---\r\n\r\nFix $1 at $2.\r\n",
 		"home/.codex/prompts/explain.md":        "# Explain code\n\nExplain $ARGUMENTS, all of $@.",
 		"config/prompts/review.md":              "the user's",
@@ -22,7 +22,8 @@ func TestCommands(t *testing.T) {
 		"repo/app/.agents/prompts/review.md":    "the workspace's",
 		"repo/app/.claude/commands/leak.md":     "-> $BASE/config/prompts/review.md",
 		"repo/app/.claude/skills/lint/SKILL.md": lint,
-	}))
+	})
+	commands, warnings := Commands(places, Read(places).Skills)
 	got := map[string][]string{}
 	for _, command := range commands {
 		got[command.Name] = []string{command.Description, command.Hint, command.Prompt(""), command.Prompt(`7 "very $1"`)}

@@ -115,14 +115,7 @@ func (f *Found) leaveOut(name string, why error) {
 	if errors.Is(why, fs.ErrNotExist) {
 		return
 	}
-	f.Warnings = append(f.Warnings, fmt.Sprintf("%s was left out: %v", name, withoutPath(why)))
-}
-
-func withoutPath(err error) error {
-	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		return failed.Err
-	}
-	return err
+	f.Warnings = append(f.Warnings, fmt.Sprintf("%s was left out: %v", name, config.WithoutPath(why)))
 }
 
 func readText(files fs.FS, name string) (string, error) {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/longhaul/longhaul/cmd/agentctl/internal/config"
 	"github.com/longhaul/longhaul/cmd/agentctl/internal/mention"
 	"github.com/longhaul/longhaul/internal/gitfiles"
 )
@@ -44,7 +45,7 @@ func (m importer) expand(path, text string) string {
 			case errors.Is(err, errSeen), !alone && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNotRegular)):
 				// Within a sentence it may be no import at all, but a package such as @types/node.
 			case err != nil:
-				m.found.Warnings = append(m.found.Warnings, fmt.Sprintf("%s imports %q, which was left out: %v", path, name, withoutPath(err)))
+				m.found.Warnings = append(m.found.Warnings, fmt.Sprintf("%s imports %q, which was left out: %v", path, name, config.WithoutPath(err)))
 			case alone:
 				lines[len(lines)-1] = imported
 			default:

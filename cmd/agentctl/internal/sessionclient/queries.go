@@ -3,6 +3,7 @@ package sessionclient
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 
 	"github.com/longhaul/longhaul/internal/rpc"
@@ -26,6 +27,24 @@ func (c Client) Diff(ctx context.Context, request *orchestratorv1.GetDiffRequest
 		omitted += len(next.GetDiff()) - kept
 	}
 	return whole, omitted, nil
+}
+
+// Records ranges over a session's log. An error is its last element.
+func (c Client) Records(ctx context.Context, request *orchestratorv1.ReadLogRequest) iter.Seq2[*transcriptv1.Record, error] {
+	return func(yield func(*transcriptv1.Record, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		log, err := c.ReadLog(ctx, request)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		for next, err := range rpc.Each(log) {
+			if !yield(next.GetRecord(), err) {
+				return
+			}
+		}
+	}
 }
 
 // Children lists the sub-agents and reviewers of the session with a whole ID, the oldest first.

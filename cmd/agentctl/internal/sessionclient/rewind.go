@@ -26,16 +26,11 @@ type TurnStart struct {
 
 // TurnStarts lists the turns of a session, oldest first.
 func (c Client) TurnStarts(ctx context.Context, sessionID string) (starts []TurnStart, _ error) {
-	records, err := c.ReadLog(ctx, &orchestratorv1.ReadLogRequest{SessionId: sessionID})
-	if err != nil {
-		return nil, err
-	}
 	var next TurnStart
-	for read, err := range rpc.Each(records) {
+	for record, err := range c.Records(ctx, &orchestratorv1.ReadLogRequest{SessionId: sessionID}) {
 		if err != nil {
 			return nil, err
 		}
-		record := read.GetRecord()
 		switch message := record.GetMessage(); {
 		case message.GetPlan(), message.GetEnvironment():
 			// These are stored with the prompt that follows them.

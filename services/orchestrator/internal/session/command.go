@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/branch"
@@ -36,7 +35,7 @@ func (s *Session) runCommand(ctx context.Context, command, requestID string) err
 	case failure != nil && ctx.Err() != nil:
 		status, result.Text = transcriptv1.ToolStatus_TOOL_STATUS_INTERRUPTED, tools.WithLine(result.Text, "[interrupted]")
 	case failure != nil:
-		return errors.New(rpc.Message(failure))
+		return failure
 	case result.Failed:
 		status = transcriptv1.ToolStatus_TOOL_STATUS_ERROR
 	}
