@@ -275,7 +275,9 @@ type GetSessionResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session *v1.Session            `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
 	// In order.
-	Turns         []*v1.TurnTotals `protobuf:"bytes,2,rep,name=turns,proto3" json:"turns,omitempty"`
+	Turns []*v1.TurnTotals `protobuf:"bytes,2,rep,name=turns,proto3" json:"turns,omitempty"`
+	// The LeaseRequest.holder of the writer that holds the session now, if it gave one.
+	Holder        string `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,6 +324,13 @@ func (x *GetSessionResponse) GetTurns() []*v1.TurnTotals {
 		return x.Turns
 	}
 	return nil
+}
+
+func (x *GetSessionResponse) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
 }
 
 type ListSessionsRequest struct {
@@ -440,6 +449,87 @@ func (x *ListSessionsResponse) GetSessions() []*v1.Session {
 	return nil
 }
 
+type ListAbandonedSessionsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAbandonedSessionsRequest) Reset() {
+	*x = ListAbandonedSessionsRequest{}
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAbandonedSessionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAbandonedSessionsRequest) ProtoMessage() {}
+
+func (x *ListAbandonedSessionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAbandonedSessionsRequest.ProtoReflect.Descriptor instead.
+func (*ListAbandonedSessionsRequest) Descriptor() ([]byte, []int) {
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{8}
+}
+
+type ListAbandonedSessionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 10,000.
+	SessionIds    []string `protobuf:"bytes,1,rep,name=session_ids,json=sessionIds,proto3" json:"session_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAbandonedSessionsResponse) Reset() {
+	*x = ListAbandonedSessionsResponse{}
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAbandonedSessionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAbandonedSessionsResponse) ProtoMessage() {}
+
+func (x *ListAbandonedSessionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAbandonedSessionsResponse.ProtoReflect.Descriptor instead.
+func (*ListAbandonedSessionsResponse) Descriptor() ([]byte, []int) {
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListAbandonedSessionsResponse) GetSessionIds() []string {
+	if x != nil {
+		return x.SessionIds
+	}
+	return nil
+}
+
 type SetTitleRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -450,7 +540,7 @@ type SetTitleRequest struct {
 
 func (x *SetTitleRequest) Reset() {
 	*x = SetTitleRequest{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[8]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -462,7 +552,7 @@ func (x *SetTitleRequest) String() string {
 func (*SetTitleRequest) ProtoMessage() {}
 
 func (x *SetTitleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[8]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -475,7 +565,7 @@ func (x *SetTitleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTitleRequest.ProtoReflect.Descriptor instead.
 func (*SetTitleRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SetTitleRequest) GetSessionId() string {
@@ -500,7 +590,7 @@ type SetTitleResponse struct {
 
 func (x *SetTitleResponse) Reset() {
 	*x = SetTitleResponse{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[9]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -512,7 +602,7 @@ func (x *SetTitleResponse) String() string {
 func (*SetTitleResponse) ProtoMessage() {}
 
 func (x *SetTitleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[9]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -525,7 +615,7 @@ func (x *SetTitleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTitleResponse.ProtoReflect.Descriptor instead.
 func (*SetTitleResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{11}
 }
 
 type DeleteSessionRequest struct {
@@ -537,7 +627,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[10]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +639,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[10]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +652,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -580,7 +670,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[11]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +682,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[11]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +695,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{13}
 }
 
 type PruneSessionsRequest struct {
@@ -617,7 +707,7 @@ type PruneSessionsRequest struct {
 
 func (x *PruneSessionsRequest) Reset() {
 	*x = PruneSessionsRequest{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[12]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +719,7 @@ func (x *PruneSessionsRequest) String() string {
 func (*PruneSessionsRequest) ProtoMessage() {}
 
 func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[12]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +732,7 @@ func (x *PruneSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsRequest.ProtoReflect.Descriptor instead.
 func (*PruneSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PruneSessionsRequest) GetBefore() *timestamppb.Timestamp {
@@ -661,7 +751,7 @@ type PruneSessionsResponse struct {
 
 func (x *PruneSessionsResponse) Reset() {
 	*x = PruneSessionsResponse{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[13]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +763,7 @@ func (x *PruneSessionsResponse) String() string {
 func (*PruneSessionsResponse) ProtoMessage() {}
 
 func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[13]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +776,7 @@ func (x *PruneSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneSessionsResponse.ProtoReflect.Descriptor instead.
 func (*PruneSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PruneSessionsResponse) GetDeletedIds() []string {
@@ -701,14 +791,16 @@ type LeaseRequest struct {
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// The fence of a lease whose stream broke, to have the same lease again. Safe to retry.
 	// ABORTED when another has been granted since.
-	Renew         int64 `protobuf:"varint,2,opt,name=renew,proto3" json:"renew,omitempty"`
+	Renew int64 `protobuf:"varint,2,opt,name=renew,proto3" json:"renew,omitempty"`
+	// The address at which other orchestrators reach the caller: at most 300 bytes, and empty for none.
+	Holder        string `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseRequest) Reset() {
 	*x = LeaseRequest{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[14]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +812,7 @@ func (x *LeaseRequest) String() string {
 func (*LeaseRequest) ProtoMessage() {}
 
 func (x *LeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[14]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +825,7 @@ func (x *LeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseRequest.ProtoReflect.Descriptor instead.
 func (*LeaseRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LeaseRequest) GetSessionId() string {
@@ -748,6 +840,13 @@ func (x *LeaseRequest) GetRenew() int64 {
 		return x.Renew
 	}
 	return 0
+}
+
+func (x *LeaseRequest) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
 }
 
 type LeaseResponse struct {
@@ -767,7 +866,7 @@ type LeaseResponse struct {
 
 func (x *LeaseResponse) Reset() {
 	*x = LeaseResponse{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[15]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +878,7 @@ func (x *LeaseResponse) String() string {
 func (*LeaseResponse) ProtoMessage() {}
 
 func (x *LeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[15]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +891,7 @@ func (x *LeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseResponse.ProtoReflect.Descriptor instead.
 func (*LeaseResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LeaseResponse) GetFence() int64 {
@@ -840,7 +939,7 @@ type AppendRequest struct {
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[16]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +951,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[16]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +964,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AppendRequest) GetSessionId() string {
@@ -925,7 +1024,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[17]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1036,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[17]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1049,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{19}
 }
 
 type LoadContextRequest struct {
@@ -962,7 +1061,7 @@ type LoadContextRequest struct {
 
 func (x *LoadContextRequest) Reset() {
 	*x = LoadContextRequest{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[18]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1073,7 @@ func (x *LoadContextRequest) String() string {
 func (*LoadContextRequest) ProtoMessage() {}
 
 func (x *LoadContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[18]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1086,7 @@ func (x *LoadContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadContextRequest.ProtoReflect.Descriptor instead.
 func (*LoadContextRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LoadContextRequest) GetSessionId() string {
@@ -1006,7 +1105,7 @@ type LoadContextResponse struct {
 
 func (x *LoadContextResponse) Reset() {
 	*x = LoadContextResponse{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[19]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1117,7 @@ func (x *LoadContextResponse) String() string {
 func (*LoadContextResponse) ProtoMessage() {}
 
 func (x *LoadContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[19]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1130,7 @@ func (x *LoadContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadContextResponse.ProtoReflect.Descriptor instead.
 func (*LoadContextResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LoadContextResponse) GetRecord() *v1.Record {
@@ -1057,7 +1156,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[20]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1168,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[20]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1181,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReadLogRequest) GetSessionId() string {
@@ -1129,7 +1228,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[21]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1240,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[21]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1253,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReadLogResponse) GetRecord() *v1.Record {
@@ -1182,7 +1281,7 @@ type SearchRequest struct {
 
 func (x *SearchRequest) Reset() {
 	*x = SearchRequest{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[22]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1194,7 +1293,7 @@ func (x *SearchRequest) String() string {
 func (*SearchRequest) ProtoMessage() {}
 
 func (x *SearchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[22]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1207,7 +1306,7 @@ func (x *SearchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchRequest.ProtoReflect.Descriptor instead.
 func (*SearchRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SearchRequest) GetSessionId() string {
@@ -1255,7 +1354,7 @@ type SearchResponse struct {
 
 func (x *SearchResponse) Reset() {
 	*x = SearchResponse{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[23]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1366,7 @@ func (x *SearchResponse) String() string {
 func (*SearchResponse) ProtoMessage() {}
 
 func (x *SearchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[23]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1379,7 @@ func (x *SearchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchResponse.ProtoReflect.Descriptor instead.
 func (*SearchResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SearchResponse) GetHits() []*v1.SearchHit {
@@ -1298,7 +1397,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[24]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1409,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[24]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1422,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{26}
 }
 
 type BackupResponse struct {
@@ -1336,7 +1435,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[25]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1447,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_store_v1_store_proto_msgTypes[25]
+	mi := &file_longhaul_store_v1_store_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1460,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_store_v1_store_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BackupResponse) GetChunk() []byte {
@@ -1390,17 +1489,22 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\"2\n" +
 	"\x11GetSessionRequest\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\"\x89\x01\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"\xa1\x01\n" +
 	"\x12GetSessionResponse\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x128\n" +
-	"\x05turns\x18\x02 \x03(\v2\".longhaul.transcript.v1.TurnTotalsR\x05turns\"\x8b\x01\n" +
+	"\x05turns\x18\x02 \x03(\v2\".longhaul.transcript.v1.TurnTotalsR\x05turns\x12\x16\n" +
+	"\x06holder\x18\x03 \x01(\tR\x06holder\"\x8b\x01\n" +
 	"\x13ListSessionsRequest\x12\x1c\n" +
 	"\tworkspace\x18\x01 \x01(\tR\tworkspace\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x05R\x05limit\x12#\n" +
 	"\rwith_children\x18\x03 \x01(\bR\fwithChildren\x12\x1b\n" +
 	"\tparent_id\x18\x04 \x01(\tR\bparentId\"S\n" +
 	"\x14ListSessionsResponse\x12;\n" +
-	"\bsessions\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.SessionR\bsessions\"F\n" +
+	"\bsessions\x18\x01 \x03(\v2\x1f.longhaul.transcript.v1.SessionR\bsessions\"\x1e\n" +
+	"\x1cListAbandonedSessionsRequest\"@\n" +
+	"\x1dListAbandonedSessionsResponse\x12\x1f\n" +
+	"\vsession_ids\x18\x01 \x03(\tR\n" +
+	"sessionIds\"F\n" +
 	"\x0fSetTitleRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
@@ -1414,11 +1518,12 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\x06before\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x06before\"8\n" +
 	"\x15PruneSessionsResponse\x12\x1f\n" +
 	"\vdeleted_ids\x18\x01 \x03(\tR\n" +
-	"deletedIds\"C\n" +
+	"deletedIds\"[\n" +
 	"\fLeaseRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
-	"\x05renew\x18\x02 \x01(\x03R\x05renew\"\xa8\x01\n" +
+	"\x05renew\x18\x02 \x01(\x03R\x05renew\x12\x16\n" +
+	"\x06holder\x18\x03 \x01(\tR\x06holder\"\xa8\x01\n" +
 	"\rLeaseResponse\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x03R\x05fence\x129\n" +
 	"\asession\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x12\x1f\n" +
@@ -1460,13 +1565,15 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\x04hits\x18\x01 \x03(\v2!.longhaul.transcript.v1.SearchHitR\x04hits\"\x0f\n" +
 	"\rBackupRequest\"&\n" +
 	"\x0eBackupResponse\x12\x14\n" +
-	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\x9c\t\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk2\x98\n" +
+	"\n" +
 	"\fStoreService\x12d\n" +
 	"\rCreateSession\x12'.longhaul.store.v1.CreateSessionRequest\x1a(.longhaul.store.v1.CreateSessionResponse(\x01\x12\\\n" +
 	"\vForkSession\x12%.longhaul.store.v1.ForkSessionRequest\x1a&.longhaul.store.v1.ForkSessionResponse\x12Y\n" +
 	"\n" +
 	"GetSession\x12$.longhaul.store.v1.GetSessionRequest\x1a%.longhaul.store.v1.GetSessionResponse\x12_\n" +
-	"\fListSessions\x12&.longhaul.store.v1.ListSessionsRequest\x1a'.longhaul.store.v1.ListSessionsResponse\x12S\n" +
+	"\fListSessions\x12&.longhaul.store.v1.ListSessionsRequest\x1a'.longhaul.store.v1.ListSessionsResponse\x12z\n" +
+	"\x15ListAbandonedSessions\x12/.longhaul.store.v1.ListAbandonedSessionsRequest\x1a0.longhaul.store.v1.ListAbandonedSessionsResponse\x12S\n" +
 	"\bSetTitle\x12\".longhaul.store.v1.SetTitleRequest\x1a#.longhaul.store.v1.SetTitleResponse\x12b\n" +
 	"\rDeleteSession\x12'.longhaul.store.v1.DeleteSessionRequest\x1a(.longhaul.store.v1.DeleteSessionResponse\x12b\n" +
 	"\rPruneSessions\x12'.longhaul.store.v1.PruneSessionsRequest\x1a(.longhaul.store.v1.PruneSessionsResponse\x12L\n" +
@@ -1489,87 +1596,91 @@ func file_longhaul_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_longhaul_store_v1_store_proto_rawDescData
 }
 
-var file_longhaul_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_longhaul_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_longhaul_store_v1_store_proto_goTypes = []any{
-	(*CreateSessionRequest)(nil),  // 0: longhaul.store.v1.CreateSessionRequest
-	(*CreateSessionResponse)(nil), // 1: longhaul.store.v1.CreateSessionResponse
-	(*ForkSessionRequest)(nil),    // 2: longhaul.store.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),   // 3: longhaul.store.v1.ForkSessionResponse
-	(*GetSessionRequest)(nil),     // 4: longhaul.store.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),    // 5: longhaul.store.v1.GetSessionResponse
-	(*ListSessionsRequest)(nil),   // 6: longhaul.store.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 7: longhaul.store.v1.ListSessionsResponse
-	(*SetTitleRequest)(nil),       // 8: longhaul.store.v1.SetTitleRequest
-	(*SetTitleResponse)(nil),      // 9: longhaul.store.v1.SetTitleResponse
-	(*DeleteSessionRequest)(nil),  // 10: longhaul.store.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil), // 11: longhaul.store.v1.DeleteSessionResponse
-	(*PruneSessionsRequest)(nil),  // 12: longhaul.store.v1.PruneSessionsRequest
-	(*PruneSessionsResponse)(nil), // 13: longhaul.store.v1.PruneSessionsResponse
-	(*LeaseRequest)(nil),          // 14: longhaul.store.v1.LeaseRequest
-	(*LeaseResponse)(nil),         // 15: longhaul.store.v1.LeaseResponse
-	(*AppendRequest)(nil),         // 16: longhaul.store.v1.AppendRequest
-	(*AppendResponse)(nil),        // 17: longhaul.store.v1.AppendResponse
-	(*LoadContextRequest)(nil),    // 18: longhaul.store.v1.LoadContextRequest
-	(*LoadContextResponse)(nil),   // 19: longhaul.store.v1.LoadContextResponse
-	(*ReadLogRequest)(nil),        // 20: longhaul.store.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),       // 21: longhaul.store.v1.ReadLogResponse
-	(*SearchRequest)(nil),         // 22: longhaul.store.v1.SearchRequest
-	(*SearchResponse)(nil),        // 23: longhaul.store.v1.SearchResponse
-	(*BackupRequest)(nil),         // 24: longhaul.store.v1.BackupRequest
-	(*BackupResponse)(nil),        // 25: longhaul.store.v1.BackupResponse
-	(*v1.Record)(nil),             // 26: longhaul.transcript.v1.Record
-	(*v1.Parent)(nil),             // 27: longhaul.transcript.v1.Parent
-	(*v1.Session)(nil),            // 28: longhaul.transcript.v1.Session
-	(*v1.TurnTotals)(nil),         // 29: longhaul.transcript.v1.TurnTotals
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
-	(*v1.Charge)(nil),             // 31: longhaul.transcript.v1.Charge
-	(v1.Outcome)(0),               // 32: longhaul.transcript.v1.Outcome
-	(*v1.SearchHit)(nil),          // 33: longhaul.transcript.v1.SearchHit
+	(*CreateSessionRequest)(nil),          // 0: longhaul.store.v1.CreateSessionRequest
+	(*CreateSessionResponse)(nil),         // 1: longhaul.store.v1.CreateSessionResponse
+	(*ForkSessionRequest)(nil),            // 2: longhaul.store.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),           // 3: longhaul.store.v1.ForkSessionResponse
+	(*GetSessionRequest)(nil),             // 4: longhaul.store.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),            // 5: longhaul.store.v1.GetSessionResponse
+	(*ListSessionsRequest)(nil),           // 6: longhaul.store.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),          // 7: longhaul.store.v1.ListSessionsResponse
+	(*ListAbandonedSessionsRequest)(nil),  // 8: longhaul.store.v1.ListAbandonedSessionsRequest
+	(*ListAbandonedSessionsResponse)(nil), // 9: longhaul.store.v1.ListAbandonedSessionsResponse
+	(*SetTitleRequest)(nil),               // 10: longhaul.store.v1.SetTitleRequest
+	(*SetTitleResponse)(nil),              // 11: longhaul.store.v1.SetTitleResponse
+	(*DeleteSessionRequest)(nil),          // 12: longhaul.store.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),         // 13: longhaul.store.v1.DeleteSessionResponse
+	(*PruneSessionsRequest)(nil),          // 14: longhaul.store.v1.PruneSessionsRequest
+	(*PruneSessionsResponse)(nil),         // 15: longhaul.store.v1.PruneSessionsResponse
+	(*LeaseRequest)(nil),                  // 16: longhaul.store.v1.LeaseRequest
+	(*LeaseResponse)(nil),                 // 17: longhaul.store.v1.LeaseResponse
+	(*AppendRequest)(nil),                 // 18: longhaul.store.v1.AppendRequest
+	(*AppendResponse)(nil),                // 19: longhaul.store.v1.AppendResponse
+	(*LoadContextRequest)(nil),            // 20: longhaul.store.v1.LoadContextRequest
+	(*LoadContextResponse)(nil),           // 21: longhaul.store.v1.LoadContextResponse
+	(*ReadLogRequest)(nil),                // 22: longhaul.store.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),               // 23: longhaul.store.v1.ReadLogResponse
+	(*SearchRequest)(nil),                 // 24: longhaul.store.v1.SearchRequest
+	(*SearchResponse)(nil),                // 25: longhaul.store.v1.SearchResponse
+	(*BackupRequest)(nil),                 // 26: longhaul.store.v1.BackupRequest
+	(*BackupResponse)(nil),                // 27: longhaul.store.v1.BackupResponse
+	(*v1.Record)(nil),                     // 28: longhaul.transcript.v1.Record
+	(*v1.Parent)(nil),                     // 29: longhaul.transcript.v1.Parent
+	(*v1.Session)(nil),                    // 30: longhaul.transcript.v1.Session
+	(*v1.TurnTotals)(nil),                 // 31: longhaul.transcript.v1.TurnTotals
+	(*timestamppb.Timestamp)(nil),         // 32: google.protobuf.Timestamp
+	(*v1.Charge)(nil),                     // 33: longhaul.transcript.v1.Charge
+	(v1.Outcome)(0),                       // 34: longhaul.transcript.v1.Outcome
+	(*v1.SearchHit)(nil),                  // 35: longhaul.transcript.v1.SearchHit
 }
 var file_longhaul_store_v1_store_proto_depIdxs = []int32{
-	26, // 0: longhaul.store.v1.CreateSessionRequest.records:type_name -> longhaul.transcript.v1.Record
-	27, // 1: longhaul.store.v1.CreateSessionRequest.parent:type_name -> longhaul.transcript.v1.Parent
-	28, // 2: longhaul.store.v1.CreateSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	28, // 3: longhaul.store.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	28, // 4: longhaul.store.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
-	29, // 5: longhaul.store.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
-	28, // 6: longhaul.store.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
-	30, // 7: longhaul.store.v1.PruneSessionsRequest.before:type_name -> google.protobuf.Timestamp
-	28, // 8: longhaul.store.v1.LeaseResponse.session:type_name -> longhaul.transcript.v1.Session
-	26, // 9: longhaul.store.v1.AppendRequest.records:type_name -> longhaul.transcript.v1.Record
-	31, // 10: longhaul.store.v1.AppendRequest.charges:type_name -> longhaul.transcript.v1.Charge
-	32, // 11: longhaul.store.v1.AppendRequest.outcome:type_name -> longhaul.transcript.v1.Outcome
-	26, // 12: longhaul.store.v1.LoadContextResponse.record:type_name -> longhaul.transcript.v1.Record
-	26, // 13: longhaul.store.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
-	33, // 14: longhaul.store.v1.SearchResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
+	28, // 0: longhaul.store.v1.CreateSessionRequest.records:type_name -> longhaul.transcript.v1.Record
+	29, // 1: longhaul.store.v1.CreateSessionRequest.parent:type_name -> longhaul.transcript.v1.Parent
+	30, // 2: longhaul.store.v1.CreateSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	30, // 3: longhaul.store.v1.ForkSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	30, // 4: longhaul.store.v1.GetSessionResponse.session:type_name -> longhaul.transcript.v1.Session
+	31, // 5: longhaul.store.v1.GetSessionResponse.turns:type_name -> longhaul.transcript.v1.TurnTotals
+	30, // 6: longhaul.store.v1.ListSessionsResponse.sessions:type_name -> longhaul.transcript.v1.Session
+	32, // 7: longhaul.store.v1.PruneSessionsRequest.before:type_name -> google.protobuf.Timestamp
+	30, // 8: longhaul.store.v1.LeaseResponse.session:type_name -> longhaul.transcript.v1.Session
+	28, // 9: longhaul.store.v1.AppendRequest.records:type_name -> longhaul.transcript.v1.Record
+	33, // 10: longhaul.store.v1.AppendRequest.charges:type_name -> longhaul.transcript.v1.Charge
+	34, // 11: longhaul.store.v1.AppendRequest.outcome:type_name -> longhaul.transcript.v1.Outcome
+	28, // 12: longhaul.store.v1.LoadContextResponse.record:type_name -> longhaul.transcript.v1.Record
+	28, // 13: longhaul.store.v1.ReadLogResponse.record:type_name -> longhaul.transcript.v1.Record
+	35, // 14: longhaul.store.v1.SearchResponse.hits:type_name -> longhaul.transcript.v1.SearchHit
 	0,  // 15: longhaul.store.v1.StoreService.CreateSession:input_type -> longhaul.store.v1.CreateSessionRequest
 	2,  // 16: longhaul.store.v1.StoreService.ForkSession:input_type -> longhaul.store.v1.ForkSessionRequest
 	4,  // 17: longhaul.store.v1.StoreService.GetSession:input_type -> longhaul.store.v1.GetSessionRequest
 	6,  // 18: longhaul.store.v1.StoreService.ListSessions:input_type -> longhaul.store.v1.ListSessionsRequest
-	8,  // 19: longhaul.store.v1.StoreService.SetTitle:input_type -> longhaul.store.v1.SetTitleRequest
-	10, // 20: longhaul.store.v1.StoreService.DeleteSession:input_type -> longhaul.store.v1.DeleteSessionRequest
-	12, // 21: longhaul.store.v1.StoreService.PruneSessions:input_type -> longhaul.store.v1.PruneSessionsRequest
-	14, // 22: longhaul.store.v1.StoreService.Lease:input_type -> longhaul.store.v1.LeaseRequest
-	16, // 23: longhaul.store.v1.StoreService.Append:input_type -> longhaul.store.v1.AppendRequest
-	18, // 24: longhaul.store.v1.StoreService.LoadContext:input_type -> longhaul.store.v1.LoadContextRequest
-	20, // 25: longhaul.store.v1.StoreService.ReadLog:input_type -> longhaul.store.v1.ReadLogRequest
-	22, // 26: longhaul.store.v1.StoreService.Search:input_type -> longhaul.store.v1.SearchRequest
-	24, // 27: longhaul.store.v1.StoreService.Backup:input_type -> longhaul.store.v1.BackupRequest
-	1,  // 28: longhaul.store.v1.StoreService.CreateSession:output_type -> longhaul.store.v1.CreateSessionResponse
-	3,  // 29: longhaul.store.v1.StoreService.ForkSession:output_type -> longhaul.store.v1.ForkSessionResponse
-	5,  // 30: longhaul.store.v1.StoreService.GetSession:output_type -> longhaul.store.v1.GetSessionResponse
-	7,  // 31: longhaul.store.v1.StoreService.ListSessions:output_type -> longhaul.store.v1.ListSessionsResponse
-	9,  // 32: longhaul.store.v1.StoreService.SetTitle:output_type -> longhaul.store.v1.SetTitleResponse
-	11, // 33: longhaul.store.v1.StoreService.DeleteSession:output_type -> longhaul.store.v1.DeleteSessionResponse
-	13, // 34: longhaul.store.v1.StoreService.PruneSessions:output_type -> longhaul.store.v1.PruneSessionsResponse
-	15, // 35: longhaul.store.v1.StoreService.Lease:output_type -> longhaul.store.v1.LeaseResponse
-	17, // 36: longhaul.store.v1.StoreService.Append:output_type -> longhaul.store.v1.AppendResponse
-	19, // 37: longhaul.store.v1.StoreService.LoadContext:output_type -> longhaul.store.v1.LoadContextResponse
-	21, // 38: longhaul.store.v1.StoreService.ReadLog:output_type -> longhaul.store.v1.ReadLogResponse
-	23, // 39: longhaul.store.v1.StoreService.Search:output_type -> longhaul.store.v1.SearchResponse
-	25, // 40: longhaul.store.v1.StoreService.Backup:output_type -> longhaul.store.v1.BackupResponse
-	28, // [28:41] is the sub-list for method output_type
-	15, // [15:28] is the sub-list for method input_type
+	8,  // 19: longhaul.store.v1.StoreService.ListAbandonedSessions:input_type -> longhaul.store.v1.ListAbandonedSessionsRequest
+	10, // 20: longhaul.store.v1.StoreService.SetTitle:input_type -> longhaul.store.v1.SetTitleRequest
+	12, // 21: longhaul.store.v1.StoreService.DeleteSession:input_type -> longhaul.store.v1.DeleteSessionRequest
+	14, // 22: longhaul.store.v1.StoreService.PruneSessions:input_type -> longhaul.store.v1.PruneSessionsRequest
+	16, // 23: longhaul.store.v1.StoreService.Lease:input_type -> longhaul.store.v1.LeaseRequest
+	18, // 24: longhaul.store.v1.StoreService.Append:input_type -> longhaul.store.v1.AppendRequest
+	20, // 25: longhaul.store.v1.StoreService.LoadContext:input_type -> longhaul.store.v1.LoadContextRequest
+	22, // 26: longhaul.store.v1.StoreService.ReadLog:input_type -> longhaul.store.v1.ReadLogRequest
+	24, // 27: longhaul.store.v1.StoreService.Search:input_type -> longhaul.store.v1.SearchRequest
+	26, // 28: longhaul.store.v1.StoreService.Backup:input_type -> longhaul.store.v1.BackupRequest
+	1,  // 29: longhaul.store.v1.StoreService.CreateSession:output_type -> longhaul.store.v1.CreateSessionResponse
+	3,  // 30: longhaul.store.v1.StoreService.ForkSession:output_type -> longhaul.store.v1.ForkSessionResponse
+	5,  // 31: longhaul.store.v1.StoreService.GetSession:output_type -> longhaul.store.v1.GetSessionResponse
+	7,  // 32: longhaul.store.v1.StoreService.ListSessions:output_type -> longhaul.store.v1.ListSessionsResponse
+	9,  // 33: longhaul.store.v1.StoreService.ListAbandonedSessions:output_type -> longhaul.store.v1.ListAbandonedSessionsResponse
+	11, // 34: longhaul.store.v1.StoreService.SetTitle:output_type -> longhaul.store.v1.SetTitleResponse
+	13, // 35: longhaul.store.v1.StoreService.DeleteSession:output_type -> longhaul.store.v1.DeleteSessionResponse
+	15, // 36: longhaul.store.v1.StoreService.PruneSessions:output_type -> longhaul.store.v1.PruneSessionsResponse
+	17, // 37: longhaul.store.v1.StoreService.Lease:output_type -> longhaul.store.v1.LeaseResponse
+	19, // 38: longhaul.store.v1.StoreService.Append:output_type -> longhaul.store.v1.AppendResponse
+	21, // 39: longhaul.store.v1.StoreService.LoadContext:output_type -> longhaul.store.v1.LoadContextResponse
+	23, // 40: longhaul.store.v1.StoreService.ReadLog:output_type -> longhaul.store.v1.ReadLogResponse
+	25, // 41: longhaul.store.v1.StoreService.Search:output_type -> longhaul.store.v1.SearchResponse
+	27, // 42: longhaul.store.v1.StoreService.Backup:output_type -> longhaul.store.v1.BackupResponse
+	29, // [29:43] is the sub-list for method output_type
+	15, // [15:29] is the sub-list for method input_type
 	15, // [15:15] is the sub-list for extension type_name
 	15, // [15:15] is the sub-list for extension extendee
 	0,  // [0:15] is the sub-list for field type_name
@@ -1586,7 +1697,7 @@ func file_longhaul_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_store_v1_store_proto_rawDesc), len(file_longhaul_store_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

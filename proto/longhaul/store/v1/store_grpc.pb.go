@@ -19,19 +19,20 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	StoreService_CreateSession_FullMethodName = "/longhaul.store.v1.StoreService/CreateSession"
-	StoreService_ForkSession_FullMethodName   = "/longhaul.store.v1.StoreService/ForkSession"
-	StoreService_GetSession_FullMethodName    = "/longhaul.store.v1.StoreService/GetSession"
-	StoreService_ListSessions_FullMethodName  = "/longhaul.store.v1.StoreService/ListSessions"
-	StoreService_SetTitle_FullMethodName      = "/longhaul.store.v1.StoreService/SetTitle"
-	StoreService_DeleteSession_FullMethodName = "/longhaul.store.v1.StoreService/DeleteSession"
-	StoreService_PruneSessions_FullMethodName = "/longhaul.store.v1.StoreService/PruneSessions"
-	StoreService_Lease_FullMethodName         = "/longhaul.store.v1.StoreService/Lease"
-	StoreService_Append_FullMethodName        = "/longhaul.store.v1.StoreService/Append"
-	StoreService_LoadContext_FullMethodName   = "/longhaul.store.v1.StoreService/LoadContext"
-	StoreService_ReadLog_FullMethodName       = "/longhaul.store.v1.StoreService/ReadLog"
-	StoreService_Search_FullMethodName        = "/longhaul.store.v1.StoreService/Search"
-	StoreService_Backup_FullMethodName        = "/longhaul.store.v1.StoreService/Backup"
+	StoreService_CreateSession_FullMethodName         = "/longhaul.store.v1.StoreService/CreateSession"
+	StoreService_ForkSession_FullMethodName           = "/longhaul.store.v1.StoreService/ForkSession"
+	StoreService_GetSession_FullMethodName            = "/longhaul.store.v1.StoreService/GetSession"
+	StoreService_ListSessions_FullMethodName          = "/longhaul.store.v1.StoreService/ListSessions"
+	StoreService_ListAbandonedSessions_FullMethodName = "/longhaul.store.v1.StoreService/ListAbandonedSessions"
+	StoreService_SetTitle_FullMethodName              = "/longhaul.store.v1.StoreService/SetTitle"
+	StoreService_DeleteSession_FullMethodName         = "/longhaul.store.v1.StoreService/DeleteSession"
+	StoreService_PruneSessions_FullMethodName         = "/longhaul.store.v1.StoreService/PruneSessions"
+	StoreService_Lease_FullMethodName                 = "/longhaul.store.v1.StoreService/Lease"
+	StoreService_Append_FullMethodName                = "/longhaul.store.v1.StoreService/Append"
+	StoreService_LoadContext_FullMethodName           = "/longhaul.store.v1.StoreService/LoadContext"
+	StoreService_ReadLog_FullMethodName               = "/longhaul.store.v1.StoreService/ReadLog"
+	StoreService_Search_FullMethodName                = "/longhaul.store.v1.StoreService/Search"
+	StoreService_Backup_FullMethodName                = "/longhaul.store.v1.StoreService/Backup"
 )
 
 // StoreServiceClient is the client API for StoreService service.
@@ -61,6 +62,9 @@ type StoreServiceClient interface {
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	// ListSessions lists the most recently updated first.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
+	// ListAbandonedSessions names the sessions that no writer holds, and whose last turn has Turn.takeover
+	// and no outcome. It leaves out children. The least recently updated come first.
+	ListAbandonedSessions(ctx context.Context, in *ListAbandonedSessionsRequest, opts ...grpc.CallOption) (*ListAbandonedSessionsResponse, error)
 	SetTitle(ctx context.Context, in *SetTitleRequest, opts ...grpc.CallOption) (*SetTitleResponse, error)
 	// DeleteSession removes a session that no writer holds, with its children and all else that belongs to it.
 	// FAILED_PRECONDITION for a child.
@@ -137,6 +141,16 @@ func (c *storeServiceClient) ListSessions(ctx context.Context, in *ListSessionsR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListSessionsResponse)
 	err := c.cc.Invoke(ctx, StoreService_ListSessions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *storeServiceClient) ListAbandonedSessions(ctx context.Context, in *ListAbandonedSessionsRequest, opts ...grpc.CallOption) (*ListAbandonedSessionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListAbandonedSessionsResponse)
+	err := c.cc.Invoke(ctx, StoreService_ListAbandonedSessions_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -296,6 +310,9 @@ type StoreServiceServer interface {
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	// ListSessions lists the most recently updated first.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
+	// ListAbandonedSessions names the sessions that no writer holds, and whose last turn has Turn.takeover
+	// and no outcome. It leaves out children. The least recently updated come first.
+	ListAbandonedSessions(context.Context, *ListAbandonedSessionsRequest) (*ListAbandonedSessionsResponse, error)
 	SetTitle(context.Context, *SetTitleRequest) (*SetTitleResponse, error)
 	// DeleteSession removes a session that no writer holds, with its children and all else that belongs to it.
 	// FAILED_PRECONDITION for a child.
@@ -346,6 +363,9 @@ func (UnimplementedStoreServiceServer) GetSession(context.Context, *GetSessionRe
 }
 func (UnimplementedStoreServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
+}
+func (UnimplementedStoreServiceServer) ListAbandonedSessions(context.Context, *ListAbandonedSessionsRequest) (*ListAbandonedSessionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListAbandonedSessions not implemented")
 }
 func (UnimplementedStoreServiceServer) SetTitle(context.Context, *SetTitleRequest) (*SetTitleResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetTitle not implemented")
@@ -452,6 +472,24 @@ func _StoreService_ListSessions_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(StoreServiceServer).ListSessions(ctx, req.(*ListSessionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _StoreService_ListAbandonedSessions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListAbandonedSessionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StoreServiceServer).ListAbandonedSessions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StoreService_ListAbandonedSessions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StoreServiceServer).ListAbandonedSessions(ctx, req.(*ListAbandonedSessionsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -608,6 +646,10 @@ var StoreService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListSessions",
 			Handler:    _StoreService_ListSessions_Handler,
+		},
+		{
+			MethodName: "ListAbandonedSessions",
+			Handler:    _StoreService_ListAbandonedSessions_Handler,
 		},
 		{
 			MethodName: "SetTitle",

@@ -1097,7 +1097,9 @@ type Turn struct {
 	BudgetFromUsd   float64 `protobuf:"fixed64,14,opt,name=budget_from_usd,json=budgetFromUsd,proto3" json:"budget_from_usd,omitempty"`
 	BudgetFromSteps int32   `protobuf:"varint,15,opt,name=budget_from_steps,json=budgetFromSteps,proto3" json:"budget_from_steps,omitempty"`
 	// What its commands were refused, each as the entry of Spec.allow_hosts that would allow it. At most 100.
-	RefusedHosts  []string `protobuf:"bytes,16,rep,name=refused_hosts,json=refusedHosts,proto3" json:"refused_hosts,omitempty"`
+	RefusedHosts []string `protobuf:"bytes,16,rep,name=refused_hosts,json=refusedHosts,proto3" json:"refused_hosts,omitempty"`
+	// Present while the turn runs on an orchestrator whose turns another takes over when it is gone.
+	Takeover      *Takeover `protobuf:"bytes,17,opt,name=takeover,proto3" json:"takeover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1244,6 +1246,59 @@ func (x *Turn) GetRefusedHosts() []string {
 	return nil
 }
 
+func (x *Turn) GetTakeover() *Takeover {
+	if x != nil {
+		return x.Takeover
+	}
+	return nil
+}
+
+// Takeover is what an orchestrator needs to know of a turn before it goes on with it unasked.
+type Takeover struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many takeovers in a row have followed a death of the orchestrator, with no step finished in between.
+	Attempts      int32 `protobuf:"varint,1,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Takeover) Reset() {
+	*x = Takeover{}
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Takeover) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Takeover) ProtoMessage() {}
+
+func (x *Takeover) ProtoReflect() protoreflect.Message {
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Takeover.ProtoReflect.Descriptor instead.
+func (*Takeover) Descriptor() ([]byte, []int) {
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Takeover) GetAttempts() int32 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
+}
+
 // Review is a reviewer's verdict on a turn's work.
 type Review struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1258,7 +1313,7 @@ type Review struct {
 
 func (x *Review) Reset() {
 	*x = Review{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1270,7 +1325,7 @@ func (x *Review) String() string {
 func (*Review) ProtoMessage() {}
 
 func (x *Review) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[4]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1283,7 +1338,7 @@ func (x *Review) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Review.ProtoReflect.Descriptor instead.
 func (*Review) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{4}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Review) GetApproved() bool {
@@ -1319,7 +1374,7 @@ type FileList struct {
 
 func (x *FileList) Reset() {
 	*x = FileList{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1386,7 @@ func (x *FileList) String() string {
 func (*FileList) ProtoMessage() {}
 
 func (x *FileList) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[5]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1399,7 @@ func (x *FileList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileList.ProtoReflect.Descriptor instead.
 func (*FileList) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{5}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FileList) GetFiles() []*FileUse {
@@ -1385,7 +1440,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1397,7 +1452,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[6]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1410,7 +1465,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{6}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Limits) GetMaxSteps() int32 {
@@ -1493,7 +1548,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1560,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[7]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1573,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{7}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Check) GetCommand() string {
@@ -1613,7 +1668,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +1680,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[8]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +1693,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{8}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Message) GetNumber() int32 {
@@ -1844,7 +1899,7 @@ type FileVersion struct {
 
 func (x *FileVersion) Reset() {
 	*x = FileVersion{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1856,7 +1911,7 @@ func (x *FileVersion) String() string {
 func (*FileVersion) ProtoMessage() {}
 
 func (x *FileVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[9]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1869,7 +1924,7 @@ func (x *FileVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileVersion.ProtoReflect.Descriptor instead.
 func (*FileVersion) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{9}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FileVersion) GetPath() string {
@@ -1908,7 +1963,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +1975,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[10]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +1988,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{10}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ToolCall) GetId() string {
@@ -1977,7 +2032,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +2044,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[11]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2057,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{11}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Reasoning) GetText() string {
@@ -2030,7 +2085,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2042,7 +2097,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[12]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2055,7 +2110,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{12}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Image) GetName() string {
@@ -2099,7 +2154,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2111,7 +2166,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[13]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2124,7 +2179,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{13}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Usage) GetInputTokens() int32 {
@@ -2193,7 +2248,7 @@ type Charge struct {
 
 func (x *Charge) Reset() {
 	*x = Charge{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2260,7 @@ func (x *Charge) String() string {
 func (*Charge) ProtoMessage() {}
 
 func (x *Charge) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[14]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2273,7 @@ func (x *Charge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Charge.ProtoReflect.Descriptor instead.
 func (*Charge) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{14}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Charge) GetId() string {
@@ -2275,7 +2330,7 @@ type Totals struct {
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2287,7 +2342,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[15]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2300,7 +2355,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{15}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Totals) GetRequests() int32 {
@@ -2373,7 +2428,7 @@ type TurnTotals struct {
 
 func (x *TurnTotals) Reset() {
 	*x = TurnTotals{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2385,7 +2440,7 @@ func (x *TurnTotals) String() string {
 func (*TurnTotals) ProtoMessage() {}
 
 func (x *TurnTotals) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[16]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2398,7 +2453,7 @@ func (x *TurnTotals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnTotals.ProtoReflect.Descriptor instead.
 func (*TurnTotals) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{16}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TurnTotals) GetTurn() int32 {
@@ -2441,7 +2496,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2453,7 +2508,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[17]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2466,7 +2521,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{17}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Settings) GetSystemPrompt() string {
@@ -2530,7 +2585,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2542,7 +2597,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[18]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2555,7 +2610,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{18}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Tool) GetName() string {
@@ -2609,7 +2664,7 @@ type Model struct {
 
 func (x *Model) Reset() {
 	*x = Model{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2621,7 +2676,7 @@ func (x *Model) String() string {
 func (*Model) ProtoMessage() {}
 
 func (x *Model) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[19]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2634,7 +2689,7 @@ func (x *Model) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Model.ProtoReflect.Descriptor instead.
 func (*Model) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{19}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Model) GetName() string {
@@ -2737,7 +2792,7 @@ type Prices struct {
 
 func (x *Prices) Reset() {
 	*x = Prices{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2749,7 +2804,7 @@ func (x *Prices) String() string {
 func (*Prices) ProtoMessage() {}
 
 func (x *Prices) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[20]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2762,7 +2817,7 @@ func (x *Prices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prices.ProtoReflect.Descriptor instead.
 func (*Prices) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{20}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Prices) GetInput() float64 {
@@ -2831,7 +2886,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2843,7 +2898,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[21]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2856,7 +2911,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{21}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Policy) GetCompactAt() isPolicy_CompactAt {
@@ -2989,7 +3044,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3001,7 +3056,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[22]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3014,7 +3069,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{22}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Compaction) GetNumber() int32 {
@@ -3154,7 +3209,7 @@ type Kept struct {
 
 func (x *Kept) Reset() {
 	*x = Kept{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3166,7 +3221,7 @@ func (x *Kept) String() string {
 func (*Kept) ProtoMessage() {}
 
 func (x *Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[23]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3179,7 +3234,7 @@ func (x *Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kept.ProtoReflect.Descriptor instead.
 func (*Kept) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{23}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Kept) GetNumber() int32 {
@@ -3235,7 +3290,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3247,7 +3302,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[24]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3260,7 +3315,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{24}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Checkpoint) GetUserWords() []*UserWords {
@@ -3381,7 +3436,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3393,7 +3448,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[25]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3406,7 +3461,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{25}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Job) GetId() int32 {
@@ -3439,7 +3494,7 @@ type Child struct {
 
 func (x *Child) Reset() {
 	*x = Child{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3451,7 +3506,7 @@ func (x *Child) String() string {
 func (*Child) ProtoMessage() {}
 
 func (x *Child) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[26]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3464,7 +3519,7 @@ func (x *Child) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Child.ProtoReflect.Descriptor instead.
 func (*Child) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{26}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Child) GetSessionId() string {
@@ -3508,7 +3563,7 @@ type Quote struct {
 
 func (x *Quote) Reset() {
 	*x = Quote{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3520,7 +3575,7 @@ func (x *Quote) String() string {
 func (*Quote) ProtoMessage() {}
 
 func (x *Quote) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[27]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3533,7 +3588,7 @@ func (x *Quote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quote.ProtoReflect.Descriptor instead.
 func (*Quote) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{27}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Quote) GetNumber() int32 {
@@ -3578,7 +3633,7 @@ type UserWords struct {
 
 func (x *UserWords) Reset() {
 	*x = UserWords{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3590,7 +3645,7 @@ func (x *UserWords) String() string {
 func (*UserWords) ProtoMessage() {}
 
 func (x *UserWords) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[28]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3603,7 +3658,7 @@ func (x *UserWords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserWords.ProtoReflect.Descriptor instead.
 func (*UserWords) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{28}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UserWords) GetNumber() int32 {
@@ -3674,7 +3729,7 @@ type FileUse struct {
 
 func (x *FileUse) Reset() {
 	*x = FileUse{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3686,7 +3741,7 @@ func (x *FileUse) String() string {
 func (*FileUse) ProtoMessage() {}
 
 func (x *FileUse) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[29]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3699,7 +3754,7 @@ func (x *FileUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileUse.ProtoReflect.Descriptor instead.
 func (*FileUse) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{29}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *FileUse) GetPath() string {
@@ -3733,7 +3788,7 @@ type Todo struct {
 
 func (x *Todo) Reset() {
 	*x = Todo{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[30]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3745,7 +3800,7 @@ func (x *Todo) String() string {
 func (*Todo) ProtoMessage() {}
 
 func (x *Todo) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[30]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3758,7 +3813,7 @@ func (x *Todo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Todo.ProtoReflect.Descriptor instead.
 func (*Todo) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{30}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Todo) GetText() string {
@@ -3787,7 +3842,7 @@ type LoadedSkill struct {
 
 func (x *LoadedSkill) Reset() {
 	*x = LoadedSkill{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[31]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3799,7 +3854,7 @@ func (x *LoadedSkill) String() string {
 func (*LoadedSkill) ProtoMessage() {}
 
 func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[31]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3812,7 +3867,7 @@ func (x *LoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadedSkill.ProtoReflect.Descriptor instead.
 func (*LoadedSkill) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{31}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *LoadedSkill) GetNumber() int32 {
@@ -3850,7 +3905,7 @@ type Context struct {
 
 func (x *Context) Reset() {
 	*x = Context{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[32]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3862,7 +3917,7 @@ func (x *Context) String() string {
 func (*Context) ProtoMessage() {}
 
 func (x *Context) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[32]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3875,7 +3930,7 @@ func (x *Context) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Context.ProtoReflect.Descriptor instead.
 func (*Context) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{32}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Context) GetSettings() *Settings {
@@ -3928,7 +3983,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[33]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3940,7 +3995,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[33]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3953,7 +4008,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{33}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Budget) GetWindow() int32 {
@@ -4057,7 +4112,7 @@ type SearchHit struct {
 
 func (x *SearchHit) Reset() {
 	*x = SearchHit{}
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[34]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4069,7 +4124,7 @@ func (x *SearchHit) String() string {
 func (*SearchHit) ProtoMessage() {}
 
 func (x *SearchHit) ProtoReflect() protoreflect.Message {
-	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[34]
+	mi := &file_longhaul_transcript_v1_transcript_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4082,7 +4137,7 @@ func (x *SearchHit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHit.ProtoReflect.Descriptor instead.
 func (*SearchHit) Descriptor() ([]byte, []int) {
-	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{34}
+	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SearchHit) GetSessionId() string {
@@ -4176,7 +4231,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\bturn_end\x18\a \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\aturnEnd\x12?\n" +
 	"\vturn_update\x18\b \x01(\v2\x1c.longhaul.transcript.v1.TurnH\x00R\n" +
 	"turnUpdateB\x06\n" +
-	"\x04kind\"\xd6\x05\n" +
+	"\x04kind\"\x94\x06\n" +
 	"\x04Turn\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\x05R\x06prompt\x126\n" +
 	"\x06limits\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.LimitsR\x06limits\x129\n" +
@@ -4194,8 +4249,11 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x06worked\x18\r \x01(\v2\x19.google.protobuf.DurationR\x06worked\x12&\n" +
 	"\x0fbudget_from_usd\x18\x0e \x01(\x01R\rbudgetFromUsd\x12*\n" +
 	"\x11budget_from_steps\x18\x0f \x01(\x05R\x0fbudgetFromSteps\x12#\n" +
-	"\rrefused_hosts\x18\x10 \x03(\tR\frefusedHostsB\x10\n" +
-	"\x0e_files_changed\"`\n" +
+	"\rrefused_hosts\x18\x10 \x03(\tR\frefusedHosts\x12<\n" +
+	"\btakeover\x18\x11 \x01(\v2 .longhaul.transcript.v1.TakeoverR\btakeoverB\x10\n" +
+	"\x0e_files_changed\"&\n" +
+	"\bTakeover\x12\x1a\n" +
+	"\battempts\x18\x01 \x01(\x05R\battempts\"`\n" +
 	"\x06Review\x12\x1a\n" +
 	"\bapproved\x18\x01 \x01(\bR\bapproved\x12\x1a\n" +
 	"\bfindings\x18\x02 \x01(\tR\bfindings\x12\x1e\n" +
@@ -4543,7 +4601,7 @@ func file_longhaul_transcript_v1_transcript_proto_rawDescGZIP() []byte {
 }
 
 var file_longhaul_transcript_v1_transcript_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
-var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_longhaul_transcript_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_longhaul_transcript_v1_transcript_proto_goTypes = []any{
 	(ChildKind)(0),                // 0: longhaul.transcript.v1.ChildKind
 	(Outcome)(0),                  // 1: longhaul.transcript.v1.Outcome
@@ -4560,117 +4618,119 @@ var file_longhaul_transcript_v1_transcript_proto_goTypes = []any{
 	(*Parent)(nil),                // 12: longhaul.transcript.v1.Parent
 	(*Record)(nil),                // 13: longhaul.transcript.v1.Record
 	(*Turn)(nil),                  // 14: longhaul.transcript.v1.Turn
-	(*Review)(nil),                // 15: longhaul.transcript.v1.Review
-	(*FileList)(nil),              // 16: longhaul.transcript.v1.FileList
-	(*Limits)(nil),                // 17: longhaul.transcript.v1.Limits
-	(*Check)(nil),                 // 18: longhaul.transcript.v1.Check
-	(*Message)(nil),               // 19: longhaul.transcript.v1.Message
-	(*FileVersion)(nil),           // 20: longhaul.transcript.v1.FileVersion
-	(*ToolCall)(nil),              // 21: longhaul.transcript.v1.ToolCall
-	(*Reasoning)(nil),             // 22: longhaul.transcript.v1.Reasoning
-	(*Image)(nil),                 // 23: longhaul.transcript.v1.Image
-	(*Usage)(nil),                 // 24: longhaul.transcript.v1.Usage
-	(*Charge)(nil),                // 25: longhaul.transcript.v1.Charge
-	(*Totals)(nil),                // 26: longhaul.transcript.v1.Totals
-	(*TurnTotals)(nil),            // 27: longhaul.transcript.v1.TurnTotals
-	(*Settings)(nil),              // 28: longhaul.transcript.v1.Settings
-	(*Tool)(nil),                  // 29: longhaul.transcript.v1.Tool
-	(*Model)(nil),                 // 30: longhaul.transcript.v1.Model
-	(*Prices)(nil),                // 31: longhaul.transcript.v1.Prices
-	(*Policy)(nil),                // 32: longhaul.transcript.v1.Policy
-	(*Compaction)(nil),            // 33: longhaul.transcript.v1.Compaction
-	(*Kept)(nil),                  // 34: longhaul.transcript.v1.Kept
-	(*Checkpoint)(nil),            // 35: longhaul.transcript.v1.Checkpoint
-	(*Job)(nil),                   // 36: longhaul.transcript.v1.Job
-	(*Child)(nil),                 // 37: longhaul.transcript.v1.Child
-	(*Quote)(nil),                 // 38: longhaul.transcript.v1.Quote
-	(*UserWords)(nil),             // 39: longhaul.transcript.v1.UserWords
-	(*FileUse)(nil),               // 40: longhaul.transcript.v1.FileUse
-	(*Todo)(nil),                  // 41: longhaul.transcript.v1.Todo
-	(*LoadedSkill)(nil),           // 42: longhaul.transcript.v1.LoadedSkill
-	(*Context)(nil),               // 43: longhaul.transcript.v1.Context
-	(*Budget)(nil),                // 44: longhaul.transcript.v1.Budget
-	(*SearchHit)(nil),             // 45: longhaul.transcript.v1.SearchHit
-	(*timestamppb.Timestamp)(nil), // 46: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 47: google.protobuf.Duration
-	(*v1.Spec)(nil),               // 48: longhaul.sandbox.v1.Spec
+	(*Takeover)(nil),              // 15: longhaul.transcript.v1.Takeover
+	(*Review)(nil),                // 16: longhaul.transcript.v1.Review
+	(*FileList)(nil),              // 17: longhaul.transcript.v1.FileList
+	(*Limits)(nil),                // 18: longhaul.transcript.v1.Limits
+	(*Check)(nil),                 // 19: longhaul.transcript.v1.Check
+	(*Message)(nil),               // 20: longhaul.transcript.v1.Message
+	(*FileVersion)(nil),           // 21: longhaul.transcript.v1.FileVersion
+	(*ToolCall)(nil),              // 22: longhaul.transcript.v1.ToolCall
+	(*Reasoning)(nil),             // 23: longhaul.transcript.v1.Reasoning
+	(*Image)(nil),                 // 24: longhaul.transcript.v1.Image
+	(*Usage)(nil),                 // 25: longhaul.transcript.v1.Usage
+	(*Charge)(nil),                // 26: longhaul.transcript.v1.Charge
+	(*Totals)(nil),                // 27: longhaul.transcript.v1.Totals
+	(*TurnTotals)(nil),            // 28: longhaul.transcript.v1.TurnTotals
+	(*Settings)(nil),              // 29: longhaul.transcript.v1.Settings
+	(*Tool)(nil),                  // 30: longhaul.transcript.v1.Tool
+	(*Model)(nil),                 // 31: longhaul.transcript.v1.Model
+	(*Prices)(nil),                // 32: longhaul.transcript.v1.Prices
+	(*Policy)(nil),                // 33: longhaul.transcript.v1.Policy
+	(*Compaction)(nil),            // 34: longhaul.transcript.v1.Compaction
+	(*Kept)(nil),                  // 35: longhaul.transcript.v1.Kept
+	(*Checkpoint)(nil),            // 36: longhaul.transcript.v1.Checkpoint
+	(*Job)(nil),                   // 37: longhaul.transcript.v1.Job
+	(*Child)(nil),                 // 38: longhaul.transcript.v1.Child
+	(*Quote)(nil),                 // 39: longhaul.transcript.v1.Quote
+	(*UserWords)(nil),             // 40: longhaul.transcript.v1.UserWords
+	(*FileUse)(nil),               // 41: longhaul.transcript.v1.FileUse
+	(*Todo)(nil),                  // 42: longhaul.transcript.v1.Todo
+	(*LoadedSkill)(nil),           // 43: longhaul.transcript.v1.LoadedSkill
+	(*Context)(nil),               // 44: longhaul.transcript.v1.Context
+	(*Budget)(nil),                // 45: longhaul.transcript.v1.Budget
+	(*SearchHit)(nil),             // 46: longhaul.transcript.v1.SearchHit
+	(*timestamppb.Timestamp)(nil), // 47: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 48: google.protobuf.Duration
+	(*v1.Spec)(nil),               // 49: longhaul.sandbox.v1.Spec
 }
 var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
-	46, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
-	46, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
+	47, // 0: longhaul.transcript.v1.Session.created_at:type_name -> google.protobuf.Timestamp
+	47, // 1: longhaul.transcript.v1.Session.updated_at:type_name -> google.protobuf.Timestamp
 	1,  // 2: longhaul.transcript.v1.Session.outcome:type_name -> longhaul.transcript.v1.Outcome
-	26, // 3: longhaul.transcript.v1.Session.totals:type_name -> longhaul.transcript.v1.Totals
+	27, // 3: longhaul.transcript.v1.Session.totals:type_name -> longhaul.transcript.v1.Totals
 	14, // 4: longhaul.transcript.v1.Session.last_turn:type_name -> longhaul.transcript.v1.Turn
 	12, // 5: longhaul.transcript.v1.Session.parent:type_name -> longhaul.transcript.v1.Parent
 	0,  // 6: longhaul.transcript.v1.Parent.kind:type_name -> longhaul.transcript.v1.ChildKind
-	46, // 7: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
-	19, // 8: longhaul.transcript.v1.Record.message:type_name -> longhaul.transcript.v1.Message
-	28, // 9: longhaul.transcript.v1.Record.settings:type_name -> longhaul.transcript.v1.Settings
-	33, // 10: longhaul.transcript.v1.Record.compaction:type_name -> longhaul.transcript.v1.Compaction
+	47, // 7: longhaul.transcript.v1.Record.time:type_name -> google.protobuf.Timestamp
+	20, // 8: longhaul.transcript.v1.Record.message:type_name -> longhaul.transcript.v1.Message
+	29, // 9: longhaul.transcript.v1.Record.settings:type_name -> longhaul.transcript.v1.Settings
+	34, // 10: longhaul.transcript.v1.Record.compaction:type_name -> longhaul.transcript.v1.Compaction
 	14, // 11: longhaul.transcript.v1.Record.turn_start:type_name -> longhaul.transcript.v1.Turn
 	14, // 12: longhaul.transcript.v1.Record.turn_end:type_name -> longhaul.transcript.v1.Turn
 	14, // 13: longhaul.transcript.v1.Record.turn_update:type_name -> longhaul.transcript.v1.Turn
-	17, // 14: longhaul.transcript.v1.Turn.limits:type_name -> longhaul.transcript.v1.Limits
+	18, // 14: longhaul.transcript.v1.Turn.limits:type_name -> longhaul.transcript.v1.Limits
 	1,  // 15: longhaul.transcript.v1.Turn.outcome:type_name -> longhaul.transcript.v1.Outcome
-	18, // 16: longhaul.transcript.v1.Turn.check:type_name -> longhaul.transcript.v1.Check
-	15, // 17: longhaul.transcript.v1.Turn.review:type_name -> longhaul.transcript.v1.Review
-	16, // 18: longhaul.transcript.v1.Turn.protected_changes:type_name -> longhaul.transcript.v1.FileList
-	46, // 19: longhaul.transcript.v1.Turn.running_since:type_name -> google.protobuf.Timestamp
-	47, // 20: longhaul.transcript.v1.Turn.worked:type_name -> google.protobuf.Duration
-	40, // 21: longhaul.transcript.v1.FileList.files:type_name -> longhaul.transcript.v1.FileUse
-	47, // 22: longhaul.transcript.v1.Limits.max_time:type_name -> google.protobuf.Duration
-	16, // 23: longhaul.transcript.v1.Check.not_counted:type_name -> longhaul.transcript.v1.FileList
-	2,  // 24: longhaul.transcript.v1.Message.role:type_name -> longhaul.transcript.v1.Role
-	3,  // 25: longhaul.transcript.v1.Message.origin:type_name -> longhaul.transcript.v1.Origin
-	23, // 26: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
-	21, // 27: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
-	22, // 28: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
-	5,  // 29: longhaul.transcript.v1.Message.api:type_name -> longhaul.transcript.v1.Api
-	24, // 30: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
-	4,  // 31: longhaul.transcript.v1.Message.tool_status:type_name -> longhaul.transcript.v1.ToolStatus
-	20, // 32: longhaul.transcript.v1.Message.seen:type_name -> longhaul.transcript.v1.FileVersion
-	11, // 33: longhaul.transcript.v1.Message.child:type_name -> longhaul.transcript.v1.Session
-	24, // 34: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
-	26, // 35: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
-	14, // 36: longhaul.transcript.v1.TurnTotals.details:type_name -> longhaul.transcript.v1.Turn
-	29, // 37: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
-	30, // 38: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
-	32, // 39: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
-	48, // 40: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
-	5,  // 41: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
-	6,  // 42: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
-	31, // 43: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
-	31, // 44: longhaul.transcript.v1.Prices.long:type_name -> longhaul.transcript.v1.Prices
-	7,  // 45: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
-	30, // 46: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
-	8,  // 47: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
-	7,  // 48: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
-	34, // 49: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
-	35, // 50: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
-	19, // 51: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
-	26, // 52: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
-	19, // 53: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
-	39, // 54: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
-	40, // 55: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
-	41, // 56: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
-	42, // 57: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
-	18, // 58: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
-	38, // 59: longhaul.transcript.v1.Checkpoint.quotes:type_name -> longhaul.transcript.v1.Quote
-	19, // 60: longhaul.transcript.v1.Checkpoint.environment:type_name -> longhaul.transcript.v1.Message
-	36, // 61: longhaul.transcript.v1.Checkpoint.jobs:type_name -> longhaul.transcript.v1.Job
-	37, // 62: longhaul.transcript.v1.Checkpoint.children:type_name -> longhaul.transcript.v1.Child
-	1,  // 63: longhaul.transcript.v1.Child.outcome:type_name -> longhaul.transcript.v1.Outcome
-	9,  // 64: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
-	10, // 65: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
-	28, // 66: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
-	33, // 67: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
-	19, // 68: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
-	2,  // 69: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
-	70, // [70:70] is the sub-list for method output_type
-	70, // [70:70] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	19, // 16: longhaul.transcript.v1.Turn.check:type_name -> longhaul.transcript.v1.Check
+	16, // 17: longhaul.transcript.v1.Turn.review:type_name -> longhaul.transcript.v1.Review
+	17, // 18: longhaul.transcript.v1.Turn.protected_changes:type_name -> longhaul.transcript.v1.FileList
+	47, // 19: longhaul.transcript.v1.Turn.running_since:type_name -> google.protobuf.Timestamp
+	48, // 20: longhaul.transcript.v1.Turn.worked:type_name -> google.protobuf.Duration
+	15, // 21: longhaul.transcript.v1.Turn.takeover:type_name -> longhaul.transcript.v1.Takeover
+	41, // 22: longhaul.transcript.v1.FileList.files:type_name -> longhaul.transcript.v1.FileUse
+	48, // 23: longhaul.transcript.v1.Limits.max_time:type_name -> google.protobuf.Duration
+	17, // 24: longhaul.transcript.v1.Check.not_counted:type_name -> longhaul.transcript.v1.FileList
+	2,  // 25: longhaul.transcript.v1.Message.role:type_name -> longhaul.transcript.v1.Role
+	3,  // 26: longhaul.transcript.v1.Message.origin:type_name -> longhaul.transcript.v1.Origin
+	24, // 27: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
+	22, // 28: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
+	23, // 29: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
+	5,  // 30: longhaul.transcript.v1.Message.api:type_name -> longhaul.transcript.v1.Api
+	25, // 31: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
+	4,  // 32: longhaul.transcript.v1.Message.tool_status:type_name -> longhaul.transcript.v1.ToolStatus
+	21, // 33: longhaul.transcript.v1.Message.seen:type_name -> longhaul.transcript.v1.FileVersion
+	11, // 34: longhaul.transcript.v1.Message.child:type_name -> longhaul.transcript.v1.Session
+	25, // 35: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
+	27, // 36: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
+	14, // 37: longhaul.transcript.v1.TurnTotals.details:type_name -> longhaul.transcript.v1.Turn
+	30, // 38: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
+	31, // 39: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
+	33, // 40: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
+	49, // 41: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	5,  // 42: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
+	6,  // 43: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
+	32, // 44: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
+	32, // 45: longhaul.transcript.v1.Prices.long:type_name -> longhaul.transcript.v1.Prices
+	7,  // 46: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
+	31, // 47: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
+	8,  // 48: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
+	7,  // 49: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
+	35, // 50: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
+	36, // 51: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
+	20, // 52: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
+	27, // 53: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
+	20, // 54: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
+	40, // 55: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
+	41, // 56: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
+	42, // 57: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
+	43, // 58: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
+	19, // 59: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
+	39, // 60: longhaul.transcript.v1.Checkpoint.quotes:type_name -> longhaul.transcript.v1.Quote
+	20, // 61: longhaul.transcript.v1.Checkpoint.environment:type_name -> longhaul.transcript.v1.Message
+	37, // 62: longhaul.transcript.v1.Checkpoint.jobs:type_name -> longhaul.transcript.v1.Job
+	38, // 63: longhaul.transcript.v1.Checkpoint.children:type_name -> longhaul.transcript.v1.Child
+	1,  // 64: longhaul.transcript.v1.Child.outcome:type_name -> longhaul.transcript.v1.Outcome
+	9,  // 65: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
+	10, // 66: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
+	29, // 67: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
+	34, // 68: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
+	20, // 69: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
+	2,  // 70: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
+	71, // [71:71] is the sub-list for method output_type
+	71, // [71:71] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_transcript_v1_transcript_proto_init() }
@@ -4687,8 +4747,8 @@ func file_longhaul_transcript_v1_transcript_proto_init() {
 		(*Record_TurnUpdate)(nil),
 	}
 	file_longhaul_transcript_v1_transcript_proto_msgTypes[3].OneofWrappers = []any{}
-	file_longhaul_transcript_v1_transcript_proto_msgTypes[13].OneofWrappers = []any{}
-	file_longhaul_transcript_v1_transcript_proto_msgTypes[21].OneofWrappers = []any{
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[14].OneofWrappers = []any{}
+	file_longhaul_transcript_v1_transcript_proto_msgTypes[22].OneofWrappers = []any{
 		(*Policy_CompactAtShare)(nil),
 		(*Policy_CompactAtTokens)(nil),
 	}
@@ -4698,7 +4758,7 @@ func file_longhaul_transcript_v1_transcript_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_longhaul_transcript_v1_transcript_proto_rawDesc), len(file_longhaul_transcript_v1_transcript_proto_rawDesc)),
 			NumEnums:      11,
-			NumMessages:   35,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
