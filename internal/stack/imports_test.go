@@ -22,7 +22,7 @@ var mayImport = map[string][]string{
 	module + "services/compactor":    {"services/compactor/", "internal/stack/", "bench/"},
 	module + "services/store":        {"services/store/", "internal/stack/"},
 	// No service starts a program on the host.
-	"os/exec": {"cmd/agentctl/", "internal/dockertest/", "internal/programtest/", "services/sandboxd/internal/sandboxtest/", "bench/", "e2e/"},
+	"os/exec": {"cmd/agentctl/", "internal/dockertest/", "internal/pgtest/", "internal/programtest/", "services/sandboxd/internal/sandboxtest/", "bench/", "e2e/"},
 }
 
 func TestServicesKeepToTheirOwnJobs(t *testing.T) {
