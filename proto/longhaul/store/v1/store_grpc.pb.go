@@ -63,7 +63,8 @@ type StoreServiceClient interface {
 	// ListSessions lists the most recently updated first.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	// ListAbandonedSessions names the sessions that no writer holds, and whose last turn has Turn.takeover
-	// and no outcome. It leaves out children. The least recently updated come first.
+	// and no outcome. It leaves out children, and a turn that was only copied, by ForkSession or
+	// CreateSession, until a `turn_start` is appended for it. The least recently updated come first.
 	ListAbandonedSessions(ctx context.Context, in *ListAbandonedSessionsRequest, opts ...grpc.CallOption) (*ListAbandonedSessionsResponse, error)
 	SetTitle(ctx context.Context, in *SetTitleRequest, opts ...grpc.CallOption) (*SetTitleResponse, error)
 	// DeleteSession removes a session that no writer holds, with its children and all else that belongs to it.
@@ -311,7 +312,8 @@ type StoreServiceServer interface {
 	// ListSessions lists the most recently updated first.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// ListAbandonedSessions names the sessions that no writer holds, and whose last turn has Turn.takeover
-	// and no outcome. It leaves out children. The least recently updated come first.
+	// and no outcome. It leaves out children, and a turn that was only copied, by ForkSession or
+	// CreateSession, until a `turn_start` is appended for it. The least recently updated come first.
 	ListAbandonedSessions(context.Context, *ListAbandonedSessionsRequest) (*ListAbandonedSessionsResponse, error)
 	SetTitle(context.Context, *SetTitleRequest) (*SetTitleResponse, error)
 	// DeleteSession removes a session that no writer holds, with its children and all else that belongs to it.

@@ -227,3 +227,28 @@ func (db *DB) fillLastTurn(s *statements, session *transcriptv1.Session) error {
 	}
 	return err
 }
+
+// AwaitingTakeover lists the sessions whose last turn is to be taken over if no writer holds them, the least recently updated first.
+// A turn without a fence is a copy in a fork or an import, which nobody has asked to run.
+func (db *DB) AwaitingTakeover() (ids []string, err error) {
+	type openRow struct {
+		ID   string
+		Body []byte
+	}
+	rows, err := all[openRow](db.read, `SELECT id, body FROM turns CROSS JOIN sessions ON id = session_id
+		WHERE turns.outcome = '' AND turns.fence > 0 AND parent_id IS NULL AND prompt = (SELECT max(prompt) FROM turns WHERE session_id = id)
+		ORDER BY updated_at`)
+	if err != nil {
+		return nil, db.explain(err)
+	}
+	for _, row := range rows {
+		turn, err := db.decodeTurn(row.ID, row.Body)
+		if err != nil {
+			return nil, err
+		}
+		if turn.GetTakeover() != nil {
+			ids = append(ids, row.ID)
+		}
+	}
+	return ids, nil
+}

@@ -4,6 +4,7 @@ package server
 import (
 	"context"
 	"errors"
+	"sync"
 	"syscall"
 
 	"google.golang.org/grpc/codes"
@@ -21,6 +22,8 @@ type Server struct {
 	Leases lease.Folder
 	// Stopping is closed when the service is told to stop.
 	Stopping <-chan struct{}
+	// holders has the LeaseRequest.holder of each lease that this process has granted.
+	holders sync.Map
 }
 
 var errorCodes = []struct {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -17,7 +18,11 @@ import (
 	"github.com/longhaul/longhaul/services/store/internal/lease"
 )
 
-const maxCreateBytes = 512 << 20
+const (
+	maxCreateBytes = 512 << 20
+	maxHolderBytes = 300
+	maxAbandoned   = 10_000
+)
 
 // CreateSession gathers the whole stream first, so that a slow client never holds the write lock.
 func (s *Server) CreateSession(stream storev1.StoreService_CreateSessionServer) error {
@@ -58,7 +63,9 @@ func (s *Server) GetSession(_ context.Context, request *storev1.GetSessionReques
 	}
 	session.InUse = s.Leases.Held(session.GetId())
 	turns, err := s.DB.Turns(session.GetId())
-	return &storev1.GetSessionResponse{Session: session, Turns: turns}, toStatus(err)
+	stored, _ := s.holders.Load(session.GetId())
+	holder, _ := stored.(string)
+	return &storev1.GetSessionResponse{Session: session, Turns: turns, Holder: holder}, toStatus(err)
 }
 
 func (s *Server) ListSessions(_ context.Context, request *storev1.ListSessionsRequest) (*storev1.ListSessionsResponse, error) {
@@ -67,6 +74,12 @@ func (s *Server) ListSessions(_ context.Context, request *storev1.ListSessionsRe
 		session.InUse = s.Leases.Held(session.GetId())
 	}
 	return &storev1.ListSessionsResponse{Sessions: sessions}, toStatus(err)
+}
+
+func (s *Server) ListAbandonedSessions(context.Context, *storev1.ListAbandonedSessionsRequest) (*storev1.ListAbandonedSessionsResponse, error) {
+	ids, err := s.DB.AwaitingTakeover()
+	ids = slices.DeleteFunc(ids, s.Leases.Held)
+	return &storev1.ListAbandonedSessionsResponse{SessionIds: ids[:min(len(ids), maxAbandoned)]}, toStatus(err)
 }
 
 func (s *Server) SetTitle(_ context.Context, request *storev1.SetTitleRequest) (*storev1.SetTitleResponse, error) {
@@ -111,6 +124,9 @@ func (s *Server) PruneSessions(ctx context.Context, request *storev1.PruneSessio
 }
 
 func (s *Server) Lease(request *storev1.LeaseRequest, stream storev1.StoreService_LeaseServer) error {
+	if size := len(request.GetHolder()); size > maxHolderBytes {
+		return status.Errorf(codes.InvalidArgument, "the holder's address has %d bytes; shorten it to %d", size, maxHolderBytes)
+	}
 	held, _, err := s.take(stream.Context(), request.GetSessionId(), time.Now().Add(lease.Grace))
 	if err != nil {
 		return toStatus(err)
@@ -120,6 +136,8 @@ func (s *Server) Lease(request *storev1.LeaseRequest, stream storev1.StoreServic
 	if err != nil {
 		return toStatus(err)
 	}
+	s.holders.Store(request.GetSessionId(), request.GetHolder())
+	defer s.holders.Delete(request.GetSessionId())
 	session.InUse = true
 	if err := stream.Send(&storev1.LeaseResponse{Fence: fence, Session: session, KeepsTurns: true, KeepsChildren: true}); err != nil {
 		return err
