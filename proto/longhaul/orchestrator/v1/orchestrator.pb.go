@@ -34,7 +34,7 @@ const (
 	TaskState_TASK_STATE_FAILED      TaskState = 2
 	TaskState_TASK_STATE_INCOMPLETE  TaskState = 3
 	TaskState_TASK_STATE_INTERRUPTED TaskState = 4
-	// A killed turn also passes for running while another orchestrator has its session open. That one knows better.
+	// So is a turn that awaits a takeover. A killed turn also passes for running while another orchestrator has its session open. That one knows better.
 	TaskState_TASK_STATE_RUNNING TaskState = 5
 	// The turn's writer ended before the turn did. It can be resumed.
 	TaskState_TASK_STATE_KILLED TaskState = 6
@@ -446,7 +446,9 @@ func (*Open_Latest) isOpen_Target() {}
 func (*Open_Attach) isOpen_Target() {}
 
 // Attach follows a session that may be running, and leaves its options as they
-// are. If it is not open on this orchestrator, it can only be watched: its records
+// are. If it is open on another standalone orchestrator, the stream is passed on to that.
+// While its turn awaits a takeover, requests wait for up to 45 seconds, and an interrupt ends the turn.
+// Any other session that is not open here can only be watched: its records
 // come from the log, and the stream ends after the `turn_end` of its last turn.
 type Attach struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`

@@ -67,6 +67,9 @@ type OrchestratorServiceClient interface {
 	// stream ends when the work asked for is done and, unless another client is
 	// attached, the sandbox is gone and the session is free. A client that attaches
 	// only to watch also waits for the work that others ask for in the meantime.
+	//
+	// A turn that has Turn.takeover also outlasts its orchestrator: another resumes it, within the limits
+	// that it had. Its stream then ends with UNAVAILABLE and no `turn_end`, and the client attaches again.
 	Session(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SessionRequest, SessionResponse], error)
 	// ListSessions lists the most recently updated first.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
@@ -404,6 +407,9 @@ type OrchestratorServiceServer interface {
 	// stream ends when the work asked for is done and, unless another client is
 	// attached, the sandbox is gone and the session is free. A client that attaches
 	// only to watch also waits for the work that others ask for in the meantime.
+	//
+	// A turn that has Turn.takeover also outlasts its orchestrator: another resumes it, within the limits
+	// that it had. Its stream then ends with UNAVAILABLE and no `turn_end`, and the client attaches again.
 	Session(grpc.BidiStreamingServer[SessionRequest, SessionResponse]) error
 	// ListSessions lists the most recently updated first.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)

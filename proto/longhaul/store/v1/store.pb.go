@@ -860,8 +860,10 @@ type LeaseResponse struct {
 	KeepsTurns bool `protobuf:"varint,3,opt,name=keeps_turns,json=keepsTurns,proto3" json:"keeps_turns,omitempty"`
 	// The store keeps children, and takes `turn_update` records. Where this is not set, a writer makes neither.
 	KeepsChildren bool `protobuf:"varint,4,opt,name=keeps_children,json=keepsChildren,proto3" json:"keeps_children,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The store has ListAbandonedSessions. Where this is not set, a writer leaves out Turn.takeover.
+	ListsAbandoned bool `protobuf:"varint,5,opt,name=lists_abandoned,json=listsAbandoned,proto3" json:"lists_abandoned,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *LeaseResponse) Reset() {
@@ -918,6 +920,13 @@ func (x *LeaseResponse) GetKeepsTurns() bool {
 func (x *LeaseResponse) GetKeepsChildren() bool {
 	if x != nil {
 		return x.KeepsChildren
+	}
+	return false
+}
+
+func (x *LeaseResponse) GetListsAbandoned() bool {
+	if x != nil {
+		return x.ListsAbandoned
 	}
 	return false
 }
@@ -1523,13 +1532,14 @@ const file_longhaul_store_v1_store_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
 	"\x05renew\x18\x02 \x01(\x03R\x05renew\x12\x16\n" +
-	"\x06holder\x18\x03 \x01(\tR\x06holder\"\xa8\x01\n" +
+	"\x06holder\x18\x03 \x01(\tR\x06holder\"\xd1\x01\n" +
 	"\rLeaseResponse\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x03R\x05fence\x129\n" +
 	"\asession\x18\x02 \x01(\v2\x1f.longhaul.transcript.v1.SessionR\asession\x12\x1f\n" +
 	"\vkeeps_turns\x18\x03 \x01(\bR\n" +
 	"keepsTurns\x12%\n" +
-	"\x0ekeeps_children\x18\x04 \x01(\bR\rkeepsChildren\"\xb2\x02\n" +
+	"\x0ekeeps_children\x18\x04 \x01(\bR\rkeepsChildren\x12'\n" +
+	"\x0flists_abandoned\x18\x05 \x01(\bR\x0elistsAbandoned\"\xb2\x02\n" +
 	"\rAppendRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +

@@ -1253,10 +1253,25 @@ func (x *Turn) GetTakeover() *Takeover {
 	return nil
 }
 
-// Takeover is what an orchestrator needs to know of a turn before it goes on with it unasked.
+// Takeover is what an orchestrator needs to know of a turn to go on with it unasked.
 type Takeover struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many takeovers in a row have followed a death of the orchestrator, with no step finished in between.
+	// The turn's session. A fork has a copy of the turn, which is not taken over.
+	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The number of the settings record that has Settings.opening.
+	OpeningRecord int32 `protobuf:"varint,3,opt,name=opening_record,json=openingRecord,proto3" json:"opening_record,omitempty"`
+	// What the turn uses that is never stored, in words for the user. With any, a takeover ends it as incomplete.
+	Needs []string `protobuf:"bytes,4,rep,name=needs,proto3" json:"needs,omitempty"`
+	// The SHA-256 of Options.notify_url, if that is one of the URLs that the operator has named.
+	NotifyDigest []byte `protobuf:"bytes,5,opt,name=notify_digest,json=notifyDigest,proto3" json:"notify_digest,omitempty"`
+	// When Limits.max_time is up.
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// Its orchestrator was stopped, and let it go. That is no fault of the turn's.
+	HandedOver bool `protobuf:"varint,7,opt,name=handed_over,json=handedOver,proto3" json:"handed_over,omitempty"`
+	// At the latest takeover: the steps of the turn and its children, and the SHA-256 of the call that was running, if any.
+	Steps       int32  `protobuf:"varint,8,opt,name=steps,proto3" json:"steps,omitempty"`
+	RunningCall []byte `protobuf:"bytes,9,opt,name=running_call,json=runningCall,proto3" json:"running_call,omitempty"`
+	// How many times in a row it has lost its orchestrator without getting further.
 	Attempts      int32 `protobuf:"varint,1,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1290,6 +1305,62 @@ func (x *Takeover) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Takeover.ProtoReflect.Descriptor instead.
 func (*Takeover) Descriptor() ([]byte, []int) {
 	return file_longhaul_transcript_v1_transcript_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Takeover) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *Takeover) GetOpeningRecord() int32 {
+	if x != nil {
+		return x.OpeningRecord
+	}
+	return 0
+}
+
+func (x *Takeover) GetNeeds() []string {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+func (x *Takeover) GetNotifyDigest() []byte {
+	if x != nil {
+		return x.NotifyDigest
+	}
+	return nil
+}
+
+func (x *Takeover) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Takeover) GetHandedOver() bool {
+	if x != nil {
+		return x.HandedOver
+	}
+	return false
+}
+
+func (x *Takeover) GetSteps() int32 {
+	if x != nil {
+		return x.Steps
+	}
+	return 0
+}
+
+func (x *Takeover) GetRunningCall() []byte {
+	if x != nil {
+		return x.RunningCall
+	}
+	return nil
 }
 
 func (x *Takeover) GetAttempts() int32 {
@@ -2489,7 +2560,9 @@ type Settings struct {
 	Model       *Model  `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
 	Policy      *Policy `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
 	// Without `env`, whose values may be secrets.
-	Sandbox       *v1.Spec `protobuf:"bytes,7,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	Sandbox *v1.Spec `protobuf:"bytes,7,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	// A serialized longhaul.orchestrator.v1.Open, without its secrets, for Turn.takeover. A Context leaves it out.
+	Opening       []byte `protobuf:"bytes,8,opt,name=opening,proto3" json:"opening,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2569,6 +2642,13 @@ func (x *Settings) GetPolicy() *Policy {
 func (x *Settings) GetSandbox() *v1.Spec {
 	if x != nil {
 		return x.Sandbox
+	}
+	return nil
+}
+
+func (x *Settings) GetOpening() []byte {
+	if x != nil {
+		return x.Opening
 	}
 	return nil
 }
@@ -4251,8 +4331,18 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x11budget_from_steps\x18\x0f \x01(\x05R\x0fbudgetFromSteps\x12#\n" +
 	"\rrefused_hosts\x18\x10 \x03(\tR\frefusedHosts\x12<\n" +
 	"\btakeover\x18\x11 \x01(\v2 .longhaul.transcript.v1.TakeoverR\btakeoverB\x10\n" +
-	"\x0e_files_changed\"&\n" +
-	"\bTakeover\x12\x1a\n" +
+	"\x0e_files_changed\"\xb9\x02\n" +
+	"\bTakeover\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tR\tsessionId\x12%\n" +
+	"\x0eopening_record\x18\x03 \x01(\x05R\ropeningRecord\x12\x14\n" +
+	"\x05needs\x18\x04 \x03(\tR\x05needs\x12#\n" +
+	"\rnotify_digest\x18\x05 \x01(\fR\fnotifyDigest\x126\n" +
+	"\bdeadline\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x1f\n" +
+	"\vhanded_over\x18\a \x01(\bR\n" +
+	"handedOver\x12\x14\n" +
+	"\x05steps\x18\b \x01(\x05R\x05steps\x12!\n" +
+	"\frunning_call\x18\t \x01(\fR\vrunningCall\x12\x1a\n" +
 	"\battempts\x18\x01 \x01(\x05R\battempts\"`\n" +
 	"\x06Review\x12\x1a\n" +
 	"\bapproved\x18\x01 \x01(\bR\bapproved\x12\x1a\n" +
@@ -4358,7 +4448,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"TurnTotals\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x05R\x04turn\x126\n" +
 	"\x06totals\x18\x02 \x01(\v2\x1e.longhaul.transcript.v1.TotalsR\x06totals\x126\n" +
-	"\adetails\x18\x03 \x01(\v2\x1c.longhaul.transcript.v1.TurnR\adetails\"\xcd\x02\n" +
+	"\adetails\x18\x03 \x01(\v2\x1c.longhaul.transcript.v1.TurnR\adetails\"\xe7\x02\n" +
 	"\bSettings\x12#\n" +
 	"\rsystem_prompt\x18\x01 \x01(\tR\fsystemPrompt\x122\n" +
 	"\x05tools\x18\x02 \x03(\v2\x1c.longhaul.transcript.v1.ToolR\x05tools\x12#\n" +
@@ -4366,7 +4456,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\fprefix_since\x18\x04 \x01(\x05R\vprefixSince\x123\n" +
 	"\x05model\x18\x05 \x01(\v2\x1d.longhaul.transcript.v1.ModelR\x05model\x126\n" +
 	"\x06policy\x18\x06 \x01(\v2\x1e.longhaul.transcript.v1.PolicyR\x06policy\x123\n" +
-	"\asandbox\x18\a \x01(\v2\x19.longhaul.sandbox.v1.SpecR\asandbox\"\\\n" +
+	"\asandbox\x18\a \x01(\v2\x19.longhaul.sandbox.v1.SpecR\asandbox\x12\x18\n" +
+	"\aopening\x18\b \x01(\fR\aopening\"\\\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1e\n" +
@@ -4677,60 +4768,61 @@ var file_longhaul_transcript_v1_transcript_proto_depIdxs = []int32{
 	47, // 19: longhaul.transcript.v1.Turn.running_since:type_name -> google.protobuf.Timestamp
 	48, // 20: longhaul.transcript.v1.Turn.worked:type_name -> google.protobuf.Duration
 	15, // 21: longhaul.transcript.v1.Turn.takeover:type_name -> longhaul.transcript.v1.Takeover
-	41, // 22: longhaul.transcript.v1.FileList.files:type_name -> longhaul.transcript.v1.FileUse
-	48, // 23: longhaul.transcript.v1.Limits.max_time:type_name -> google.protobuf.Duration
-	17, // 24: longhaul.transcript.v1.Check.not_counted:type_name -> longhaul.transcript.v1.FileList
-	2,  // 25: longhaul.transcript.v1.Message.role:type_name -> longhaul.transcript.v1.Role
-	3,  // 26: longhaul.transcript.v1.Message.origin:type_name -> longhaul.transcript.v1.Origin
-	24, // 27: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
-	22, // 28: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
-	23, // 29: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
-	5,  // 30: longhaul.transcript.v1.Message.api:type_name -> longhaul.transcript.v1.Api
-	25, // 31: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
-	4,  // 32: longhaul.transcript.v1.Message.tool_status:type_name -> longhaul.transcript.v1.ToolStatus
-	21, // 33: longhaul.transcript.v1.Message.seen:type_name -> longhaul.transcript.v1.FileVersion
-	11, // 34: longhaul.transcript.v1.Message.child:type_name -> longhaul.transcript.v1.Session
-	25, // 35: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
-	27, // 36: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
-	14, // 37: longhaul.transcript.v1.TurnTotals.details:type_name -> longhaul.transcript.v1.Turn
-	30, // 38: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
-	31, // 39: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
-	33, // 40: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
-	49, // 41: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
-	5,  // 42: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
-	6,  // 43: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
-	32, // 44: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
-	32, // 45: longhaul.transcript.v1.Prices.long:type_name -> longhaul.transcript.v1.Prices
-	7,  // 46: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
-	31, // 47: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
-	8,  // 48: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
-	7,  // 49: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
-	35, // 50: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
-	36, // 51: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
-	20, // 52: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
-	27, // 53: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
-	20, // 54: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
-	40, // 55: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
-	41, // 56: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
-	42, // 57: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
-	43, // 58: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
-	19, // 59: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
-	39, // 60: longhaul.transcript.v1.Checkpoint.quotes:type_name -> longhaul.transcript.v1.Quote
-	20, // 61: longhaul.transcript.v1.Checkpoint.environment:type_name -> longhaul.transcript.v1.Message
-	37, // 62: longhaul.transcript.v1.Checkpoint.jobs:type_name -> longhaul.transcript.v1.Job
-	38, // 63: longhaul.transcript.v1.Checkpoint.children:type_name -> longhaul.transcript.v1.Child
-	1,  // 64: longhaul.transcript.v1.Child.outcome:type_name -> longhaul.transcript.v1.Outcome
-	9,  // 65: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
-	10, // 66: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
-	29, // 67: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
-	34, // 68: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
-	20, // 69: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
-	2,  // 70: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
-	71, // [71:71] is the sub-list for method output_type
-	71, // [71:71] is the sub-list for method input_type
-	71, // [71:71] is the sub-list for extension type_name
-	71, // [71:71] is the sub-list for extension extendee
-	0,  // [0:71] is the sub-list for field type_name
+	47, // 22: longhaul.transcript.v1.Takeover.deadline:type_name -> google.protobuf.Timestamp
+	41, // 23: longhaul.transcript.v1.FileList.files:type_name -> longhaul.transcript.v1.FileUse
+	48, // 24: longhaul.transcript.v1.Limits.max_time:type_name -> google.protobuf.Duration
+	17, // 25: longhaul.transcript.v1.Check.not_counted:type_name -> longhaul.transcript.v1.FileList
+	2,  // 26: longhaul.transcript.v1.Message.role:type_name -> longhaul.transcript.v1.Role
+	3,  // 27: longhaul.transcript.v1.Message.origin:type_name -> longhaul.transcript.v1.Origin
+	24, // 28: longhaul.transcript.v1.Message.images:type_name -> longhaul.transcript.v1.Image
+	22, // 29: longhaul.transcript.v1.Message.tool_calls:type_name -> longhaul.transcript.v1.ToolCall
+	23, // 30: longhaul.transcript.v1.Message.reasoning:type_name -> longhaul.transcript.v1.Reasoning
+	5,  // 31: longhaul.transcript.v1.Message.api:type_name -> longhaul.transcript.v1.Api
+	25, // 32: longhaul.transcript.v1.Message.usage:type_name -> longhaul.transcript.v1.Usage
+	4,  // 33: longhaul.transcript.v1.Message.tool_status:type_name -> longhaul.transcript.v1.ToolStatus
+	21, // 34: longhaul.transcript.v1.Message.seen:type_name -> longhaul.transcript.v1.FileVersion
+	11, // 35: longhaul.transcript.v1.Message.child:type_name -> longhaul.transcript.v1.Session
+	25, // 36: longhaul.transcript.v1.Charge.usage:type_name -> longhaul.transcript.v1.Usage
+	27, // 37: longhaul.transcript.v1.TurnTotals.totals:type_name -> longhaul.transcript.v1.Totals
+	14, // 38: longhaul.transcript.v1.TurnTotals.details:type_name -> longhaul.transcript.v1.Turn
+	30, // 39: longhaul.transcript.v1.Settings.tools:type_name -> longhaul.transcript.v1.Tool
+	31, // 40: longhaul.transcript.v1.Settings.model:type_name -> longhaul.transcript.v1.Model
+	33, // 41: longhaul.transcript.v1.Settings.policy:type_name -> longhaul.transcript.v1.Policy
+	49, // 42: longhaul.transcript.v1.Settings.sandbox:type_name -> longhaul.sandbox.v1.Spec
+	5,  // 43: longhaul.transcript.v1.Model.api:type_name -> longhaul.transcript.v1.Api
+	6,  // 44: longhaul.transcript.v1.Model.window_source:type_name -> longhaul.transcript.v1.WindowSource
+	32, // 45: longhaul.transcript.v1.Model.prices:type_name -> longhaul.transcript.v1.Prices
+	32, // 46: longhaul.transcript.v1.Prices.long:type_name -> longhaul.transcript.v1.Prices
+	7,  // 47: longhaul.transcript.v1.Policy.strategy:type_name -> longhaul.transcript.v1.Strategy
+	31, // 48: longhaul.transcript.v1.Policy.summary_model:type_name -> longhaul.transcript.v1.Model
+	8,  // 49: longhaul.transcript.v1.Compaction.trigger:type_name -> longhaul.transcript.v1.Trigger
+	7,  // 50: longhaul.transcript.v1.Compaction.strategy:type_name -> longhaul.transcript.v1.Strategy
+	35, // 51: longhaul.transcript.v1.Compaction.kept:type_name -> longhaul.transcript.v1.Kept
+	36, // 52: longhaul.transcript.v1.Compaction.checkpoint:type_name -> longhaul.transcript.v1.Checkpoint
+	20, // 53: longhaul.transcript.v1.Compaction.rendered:type_name -> longhaul.transcript.v1.Message
+	27, // 54: longhaul.transcript.v1.Compaction.totals:type_name -> longhaul.transcript.v1.Totals
+	20, // 55: longhaul.transcript.v1.Kept.replacement:type_name -> longhaul.transcript.v1.Message
+	40, // 56: longhaul.transcript.v1.Checkpoint.user_words:type_name -> longhaul.transcript.v1.UserWords
+	41, // 57: longhaul.transcript.v1.Checkpoint.files:type_name -> longhaul.transcript.v1.FileUse
+	42, // 58: longhaul.transcript.v1.Checkpoint.todos:type_name -> longhaul.transcript.v1.Todo
+	43, // 59: longhaul.transcript.v1.Checkpoint.skills:type_name -> longhaul.transcript.v1.LoadedSkill
+	19, // 60: longhaul.transcript.v1.Checkpoint.check:type_name -> longhaul.transcript.v1.Check
+	39, // 61: longhaul.transcript.v1.Checkpoint.quotes:type_name -> longhaul.transcript.v1.Quote
+	20, // 62: longhaul.transcript.v1.Checkpoint.environment:type_name -> longhaul.transcript.v1.Message
+	37, // 63: longhaul.transcript.v1.Checkpoint.jobs:type_name -> longhaul.transcript.v1.Job
+	38, // 64: longhaul.transcript.v1.Checkpoint.children:type_name -> longhaul.transcript.v1.Child
+	1,  // 65: longhaul.transcript.v1.Child.outcome:type_name -> longhaul.transcript.v1.Outcome
+	9,  // 66: longhaul.transcript.v1.FileUse.access:type_name -> longhaul.transcript.v1.FileAccess
+	10, // 67: longhaul.transcript.v1.Todo.status:type_name -> longhaul.transcript.v1.TodoStatus
+	29, // 68: longhaul.transcript.v1.Context.settings:type_name -> longhaul.transcript.v1.Settings
+	34, // 69: longhaul.transcript.v1.Context.compaction:type_name -> longhaul.transcript.v1.Compaction
+	20, // 70: longhaul.transcript.v1.Context.messages:type_name -> longhaul.transcript.v1.Message
+	2,  // 71: longhaul.transcript.v1.SearchHit.role:type_name -> longhaul.transcript.v1.Role
+	72, // [72:72] is the sub-list for method output_type
+	72, // [72:72] is the sub-list for method input_type
+	72, // [72:72] is the sub-list for extension type_name
+	72, // [72:72] is the sub-list for extension extendee
+	0,  // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_longhaul_transcript_v1_transcript_proto_init() }

@@ -139,7 +139,7 @@ func (s *Server) Lease(request *storev1.LeaseRequest, stream storev1.StoreServic
 	s.holders.Store(request.GetSessionId(), request.GetHolder())
 	defer s.holders.Delete(request.GetSessionId())
 	session.InUse = true
-	if err := stream.Send(&storev1.LeaseResponse{Fence: fence, Session: session, KeepsTurns: true, KeepsChildren: true}); err != nil {
+	if err := stream.Send(&storev1.LeaseResponse{Fence: fence, Session: session, KeepsTurns: true, KeepsChildren: true, ListsAbandoned: true}); err != nil {
 		return err
 	}
 	select {
