@@ -54,10 +54,47 @@ misuse() {
 	exit 2
 }
 
+# lock NAME serializes everything that changes the engine or cluster of that name, until the script exits.
+lock() {
+	exec 9>"/run/$1.lock"
+	flock -n 9 && return
+	say "waiting for another scripts/${0##*/}"
+	flock 9
+}
+
+# names_folder PID FOLDER tells whether a process has a path in the folder among its arguments.
+# After a crash, the ID in a pid file may have been given to another process.
+names_folder() { [ -n "$1" ] && grep -qaF "$2/" "/proc/$1/cmdline" 2>/dev/null; }
+
+# stop_process PID_FILE FOLDER stops the daemon that works in that folder, and waits for its end.
+stop_process() {
+	local pid tenths=0
+	pid=$(cat "$1" 2>/dev/null) || return 0
+	while names_folder "$pid" "$2"; do
+		case $((tenths++)) in
+		0) kill "$pid" 2>/dev/null || true ;;
+		300) kill -KILL "$pid" 2>/dev/null || true ;;
+		400) die "process $pid does not end" ;;
+		esac
+		sleep 0.1
+	done
+	rm -f "$1"
+}
+
+# free_port prints a port that nothing listens on, below those that Linux gives to outgoing connections.
+free_port() {
+	local port
+	while port=$((20000 + RANDOM % 10000)) && [ -n "$(ss -Hltn "sport = :$port")" ]; do :; done
+	echo $port
+}
+
 need_go() { have go || die "Go is not installed; get it from https://go.dev/dl/"; }
 
 # select_engine points Docker's variables at the private engine, if that is the one in use.
 select_engine() { eval "$("$root/scripts/engine" env)"; }
+
+# select_cluster points kubectl and the tests at the test cluster.
+select_cluster() { eval "$("$root/scripts/cluster" env)"; }
 
 build_agentctl() {
 	need_go

@@ -38,6 +38,22 @@ need_conda() {
 
 need_llama_server() { need_conda llama-server 'llama.cpp=*=cpu*'; }
 
+# From 1.35, a kubelet refuses a machine with cgroup v1.
+kubernetes_version=1.34.3
+kubernetes=$cache/tools/kubernetes-$kubernetes_version
+
+# need_kubernetes provides the programs of a node, and kubectl.
+need_kubernetes() {
+	PATH=$kubernetes/bin:$PATH
+	[ ! -e "$kubernetes/installed" ] || return 0
+	have micromamba || die "please install micromamba, which fetches Kubernetes from conda-forge"
+	say "installing Kubernetes $kubernetes_version"
+	rm -rf "$kubernetes"
+	quietly micromamba create --yes --prefix "$kubernetes" --channel conda-forge \
+		kubernetes-{server,node,client}=$kubernetes_version etcd=3.4.16 cni-plugins=1.3.0 coredns=1.8.4
+	touch "$kubernetes/installed"
+}
+
 need_python() {
 	need python3
 	# Debian ships the part of Python that makes a virtual environment apart.
