@@ -5,6 +5,7 @@ import (
 	"go/token"
 	"io/fs"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ const module = "github.com/longhaul/longhaul/"
 // mayImport lists, for what only some code may use, the folders of that code.
 var mayImport = map[string][]string{
 	"github.com/docker/docker":       {"services/sandboxd/"},
+	"github.com/jackc":               {"services/store/internal/postgres/"},
 	"github.com/jmoiron/sqlx":        {"services/store/"},
 	"modernc.org/sqlite":             {"services/store/"},
 	module + "services/orchestrator": {"services/orchestrator/", "internal/stack/"},
@@ -49,5 +51,19 @@ func TestServicesKeepToTheirOwnJobs(t *testing.T) {
 	})
 	if err != nil || imports == 0 {
 		t.Fatalf("%d imports were checked: %v", imports, err)
+	}
+}
+
+// One person on one machine pays nothing for what a team's deployment needs.
+func TestAgentctlLinksNoClientOfPostgreSQLOrKubernetes(t *testing.T) {
+	output, err := exec.Command("go", "list", "-deps", module+"cmd/agentctl").Output()
+	linked := strings.Fields(string(output))
+	if err != nil || !slices.Contains(linked, module+"services/store") {
+		t.Fatalf("go list gave %d packages: %v", len(linked), err)
+	}
+	for _, name := range linked {
+		if strings.HasPrefix(name, "github.com/jackc/") || strings.Contains(name, "k8s.io/") {
+			t.Errorf("agentctl links %s", name)
+		}
 	}
 }

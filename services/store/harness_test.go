@@ -2,18 +2,26 @@ package store_test
 
 import (
 	"context"
+	"net"
+	"os"
 	"path/filepath"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jmoiron/sqlx"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/pgtest"
 	"github.com/longhaul/longhaul/internal/rpc"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/store"
+	"github.com/longhaul/longhaul/services/store/internal/postgres"
+	"github.com/longhaul/longhaul/services/store/internal/server"
 )
 
 // must unwraps a result that the test cannot go on without.
@@ -38,27 +46,123 @@ func wantCode(t testing.TB, err error, want codes.Code) {
 // client is a store, served in this process over real gRPC.
 type client struct {
 	storev1.StoreServiceClient
-	dir  string
-	stop func()
+	// Either the folder of an SQLite database, or the URL of one on PostgreSQL.
+	dir, url string
+	stop     func()
 }
 
-func serve(dir string) *client {
+func launch(serve func(context.Context, net.Listener) error) (conn *grpc.ClientConn, stop func()) {
 	listener, conn, err := rpc.InMemory()
 	check(err)
 	ctx, cancel := context.WithCancel(context.Background())
 	var served sync.WaitGroup
-	served.Go(func() { check(store.Serve(ctx, listener, store.Config{DataDir: dir})) })
-	return &client{StoreServiceClient: storev1.NewStoreServiceClient(conn), dir: dir, stop: func() {
+	served.Go(func() { check(serve(ctx, listener)) })
+	return conn, func() {
 		cancel()
 		served.Wait()
 		_ = conn.Close()
-	}}
+	}
+}
+
+func serve(dir string) *client {
+	conn, stop := launch(func(ctx context.Context, listener net.Listener) error {
+		return store.Serve(ctx, listener, store.Config{DataDir: dir})
+	})
+	return &client{StoreServiceClient: storev1.NewStoreServiceClient(conn), dir: dir, stop: stop}
 }
 
 func start(t testing.TB, dir string) *client {
 	c := serve(dir)
 	t.Cleanup(c.stop)
 	return c
+}
+
+// sharedServer is closed by TestMain.
+var sharedServer *pgtest.Server
+
+func postgresServer(t testing.TB) *pgtest.Server {
+	pgtest.Require(t)
+	if sharedServer == nil {
+		sharedServer = must(pgtest.Launch("fsync=off"))
+	}
+	return sharedServer
+}
+
+// roundRobin sends each call to the next replica, as an orchestrator does.
+type roundRobin struct {
+	conns []*grpc.ClientConn
+	calls atomic.Int64
+}
+
+func (r *roundRobin) next() *grpc.ClientConn {
+	return r.conns[int(r.calls.Add(1))%len(r.conns)]
+}
+
+func (r *roundRobin) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
+	return r.next().Invoke(ctx, method, request, reply, options...)
+}
+
+func (r *roundRobin) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	return r.next().NewStream(ctx, desc, method, options...)
+}
+
+// startReplicas starts them all at once.
+func startReplicas(t testing.TB, url string, count int) *client {
+	replicas, stops := &roundRobin{conns: make([]*grpc.ClientConn, count)}, make([]func(), count)
+	var starting sync.WaitGroup
+	for i := range count {
+		starting.Go(func() {
+			engine := must(postgres.Open(t.Context(), url))
+			replicas.conns[i], stops[i] = launch(func(ctx context.Context, listener net.Listener) error {
+				return server.Serve(ctx, listener, engine, engine)
+			})
+		})
+	}
+	starting.Wait()
+	c := &client{StoreServiceClient: storev1.NewStoreServiceClient(replicas), url: url, stop: func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}}
+	t.Cleanup(c.stop)
+	return c
+}
+
+// onBoth runs a test of the contract on SQLite, and on two replicas that share a PostgreSQL database.
+func onBoth(t *testing.T, test func(*testing.T, *client)) {
+	t.Run("sqlite", func(t *testing.T) { test(t, start(t, t.TempDir())) })
+	t.Run("postgres", func(t *testing.T) { test(t, startReplicas(t, postgresServer(t).NewDatabase(t), 2)) })
+}
+
+// another starts another store on the same database.
+func (c *client) another(t testing.TB) *client {
+	if c.url != "" {
+		return startReplicas(t, c.url, 2)
+	}
+	return start(t, c.dir)
+}
+
+// query asks either database itself for one column.
+func (c *client) query(t testing.TB, sql string) []string {
+	if c.url != "" {
+		return append([]string(nil), sharedServer.Query(t, c.url, sql)...)
+	}
+	return query(c.dir, sql)
+}
+
+// wantEmpty checks that nothing is left of any session.
+func (c *client) wantEmpty(t testing.TB) {
+	tables := "sessions records settings messages tool_calls compactions compacted_messages charges turns "
+	if c.url != "" {
+		tables += "passages"
+		eventually(t, "no lease is left", func() bool { return len(c.query(t, "SELECT session_id FROM leases")) == 0 })
+	} else {
+		tables += "search search_queue"
+		same(t, len(must(os.ReadDir(filepath.Join(c.dir, "leases")))), 0)
+	}
+	for _, table := range strings.Fields(tables) {
+		same(t, c.query(t, "SELECT '"+table+"' || count(*) FROM "+table), []string{table + "0"})
+	}
 }
 
 func (c *client) tryCreate(workspace string, records ...*transcriptv1.Record) (*transcriptv1.Session, error) {

@@ -71,150 +71,157 @@ func draw(t *rapid.T, field protoreflect.FieldDescriptor, empty protoreflect.Val
 }
 
 func TestEveryRecordComesBackExactly(t *testing.T) {
-	c := start(t, t.TempDir())
-	seeded(t, func(t *rapid.T) {
-		w := must(c.lease(c.create(prompt("first"))))
-		defer w.release()
-		var sent []*transcriptv1.Record
-		kinds := (&transcriptv1.Record{}).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
-		for i := range kinds.Len() {
-			record, everyField := &transcriptv1.Record{}, rapid.Bool().Draw(t, "every field")
-			fill(t, record.ProtoReflect(), everyField)
-			fill(t, record.ProtoReflect().Mutable(kinds.Get(i)).Message(), everyField)
-			if compaction := record.GetCompaction(); compaction != nil {
-				compaction.Covered = []int32{2, 1, 2}
+	onBoth(t, func(t *testing.T, c *client) {
+		seeded(t, func(t *rapid.T) {
+			w := must(c.lease(c.create(prompt("first"))))
+			defer w.release()
+			var sent []*transcriptv1.Record
+			kinds := (&transcriptv1.Record{}).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
+			for i := range kinds.Len() {
+				record, everyField := &transcriptv1.Record{}, rapid.Bool().Draw(t, "every field")
+				fill(t, record.ProtoReflect(), everyField)
+				fill(t, record.ProtoReflect().Mutable(kinds.Get(i)).Message(), everyField)
+				if compaction := record.GetCompaction(); compaction != nil {
+					compaction.Covered = []int32{2, 1, 2}
+				}
+				if turn := transcript.RecordedTurn(record); turn != nil {
+					turn.Prompt = 1
+				}
+				sent = append(sent, record)
 			}
-			if turn := transcript.RecordedTurn(record); turn != nil {
-				turn.Prompt = 1
+			check(w.append(sent...))
+			stored := w.store.log(w.id)
+			for i, record := range sent {
+				if !proto.Equal(stored[i+1], record) {
+					t.Fatalf("sent %v\ngot  %v", record, stored[i+1])
+				}
 			}
-			sent = append(sent, record)
-		}
-		check(w.append(sent...))
-		stored := w.store.log(w.id)
-		for i, record := range sent {
-			if !proto.Equal(stored[i+1], record) {
-				t.Fatalf("sent %v\ngot  %v", record, stored[i+1])
-			}
-		}
+		})
 	})
 }
 
 func TestTheLoadedContextIsThatOfTheWholeLog(t *testing.T) {
-	c := start(t, t.TempDir())
-	seeded(t, func(t *rapid.T) {
-		var log []*transcriptv1.Record
-		want := &transcriptv1.Context{}
-		for number := range rapid.Int32Range(0, 30).Draw(t, "records") {
-			record := result("bash", "the uncapped text")
-			switch kind := rapid.IntRange(0, 6).Draw(t, "kind"); {
-			case kind == 5:
-				record = settings(strings.Repeat("m", int(number)))
-			case kind == 6 && len(want.GetMessages()) > 0:
-				cut := &transcriptv1.Compaction{}
-				for _, seen := range want.GetMessages()[:rapid.IntRange(1, len(want.GetMessages())).Draw(t, "seen")] {
-					cut.SeenThrough = max(seen.GetNumber(), want.GetCompaction().GetSeenThrough())
-					if rapid.Bool().Draw(t, "kept") {
-						cut.Kept = append(cut.Kept, &transcriptv1.Kept{Number: seen.GetNumber()})
+	onBoth(t, func(t *testing.T, c *client) {
+		seeded(t, func(t *rapid.T) {
+			var log []*transcriptv1.Record
+			want := &transcriptv1.Context{}
+			for number := range rapid.Int32Range(0, 30).Draw(t, "records") {
+				record := result("bash", "the uncapped text")
+				switch kind := rapid.IntRange(0, 6).Draw(t, "kind"); {
+				case kind == 5:
+					record = settings(strings.Repeat("m", int(number)))
+				case kind == 6 && len(want.GetMessages()) > 0:
+					cut := &transcriptv1.Compaction{}
+					for _, seen := range want.GetMessages()[:rapid.IntRange(1, len(want.GetMessages())).Draw(t, "seen")] {
+						cut.SeenThrough = max(seen.GetNumber(), want.GetCompaction().GetSeenThrough())
+						if rapid.Bool().Draw(t, "kept") {
+							cut.Kept = append(cut.Kept, &transcriptv1.Kept{Number: seen.GetNumber()})
+						}
 					}
+					record = compaction(cut)
 				}
-				record = compaction(cut)
+				log = append(log, numbered(number+1, record)...)
+				shown := proto.CloneOf(record)
+				if m := shown.GetMessage(); m != nil {
+					m.FullText = ""
+				}
+				transcript.Apply(want, shown)
 			}
-			log = append(log, numbered(number+1, record)...)
-			shown := proto.CloneOf(record)
-			if m := shown.GetMessage(); m != nil {
-				m.FullText = ""
+			got, loaded := &transcriptv1.Context{}, c.context(c.create(log...))
+			for _, record := range loaded {
+				transcript.Apply(got, record)
 			}
-			transcript.Apply(want, shown)
-		}
-		got, loaded := &transcriptv1.Context{}, c.context(c.create(log...))
-		for _, record := range loaded {
-			transcript.Apply(got, record)
-		}
-		if !proto.Equal(got, want) || len(loaded) > len(want.GetMessages())+2 {
-			t.Fatalf("got %v from %d records\nwant %v", got, len(loaded), want)
-		}
+			if !proto.Equal(got, want) || len(loaded) > len(want.GetMessages())+2 {
+				t.Fatalf("got %v from %d records\nwant %v", got, len(loaded), want)
+			}
+		})
 	})
 }
 
 func TestReadLogTakesARange(t *testing.T) {
-	c := start(t, t.TempDir())
-	id := c.create(sampleLog()...)
-	log := c.log(id)
-	same(t, must(c.read(&storev1.ReadLogRequest{SessionId: id, First: 6, Last: math.MaxInt32})), log[5:])
-	same(t, len(must(c.read(&storev1.ReadLogRequest{SessionId: id, First: 8}))), 0)
-	log[3].GetMessage().FullText = ""
-	same(t, must(c.read(&storev1.ReadLogRequest{SessionId: id, First: 3, Last: 4})), log[2:4])
+	onBoth(t, func(t *testing.T, c *client) {
+		id := c.create(sampleLog()...)
+		log := c.log(id)
+		same(t, must(c.read(&storev1.ReadLogRequest{SessionId: id, First: 6, Last: math.MaxInt32})), log[5:])
+		same(t, len(must(c.read(&storev1.ReadLogRequest{SessionId: id, First: 8}))), 0)
+		log[3].GetMessage().FullText = ""
+		same(t, must(c.read(&storev1.ReadLogRequest{SessionId: id, First: 3, Last: 4})), log[2:4])
+	})
 }
 
 func TestAppendIsAllOrNothingAndSafeToRetry(t *testing.T) {
-	c := start(t, t.TempDir())
-	w := must(c.lease(c.create()))
-	for range 2 {
-		check(w.send(&storev1.AppendRequest{Records: numbered(1, sampleLog()...)}))
-	}
-	for _, records := range [][]*transcriptv1.Record{
-		numbered(7, prompt("another")), numbered(9, prompt("a gap")), numbered(0, prompt("no number")),
-		append(numbered(8, prompt("good")), numbered(10, prompt("bad"))...),
-	} {
-		wantCode(t, w.send(&storev1.AppendRequest{Records: records, Charges: []*transcriptv1.Charge{{Id: "a"}}}), codes.Aborted)
-	}
-	same(t, c.log(w.id), numbered(1, sampleLog()...))
-	same(t, c.get(w.id).GetTotals(), &transcriptv1.Totals{})
+	onBoth(t, func(t *testing.T, c *client) {
+		w := must(c.lease(c.create()))
+		for range 2 {
+			check(w.send(&storev1.AppendRequest{Records: numbered(1, sampleLog()...)}))
+		}
+		for _, records := range [][]*transcriptv1.Record{
+			numbered(7, prompt("another")), numbered(9, prompt("a gap")), numbered(0, prompt("no number")),
+			append(numbered(8, prompt("good")), numbered(10, prompt("bad"))...),
+		} {
+			wantCode(t, w.send(&storev1.AppendRequest{Records: records, Charges: []*transcriptv1.Charge{{Id: "a"}}}), codes.Aborted)
+		}
+		same(t, c.log(w.id), numbered(1, sampleLog()...))
+		same(t, c.get(w.id).GetTotals(), &transcriptv1.Totals{})
+	})
 }
 
 func TestOnlyANewMessageClearsTheOutcome(t *testing.T) {
-	c := start(t, t.TempDir())
-	w := must(c.lease(c.create(prompt("go"))))
-	check(w.send(&storev1.AppendRequest{Outcome: transcriptv1.Outcome_OUTCOME_INCOMPLETE, OutcomeReason: "steps"}))
-	check(w.append(settings("m"), message(&transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Origin: transcriptv1.Origin_ORIGIN_PIN})))
-	check(w.send(&storev1.AppendRequest{Records: numbered(1, prompt("go"))}))
-	same(t, c.get(w.id).GetOutcome().String()+c.get(w.id).GetOutcomeReason(), "OUTCOME_INCOMPLETEsteps")
-	check(w.append(prompt("on")))
-	same(t, c.get(w.id).GetOutcome().String()+c.get(w.id).GetOutcomeReason(), "OUTCOME_UNSPECIFIED")
+	onBoth(t, func(t *testing.T, c *client) {
+		w := must(c.lease(c.create(prompt("go"))))
+		check(w.send(&storev1.AppendRequest{Outcome: transcriptv1.Outcome_OUTCOME_INCOMPLETE, OutcomeReason: "steps"}))
+		check(w.append(settings("m"), message(&transcriptv1.Message{Role: transcriptv1.Role_ROLE_USER, Origin: transcriptv1.Origin_ORIGIN_PIN})))
+		check(w.send(&storev1.AppendRequest{Records: numbered(1, prompt("go"))}))
+		same(t, c.get(w.id).GetOutcome().String()+c.get(w.id).GetOutcomeReason(), "OUTCOME_INCOMPLETEsteps")
+		check(w.append(prompt("on")))
+		same(t, c.get(w.id).GetOutcome().String()+c.get(w.id).GetOutcomeReason(), "OUTCOME_UNSPECIFIED")
+	})
 }
 
 func TestALeaseIsExclusiveAndFenced(t *testing.T) {
-	dir := t.TempDir()
-	one, other := start(t, dir), start(t, dir)
-	id := one.create()
-	wantCode(t, (&writer{store: one, id: id}).append(prompt("no lease")), codes.Aborted)
-	first := must(one.lease(id))
-	_, err := other.lease(id)
-	wantCode(t, err, codes.FailedPrecondition)
-	check(first.append(prompt("still mine")))
-	for i := range 50 {
-		first.release()
-		next := must([]*client{one, other}[i%2].lease(id))
-		wantCode(t, first.append(prompt("stale")), codes.Aborted)
-		first = next
-	}
-	one.stop()
-	other.stop() // It holds the lease, and must not wait for its release.
-	same(t, start(t, dir).get(id).GetInUse(), false)
+	onBoth(t, func(t *testing.T, c *client) {
+		one, other := c, c.another(t)
+		id := one.create()
+		wantCode(t, (&writer{store: one, id: id}).append(prompt("no lease")), codes.Aborted)
+		first := must(one.lease(id))
+		_, err := other.lease(id)
+		wantCode(t, err, codes.FailedPrecondition)
+		check(first.append(prompt("still mine")))
+		for i := range 50 {
+			first.release()
+			next := must([]*client{one, other}[i%2].lease(id))
+			wantCode(t, first.append(prompt("stale")), codes.Aborted)
+			first = next
+		}
+		one.stop()
+		other.stop() // It holds the lease, and must not wait for its release.
+		same(t, c.another(t).get(id).GetInUse(), false)
+	})
 }
 
 func TestALeaseOutlastsARestartUnlessAnotherCameBetween(t *testing.T) {
-	c := start(t, t.TempDir())
-	first := must(c.lease(c.create()))
-	check(first.append(prompt("before")))
-	c.stop()
+	onBoth(t, func(t *testing.T, c *client) {
+		first := must(c.lease(c.create()))
+		check(first.append(prompt("before")))
+		c.stop()
 
-	c = start(t, c.dir)
-	renewed := must(c.renew(first.id, first.fence))
-	same(t, renewed.fence, first.fence)
-	// The answer to the last append may have been lost.
-	check(renewed.send(&storev1.AppendRequest{Records: numbered(1, prompt("before"))}))
-	_, err := c.lease(first.id)
-	wantCode(t, err, codes.FailedPrecondition)
-	c.stop()
+		c = c.another(t)
+		renewed := must(c.renew(first.id, first.fence))
+		same(t, renewed.fence, first.fence)
+		// The answer to the last append may have been lost.
+		check(renewed.send(&storev1.AppendRequest{Records: numbered(1, prompt("before"))}))
+		_, err := c.lease(first.id)
+		wantCode(t, err, codes.FailedPrecondition)
+		c.stop()
 
-	c = start(t, c.dir)
-	second := must(c.lease(first.id))
-	check(second.append(prompt("taken over")))
-	second.release()
-	_, err = c.renew(first.id, first.fence)
-	wantCode(t, err, codes.Aborted)
-	first.store = c
-	wantCode(t, first.send(&storev1.AppendRequest{Outcome: transcriptv1.Outcome_OUTCOME_DONE}), codes.Aborted)
-	same(t, c.log(first.id), numbered(1, prompt("before"), prompt("taken over")))
+		c = c.another(t)
+		second := must(c.lease(first.id))
+		check(second.append(prompt("taken over")))
+		second.release()
+		_, err = c.renew(first.id, first.fence)
+		wantCode(t, err, codes.Aborted)
+		first.store = c
+		wantCode(t, first.send(&storev1.AppendRequest{Outcome: transcriptv1.Outcome_OUTCOME_DONE}), codes.Aborted)
+		same(t, c.log(first.id), numbered(1, prompt("before"), prompt("taken over")))
+	})
 }

@@ -22,7 +22,18 @@ func TestMain(m *testing.M) {
 	if dir := os.Getenv(writerDirVariable); dir != "" {
 		writeUntilKilled(dir)
 	}
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(closingServer{m})
+}
+
+// closingServer closes the shared PostgreSQL server before goroutines are counted.
+type closingServer struct{ *testing.M }
+
+func (m closingServer) Run() int {
+	code := m.M.Run()
+	if sharedServer != nil {
+		sharedServer.Close()
+	}
+	return code
 }
 
 func numberedText(number int32) string {

@@ -38,17 +38,18 @@ func sampleLog() []*transcriptv1.Record {
 }
 
 func TestASessionDescribesItsLog(t *testing.T) {
-	c := start(t, t.TempDir())
-	created := must(c.tryCreate("/project", numbered(1, sampleLog()...)...))
-	same(t, c.get(created.GetId()[:5]), created)
-	same(t, created, &transcriptv1.Session{
-		Id: created.GetId(), CreatedAt: created.GetCreatedAt(), UpdatedAt: created.GetUpdatedAt(), Totals: &transcriptv1.Totals{},
-		Workspace: "/project", Title: "Fix the parser", Model: "large", LastRecord: 7, Messages: 4, Compactions: 1,
-		LastTurn: &transcriptv1.Turn{Prompt: 7, Derived: true},
+	onBoth(t, func(t *testing.T, c *client) {
+		created := must(c.tryCreate("/project", numbered(1, sampleLog()...)...))
+		same(t, c.get(created.GetId()[:5]), created)
+		same(t, created, &transcriptv1.Session{
+			Id: created.GetId(), CreatedAt: created.GetCreatedAt(), UpdatedAt: created.GetUpdatedAt(), Totals: &transcriptv1.Totals{},
+			Workspace: "/project", Title: "Fix the parser", Model: "large", LastRecord: 7, Messages: 4, Compactions: 1,
+			LastTurn: &transcriptv1.Turn{Prompt: 7, Derived: true},
+		})
+		must(c.SetTitle(t.Context(), &storev1.SetTitleRequest{SessionId: created.GetId(), Title: "Parser'; --"}))
+		check(must(c.lease(created.GetId())).append(prompt("More")))
+		same(t, c.get(created.GetId()).GetTitle(), "Parser'; --")
 	})
-	must(c.SetTitle(t.Context(), &storev1.SetTitleRequest{SessionId: created.GetId(), Title: "Parser'; --"}))
-	check(must(c.lease(created.GetId())).append(prompt("More")))
-	same(t, c.get(created.GetId()).GetTitle(), "Parser'; --")
 }
 
 func TestTheTablesAnswerAUsersQueries(t *testing.T) {
@@ -68,138 +69,145 @@ func TestTheTablesAnswerAUsersQueries(t *testing.T) {
 }
 
 func TestIDsMustNameOneSession(t *testing.T) {
-	c := start(t, t.TempDir())
-	seen, shared := map[string]bool{}, ""
-	for shared == "" {
-		initial := c.create()[:1]
-		if seen[initial] {
-			shared = initial
+	onBoth(t, func(t *testing.T, c *client) {
+		seen, shared := map[string]bool{}, ""
+		for shared == "" {
+			initial := c.create()[:1]
+			if seen[initial] {
+				shared = initial
+			}
+			seen[initial] = true
 		}
-		seen[initial] = true
-	}
-	for id, want := range map[string]codes.Code{shared: codes.InvalidArgument, "": codes.InvalidArgument, "%": codes.NotFound, "zz": codes.NotFound} {
-		_, err := c.GetSession(t.Context(), &storev1.GetSessionRequest{SessionId: id})
-		wantCode(t, err, want)
-	}
-	for _, id := range []string{shared, "../agent.db"} {
-		_, err := c.lease(id)
-		wantCode(t, err, codes.NotFound)
-		wantCode(t, c.delete(id), codes.NotFound)
-		_, err = c.read(&storev1.ReadLogRequest{SessionId: id})
-		wantCode(t, err, codes.NotFound)
-		_, err = c.SetTitle(t.Context(), &storev1.SetTitleRequest{SessionId: id})
-		wantCode(t, err, codes.NotFound)
-	}
+		for id, want := range map[string]codes.Code{shared: codes.InvalidArgument, "": codes.InvalidArgument, "%": codes.NotFound, "zz": codes.NotFound} {
+			_, err := c.GetSession(t.Context(), &storev1.GetSessionRequest{SessionId: id})
+			wantCode(t, err, want)
+		}
+		for _, id := range []string{shared, "../agent.db"} {
+			_, err := c.lease(id)
+			wantCode(t, err, codes.NotFound)
+			wantCode(t, c.delete(id), codes.NotFound)
+			_, err = c.read(&storev1.ReadLogRequest{SessionId: id})
+			wantCode(t, err, codes.NotFound)
+			_, err = c.SetTitle(t.Context(), &storev1.SetTitleRequest{SessionId: id})
+			wantCode(t, err, codes.NotFound)
+		}
+	})
 }
 
 func TestTheListHasTheLatestFirst(t *testing.T) {
-	c := start(t, t.TempDir())
-	first, second, elsewhere := c.create(), c.create(), must(c.tryCreate("/other")).GetId()
-	check(must(c.lease(first)).append(prompt("hello")))
-	ids := func(request *storev1.ListSessionsRequest) (ids []string) {
-		for _, session := range must(c.ListSessions(t.Context(), request)).GetSessions() {
-			same(t, session.GetInUse(), session.GetId() == first)
-			ids = append(ids, session.GetId())
+	onBoth(t, func(t *testing.T, c *client) {
+		first, second, elsewhere := c.create(), c.create(), must(c.tryCreate("/other")).GetId()
+		check(must(c.lease(first)).append(prompt("hello")))
+		ids := func(request *storev1.ListSessionsRequest) (ids []string) {
+			for _, session := range must(c.ListSessions(t.Context(), request)).GetSessions() {
+				same(t, session.GetInUse(), session.GetId() == first)
+				ids = append(ids, session.GetId())
+			}
+			return ids
 		}
-		return ids
-	}
-	same(t, ids(&storev1.ListSessionsRequest{}), []string{first, elsewhere, second})
-	same(t, ids(&storev1.ListSessionsRequest{Workspace: "/project"}), []string{first, second})
-	same(t, ids(&storev1.ListSessionsRequest{Limit: 1}), []string{first})
+		same(t, ids(&storev1.ListSessionsRequest{}), []string{first, elsewhere, second})
+		same(t, ids(&storev1.ListSessionsRequest{Workspace: "/project"}), []string{first, second})
+		same(t, ids(&storev1.ListSessionsRequest{Limit: 1}), []string{first})
+	})
 }
 
 func TestABrokenCreateStoresNothing(t *testing.T) {
-	c := start(t, t.TempDir())
-	for _, records := range [][]*transcriptv1.Record{
-		append(numbered(1, prompt("a")), numbered(3, prompt("b"))...),
-		numbered(1, prompt("a"), &transcriptv1.Record{}),
-		numbered(1, settings("m"), compaction(&transcriptv1.Compaction{Covered: []int32{1}})),
-	} {
-		_, err := c.tryCreate("/project", records...)
-		wantCode(t, err, codes.InvalidArgument)
-	}
-	ctx, cancel := context.WithCancel(t.Context())
-	check(must(c.CreateSession(ctx)).Send(&storev1.CreateSessionRequest{Records: numbered(1, prompt("a"))}))
-	// An open stream holds nobody up.
-	kept := c.create()
-	cancel()
-	c.stop()
-	same(t, query(c.dir, "SELECT id FROM sessions"), []string{kept})
+	onBoth(t, func(t *testing.T, c *client) {
+		for _, records := range [][]*transcriptv1.Record{
+			append(numbered(1, prompt("a")), numbered(3, prompt("b"))...),
+			numbered(1, prompt("a"), &transcriptv1.Record{}),
+			numbered(1, settings("m"), compaction(&transcriptv1.Compaction{Covered: []int32{1}})),
+		} {
+			_, err := c.tryCreate("/project", records...)
+			wantCode(t, err, codes.InvalidArgument)
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		check(must(c.CreateSession(ctx)).Send(&storev1.CreateSessionRequest{Records: numbered(1, prompt("a"))}))
+		// An open stream holds nobody up.
+		kept := c.create()
+		cancel()
+		c.stop()
+		same(t, c.query(t, "SELECT id FROM sessions"), []string{kept})
+	})
 }
 
 func TestAForkStandsAlone(t *testing.T) {
-	c := start(t, t.TempDir())
-	source := c.create(sampleLog()...)
-	w := must(c.lease(source))
-	check(w.send(&storev1.AppendRequest{Charges: []*transcriptv1.Charge{{Id: "a"}}, Outcome: transcriptv1.Outcome_OUTCOME_DONE}))
-	log := c.log(source)
-	early := must(c.ForkSession(t.Context(), &storev1.ForkSessionRequest{SessionId: source, Through: 4})).GetSession()
-	whole := must(c.ForkSession(t.Context(), &storev1.ForkSessionRequest{SessionId: source})).GetSession()
-	_, err := c.ForkSession(t.Context(), &storev1.ForkSessionRequest{SessionId: source, Through: 8})
-	wantCode(t, err, codes.OutOfRange)
-	w.release()
-	check(c.delete(source))
+	onBoth(t, func(t *testing.T, c *client) {
+		source := c.create(sampleLog()...)
+		w := must(c.lease(source))
+		check(w.send(&storev1.AppendRequest{Charges: []*transcriptv1.Charge{{Id: "a"}}, Outcome: transcriptv1.Outcome_OUTCOME_DONE}))
+		log := c.log(source)
+		early := must(c.ForkSession(t.Context(), &storev1.ForkSessionRequest{SessionId: source, Through: 4})).GetSession()
+		whole := must(c.ForkSession(t.Context(), &storev1.ForkSessionRequest{SessionId: source})).GetSession()
+		_, err := c.ForkSession(t.Context(), &storev1.ForkSessionRequest{SessionId: source, Through: 8})
+		wantCode(t, err, codes.OutOfRange)
+		w.release()
+		check(c.delete(source))
 
-	same(t, c.log(early.GetId()), log[:4])
-	same(t, c.log(whole.GetId()), log)
-	same(t, whole.GetOutcome(), transcriptv1.Outcome_OUTCOME_DONE)
-	same(t, c.get(early.GetId()), &transcriptv1.Session{
-		Id: early.GetId(), CreatedAt: early.GetCreatedAt(), UpdatedAt: early.GetUpdatedAt(), Totals: &transcriptv1.Totals{},
-		Workspace: "/project", Title: "Fix the parser", Model: "small", LastRecord: 4, Messages: 3, ForkedFrom: source, ForkedAt: 4,
-		LastTurn: &transcriptv1.Turn{Prompt: 2, Steps: 1, Derived: true},
+		same(t, c.log(early.GetId()), log[:4])
+		same(t, c.log(whole.GetId()), log)
+		same(t, whole.GetOutcome(), transcriptv1.Outcome_OUTCOME_DONE)
+		same(t, c.get(early.GetId()), &transcriptv1.Session{
+			Id: early.GetId(), CreatedAt: early.GetCreatedAt(), UpdatedAt: early.GetUpdatedAt(), Totals: &transcriptv1.Totals{},
+			Workspace: "/project", Title: "Fix the parser", Model: "small", LastRecord: 4, Messages: 3, ForkedFrom: source, ForkedAt: 4,
+			LastTurn: &transcriptv1.Turn{Prompt: 2, Steps: 1, Derived: true},
+		})
+		same(t, len(c.search(early.GetId(), "broke")), 1)
 	})
-	same(t, len(c.search(early.GetId(), "broke")), 1)
 }
 
 func TestDeletingLeavesNothingAndGivesTheSpaceBack(t *testing.T) {
-	c := start(t, t.TempDir())
-	id := c.create(append(sampleLog(), result("bash", strings.Repeat("-", 2<<20)))...)
-	w := must(c.lease(id))
-	check(w.send(&storev1.AppendRequest{Charges: []*transcriptv1.Charge{{Id: "a"}}}))
-	same(t, len(c.search("", "broke")), 1)
-	check(w.append(prompt("still queued")))
-	wantCode(t, c.delete(id), codes.FailedPrecondition)
-	w.release()
-	check(c.delete(id))
-	for _, table := range strings.Fields("sessions records settings messages tool_calls compactions compacted_messages charges turns search search_queue") {
-		same(t, query(c.dir, "SELECT '"+table+"' || count(*) FROM "+table), []string{table + "0"})
-	}
-	same(t, len(must(os.ReadDir(filepath.Join(c.dir, "leases")))), 0)
-	// The next messages get the row IDs of the deleted ones, and must not get their words.
-	c.create(prompt("a"), prompt("b"), prompt("c"))
-	same(t, len(c.search("", "broke")), 0)
-	c.stop()
-	if size := must(os.Stat(filepath.Join(c.dir, "agent.db"))).Size(); size > 1<<20 {
-		t.Errorf("the file still has %d bytes", size)
-	}
+	onBoth(t, func(t *testing.T, c *client) {
+		id := c.create(append(sampleLog(), result("bash", strings.Repeat("-", 2<<20)))...)
+		w := must(c.lease(id))
+		check(w.send(&storev1.AppendRequest{Charges: []*transcriptv1.Charge{{Id: "a"}}}))
+		same(t, len(c.search("", "broke")), 1)
+		check(w.append(prompt("still queued")))
+		wantCode(t, c.delete(id), codes.FailedPrecondition)
+		w.release()
+		check(c.delete(id))
+		c.wantEmpty(t)
+		// The next messages get the row IDs of the deleted ones, and must not get their words.
+		c.create(prompt("a"), prompt("b"), prompt("c"))
+		same(t, len(c.search("", "broke")), 0)
+		c.stop()
+		if c.dir == "" {
+			return // PostgreSQL frees the space when it vacuums.
+		}
+		if size := must(os.Stat(filepath.Join(c.dir, "agent.db"))).Size(); size > 1<<20 {
+			t.Errorf("the file still has %d bytes", size)
+		}
+	})
 }
 
 func TestPruningSparesTheRecentAndTheBusy(t *testing.T) {
-	c := start(t, t.TempDir())
-	old, busy := c.create(), c.create()
-	must(c.lease(busy))
-	before := timestamppb.Now()
-	c.create()
-	same(t, must(c.PruneSessions(t.Context(), &storev1.PruneSessionsRequest{Before: before})).GetDeletedIds(), []string{old})
-	same(t, len(c.list()), 2)
-	_, err := c.PruneSessions(t.Context(), &storev1.PruneSessionsRequest{})
-	wantCode(t, err, codes.InvalidArgument)
+	onBoth(t, func(t *testing.T, c *client) {
+		old, busy := c.create(), c.create()
+		must(c.lease(busy))
+		before := timestamppb.Now()
+		c.create()
+		same(t, must(c.PruneSessions(t.Context(), &storev1.PruneSessionsRequest{Before: before})).GetDeletedIds(), []string{old})
+		same(t, len(c.list()), 2)
+		_, err := c.PruneSessions(t.Context(), &storev1.PruneSessionsRequest{})
+		wantCode(t, err, codes.InvalidArgument)
+	})
 }
 
 func TestTheBillCountsEachChargeOnce(t *testing.T) {
-	c := start(t, t.TempDir())
-	w := must(c.lease(c.create()))
-	usage := &transcriptv1.Usage{InputTokens: 2e9, CachedTokens: 3, CacheWriteTokens: 2, OutputTokens: 1, CostUsd: proto.Float64(0.25)}
-	charges := []*transcriptv1.Charge{{Id: "a", Turn: 9, Usage: usage}, {Id: "b", Turn: 9, Usage: usage}, {Id: "c", Turn: 2, Usage: &transcriptv1.Usage{Estimated: true}}}
-	for range 2 {
-		check(w.send(&storev1.AppendRequest{Charges: charges}))
-	}
-	wantCode(t, w.send(&storev1.AppendRequest{Charges: []*transcriptv1.Charge{{}}}), codes.InvalidArgument)
-	got := must(c.GetSession(t.Context(), &storev1.GetSessionRequest{SessionId: w.id}))
-	want := &transcriptv1.Totals{Requests: 2, InputTokens: 4e9, CachedTokens: 6, CacheWriteTokens: 4, OutputTokens: 2, CostUsd: 0.5}
-	same(t, got.GetTurns(), []*transcriptv1.TurnTotals{{Turn: 2, Totals: &transcriptv1.Totals{Requests: 1, UnpricedRequests: 1, EstimatedRequests: 1}}, {Turn: 9, Totals: want}})
-	want.Requests, want.UnpricedRequests, want.EstimatedRequests = 3, 1, 1
-	same(t, got.GetSession().GetTotals(), want)
+	onBoth(t, func(t *testing.T, c *client) {
+		w := must(c.lease(c.create()))
+		usage := &transcriptv1.Usage{InputTokens: 2e9, CachedTokens: 3, CacheWriteTokens: 2, OutputTokens: 1, CostUsd: proto.Float64(0.25)}
+		charges := []*transcriptv1.Charge{{Id: "a", Turn: 9, Usage: usage}, {Id: "b", Turn: 9, Usage: usage}, {Id: "c", Turn: 2, Usage: &transcriptv1.Usage{Estimated: true}}}
+		for range 2 {
+			check(w.send(&storev1.AppendRequest{Charges: charges}))
+		}
+		wantCode(t, w.send(&storev1.AppendRequest{Charges: []*transcriptv1.Charge{{}}}), codes.InvalidArgument)
+		got := must(c.GetSession(t.Context(), &storev1.GetSessionRequest{SessionId: w.id}))
+		want := &transcriptv1.Totals{Requests: 2, InputTokens: 4e9, CachedTokens: 6, CacheWriteTokens: 4, OutputTokens: 2, CostUsd: 0.5}
+		same(t, got.GetTurns(), []*transcriptv1.TurnTotals{{Turn: 2, Totals: &transcriptv1.Totals{Requests: 1, UnpricedRequests: 1, EstimatedRequests: 1}}, {Turn: 9, Totals: want}})
+		want.Requests, want.UnpricedRequests, want.EstimatedRequests = 3, 1, 1
+		same(t, got.GetSession().GetTotals(), want)
+	})
 }
 
 // Charges and sessions have no encoded body, so a new field of theirs needs a column.
@@ -223,11 +231,12 @@ func TestEveryFieldOfABillOrSessionHasAColumn(t *testing.T) {
 }
 
 func TestASessionMovesWithItsSettings(t *testing.T) {
-	c := start(t, t.TempDir())
-	w := must(c.lease(c.create(settings("m"))))
-	same(t, c.get(w.id).GetWorkspace(), "/project")
-	moved := settings("m")
-	moved.GetSettings().Sandbox = &sandboxv1.Spec{Workspace: "/moved"}
-	check(w.append(moved, settings("other")))
-	same(t, must(c.ListSessions(t.Context(), &storev1.ListSessionsRequest{Workspace: "/moved"})).GetSessions()[0].GetId(), w.id)
+	onBoth(t, func(t *testing.T, c *client) {
+		w := must(c.lease(c.create(settings("m"))))
+		same(t, c.get(w.id).GetWorkspace(), "/project")
+		moved := settings("m")
+		moved.GetSettings().Sandbox = &sandboxv1.Spec{Workspace: "/moved"}
+		check(w.append(moved, settings("other")))
+		same(t, must(c.ListSessions(t.Context(), &storev1.ListSessionsRequest{Workspace: "/moved"})).GetSessions()[0].GetId(), w.id)
+	})
 }

@@ -1,19 +1,14 @@
-// Package store is the service that owns the database.
+// Package store is the service that owns the database. It serves SQLite only: the command
+// store adds PostgreSQL, so that a program that embeds this package links no client for it.
 package store
 
 import (
 	"context"
 	"errors"
 	"net"
-	"path/filepath"
 
-	"google.golang.org/grpc"
-
-	"github.com/longhaul/longhaul/internal/rpc"
-	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
-	"github.com/longhaul/longhaul/services/store/internal/database"
-	"github.com/longhaul/longhaul/services/store/internal/lease"
 	"github.com/longhaul/longhaul/services/store/internal/server"
+	"github.com/longhaul/longhaul/services/store/internal/sqlite"
 )
 
 // Config sets up a store.
@@ -28,13 +23,9 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	if config.DataDir == "" {
 		return errors.New("the store has no data folder; name one with --data-dir")
 	}
-	db, err := database.Open(config.DataDir)
+	engine, err := sqlite.Open(config.DataDir)
 	if err != nil {
 		return err
 	}
-	service := &server.Server{DB: db, Leases: lease.Folder(filepath.Join(config.DataDir, "leases")), Stopping: ctx.Done()}
-	err = rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
-		storev1.RegisterStoreServiceServer(registrar, service)
-	})
-	return errors.Join(err, db.Close())
+	return server.Serve(ctx, listener, engine, engine.Leases)
 }

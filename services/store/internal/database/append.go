@@ -3,12 +3,10 @@ package database
 import (
 	"cmp"
 	"database/sql"
-	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/longhaul/longhaul/internal/transcript"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
@@ -17,7 +15,7 @@ import (
 
 // Append adds to a log and its bill, all or nothing. What is there already is not added again.
 func (db *DB) Append(entry *storev1.AppendRequest) error {
-	return db.transact(func(tx *statements) error {
+	return db.transact(entry.GetSessionId(), func(tx Tx) error {
 		session, fence, err := loadSession(tx, entry.GetSessionId())
 		if err != nil {
 			return err
@@ -25,16 +23,16 @@ func (db *DB) Append(entry *storev1.AppendRequest) error {
 		if err := checkFence(session.GetId(), entry.GetFence(), fence); err != nil {
 			return err
 		}
-		turns, err := db.loadTurn(tx, session.GetId())
+		turns, err := loadTurn(tx, session.GetId())
 		if err != nil {
 			return err
 		}
 		for _, record := range entry.GetRecords() {
 			if record.GetNumber() != session.GetLastRecord()+1 {
-				err = db.checkRepeated(tx, session, record)
-			} else if err = db.insertRecord(tx, session, record); err == nil {
+				err = checkRepeated(tx, session, record)
+			} else if err = insertRecord(tx, session, record); err == nil {
 				// A writer ends its turn before it begins another, so a prompt from the writer at work steers.
-				err = turns.apply(record, fence, turns.fence == fence)
+				err = turns.apply(tx, record, fence, turns.fence == fence)
 			}
 			if err != nil {
 				return err
@@ -57,10 +55,10 @@ func (db *DB) Append(entry *storev1.AppendRequest) error {
 }
 
 // checkRepeated accepts a record that is not the next one only if the log has it already.
-func (db *DB) checkRepeated(tx *statements, session *transcriptv1.Session, record *transcriptv1.Record) error {
+func checkRepeated(tx Tx, session *transcriptv1.Session, record *transcriptv1.Record) error {
 	number, last := record.GetNumber(), session.GetLastRecord()
 	if number >= 1 && number <= last {
-		stored, err := db.readRecord(tx, session.GetId(), number, true)
+		stored, err := ReadRecord(tx, session.GetId(), number, true)
 		if err != nil || proto.Equal(stored, record) {
 			return err
 		}
@@ -69,7 +67,7 @@ func (db *DB) checkRepeated(tx *statements, session *transcriptv1.Session, recor
 }
 
 // insertRecord adds the next record of a log, and brings session up to date for the caller to save.
-func (db *DB) insertRecord(tx *statements, session *transcriptv1.Session, record *transcriptv1.Record) error {
+func insertRecord(tx Tx, session *transcriptv1.Session, record *transcriptv1.Record) error {
 	number := record.GetNumber()
 	if number != session.GetLastRecord()+1 {
 		return fmt.Errorf("%w: record %d is numbered %d; number records from 1, without gaps", ErrInvalid, session.GetLastRecord()+1, number)
@@ -87,7 +85,7 @@ func (db *DB) insertRecord(tx *statements, session *transcriptv1.Session, record
 		return err
 	}
 	at := sql.NullString{String: timeColumn(record.GetTime().AsTime()), Valid: record.GetTime().IsValid()}
-	err = tx.exec("INSERT INTO records (session_id, number, kind, time, body) VALUES (?, ?, ?, ?, ?)",
+	err = tx.Exec("INSERT INTO records (session_id, number, kind, time, body) VALUES ($1, $2, $3, $4, $5)",
 		session.GetId(), number, string(kind.Name()), at, body)
 	if err != nil {
 		return err
@@ -95,7 +93,6 @@ func (db *DB) insertRecord(tx *statements, session *transcriptv1.Session, record
 	session.LastRecord = number
 	switch kind := record.GetKind().(type) {
 	case *transcriptv1.Record_Message:
-		db.wakeIndexer()
 		return insertMessage(tx, session, kind.Message)
 	case *transcriptv1.Record_Settings:
 		return insertSettings(tx, session, kind.Settings)
@@ -108,7 +105,7 @@ func (db *DB) insertRecord(tx *statements, session *transcriptv1.Session, record
 }
 
 // encodeBody leaves out the long texts, which have columns, and keeps every other
-// field, so that a new one needs no change here. readRecord is its inverse.
+// field, so that a new one needs no change here. ReadRecord is its inverse.
 func encodeBody(record *transcriptv1.Record) ([]byte, error) {
 	if record.GetMessage() != nil {
 		record = proto.CloneOf(record)
@@ -121,7 +118,7 @@ func encodeBody(record *transcriptv1.Record) ([]byte, error) {
 	return proto.Marshal(record)
 }
 
-func insertMessage(tx *statements, session *transcriptv1.Session, message *transcriptv1.Message) error {
+func insertMessage(tx Tx, session *transcriptv1.Session, message *transcriptv1.Message) error {
 	session.Messages++
 	if session.GetTitle() == "" && transcript.IsPrompt(message) {
 		session.Title = transcript.Title(message.GetText())
@@ -129,18 +126,18 @@ func insertMessage(tx *statements, session *transcriptv1.Session, message *trans
 	if message.GetOrigin() != transcriptv1.Origin_ORIGIN_PIN {
 		session.Outcome, session.OutcomeReason = transcriptv1.Outcome_OUTCOME_UNSPECIFIED, ""
 	}
-	err := tx.exec(`INSERT INTO messages (session_id, number, role, origin, tokens, model, tool_call_id, tool_name, tool_status, text, full_text)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+	err := tx.Exec(`INSERT INTO messages (session_id, number, role, origin, tokens, model, tool_call_id, tool_name, tool_status, text, full_text)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
 		session.GetId(), session.GetLastRecord(), enumColumn(message.GetRole()), enumColumn(message.GetOrigin()), message.GetTokens(),
 		message.GetModel(), message.GetToolCallId(), message.GetToolName(), enumColumn(message.GetToolStatus()), message.GetText(), message.GetFullText())
 	if err != nil {
 		return err
 	}
-	if err := tx.exec("INSERT INTO search_queue (id) VALUES (last_insert_rowid())"); err != nil {
+	if err := tx.Index(MessageKey{session.GetId(), session.GetLastRecord()}, message); err != nil {
 		return err
 	}
 	for position, call := range message.GetToolCalls() {
-		err := tx.exec("INSERT INTO tool_calls (session_id, message, position, id, name, arguments) VALUES (?, ?, ?, ?, ?, ?)",
+		err := tx.Exec("INSERT INTO tool_calls (session_id, message, position, id, name, arguments) VALUES ($1, $2, $3, $4, $5, $6)",
 			session.GetId(), session.GetLastRecord(), position, call.GetId(), call.GetName(), call.GetArguments())
 		if err != nil {
 			return err
@@ -149,31 +146,36 @@ func insertMessage(tx *statements, session *transcriptv1.Session, message *trans
 	return nil
 }
 
-func insertSettings(tx *statements, session *transcriptv1.Session, settings *transcriptv1.Settings) error {
+func insertSettings(tx Tx, session *transcriptv1.Session, settings *transcriptv1.Settings) error {
 	model := settings.GetModel()
 	session.Model = model.GetName()
 	session.Workspace = cmp.Or(settings.GetSandbox().GetWorkspace(), session.GetWorkspace())
-	return tx.exec("INSERT INTO settings (session_id, number, model, api, context_window, prefix_tokens, system_prompt) VALUES (?, ?, ?, ?, ?, ?, ?)",
+	return tx.Exec("INSERT INTO settings (session_id, number, model, api, context_window, prefix_tokens, system_prompt) VALUES ($1, $2, $3, $4, $5, $6, $7)",
 		session.GetId(), session.GetLastRecord(), model.GetName(), enumColumn(model.GetApi()), model.GetContextWindow(),
 		settings.GetPrefixTokens(), settings.GetSystemPrompt())
 }
 
-func insertCompaction(tx *statements, session *transcriptv1.Session, compaction *transcriptv1.Compaction) error {
+func insertCompaction(tx Tx, session *transcriptv1.Session, compaction *transcriptv1.Compaction) error {
 	session.Compactions++
 	cost := sql.NullFloat64{Float64: compaction.GetTotals().GetCostUsd(), Valid: compaction.GetTotals().GetUnpricedRequests() == 0}
-	err := tx.exec(`INSERT INTO compactions (session_id, number, triggered_by, strategy, follows, seen_through, tokens_before, tokens_after, cost_usd, summary)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+	err := tx.Exec(`INSERT INTO compactions (session_id, number, triggered_by, strategy, follows, seen_through, tokens_before, tokens_after, cost_usd, summary)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
 		session.GetId(), session.GetLastRecord(), enumColumn(compaction.GetTrigger()), enumColumn(compaction.GetStrategy()), compaction.GetFollows(),
 		compaction.GetSeenThrough(), compaction.GetTokensBefore(), compaction.GetTokensAfter(), cost, compaction.GetCheckpoint().GetSummary())
+	covered := slices.Compact(slices.Sorted(slices.Values(compaction.GetCovered())))
+	if err != nil || len(covered) == 0 {
+		return err
+	}
+	messages, err := All[int32](tx, "SELECT number FROM messages WHERE session_id = $1 AND number BETWEEN $2 AND $3 ORDER BY number",
+		session.GetId(), covered[0], covered[len(covered)-1])
 	if err != nil {
 		return err
 	}
-	for _, number := range compaction.GetCovered() {
-		err := tx.exec("INSERT OR IGNORE INTO compacted_messages (session_id, compaction, message) VALUES (?, ?, ?)",
-			session.GetId(), session.GetLastRecord(), number)
-		if failure, ok := errors.AsType[*sqlite.Error](err); ok && failure.Code() == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY {
+	for _, number := range covered {
+		if _, found := slices.BinarySearch(messages, number); !found {
 			return fmt.Errorf("%w: compaction %d covers %d, which is no earlier message", ErrInvalid, session.GetLastRecord(), number)
 		}
+		err := tx.Exec("INSERT INTO compacted_messages (session_id, compaction, message) VALUES ($1, $2, $3)", session.GetId(), session.GetLastRecord(), number)
 		if err != nil {
 			return err
 		}

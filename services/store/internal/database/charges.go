@@ -29,7 +29,7 @@ func (row totalsRow) totals() *transcriptv1.Totals {
 }
 
 // insertCharge puts a charge on the session's bill, unless it is there already.
-func insertCharge(tx *statements, session *transcriptv1.Session, charge *transcriptv1.Charge) error {
+func insertCharge(tx Tx, session *transcriptv1.Session, charge *transcriptv1.Charge) error {
 	usage := charge.GetUsage()
 	if charge.GetId() == "" || math.IsNaN(usage.GetCostUsd()) || math.IsInf(usage.GetCostUsd(), 0) {
 		return fmt.Errorf("%w: a charge needs an ID, and a cost that is a number or absent", ErrInvalid)
@@ -38,12 +38,12 @@ func insertCharge(tx *statements, session *transcriptv1.Session, charge *transcr
 	if usage != nil {
 		cost = usage.CostUsd
 	}
-	inserted, err := all[string](tx, `INSERT INTO charges (session_id, id, time, turn, purpose, model,
+	inserted, err := All[string](tx, `INSERT INTO charges (session_id, id, time, turn, purpose, model,
 		input_tokens, cached_tokens, cache_write_tokens, output_tokens, reasoning_tokens, cost_usd, estimated)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING id`,
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) ON CONFLICT DO NOTHING RETURNING id`,
 		session.GetId(), charge.GetId(), timeColumn(time.Now()), charge.GetTurn(), charge.GetPurpose(), charge.GetModel(),
 		usage.GetInputTokens(), usage.GetCachedTokens(), usage.GetCacheWriteTokens(), usage.GetOutputTokens(), usage.GetReasoningTokens(),
-		cost, usage.GetEstimated())
+		cost, boolColumn(usage.GetEstimated()))
 	if len(inserted) > 0 {
 		transcript.Add(session.GetTotals(), charge)
 	}
@@ -57,19 +57,19 @@ func (db *DB) Turns(id string) ([]*transcriptv1.TurnTotals, error) {
 		Body []byte `db:"body"`
 		totalsRow
 	}
-	rows, err := all[turnRow](db.read, `SELECT turn, count(*) AS requests, count(*) - count(cost_usd) AS unpriced_requests,
+	rows, err := All[turnRow](db.engine, `SELECT turn, count(*) AS requests, count(*) - count(cost_usd) AS unpriced_requests,
 		sum(input_tokens) AS input_tokens, sum(cached_tokens) AS cached_tokens, sum(cache_write_tokens) AS cache_write_tokens,
-		sum(output_tokens) AS output_tokens, total(cost_usd) AS cost_usd, sum(estimated) AS estimated_requests,
-		(SELECT body FROM turns WHERE session_id = ?1 AND prompt = turn AND turn > 0) AS body
-		FROM charges WHERE session_id = ?1 GROUP BY turn ORDER BY turn`, id)
+		sum(output_tokens) AS output_tokens, coalesce(sum(cost_usd), 0) AS cost_usd, sum(estimated) AS estimated_requests,
+		(SELECT body FROM turns WHERE session_id = $1 AND prompt = turn AND turn > 0) AS body
+		FROM charges WHERE session_id = $1 GROUP BY turn ORDER BY turn`, id)
 	if err != nil {
-		return nil, db.explain(err)
+		return nil, db.engine.Explain(err)
 	}
 	turns := make([]*transcriptv1.TurnTotals, len(rows))
 	for i, row := range rows {
-		details, err := db.decodeTurn(id, row.Body)
+		details, err := decodeTurn(id, row.Body)
 		if err != nil {
-			return nil, err
+			return nil, db.engine.Explain(err)
 		}
 		turns[i] = &transcriptv1.TurnTotals{Turn: row.Turn, Totals: row.totals(), Details: details}
 	}

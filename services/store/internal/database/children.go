@@ -9,7 +9,7 @@ import (
 )
 
 // findChild gives nil if the parent has no such child yet, or if there is no parent.
-func findChild(tx *statements, parent *transcriptv1.Parent) (*transcriptv1.Session, error) {
+func findChild(tx Tx, parent *transcriptv1.Parent) (*transcriptv1.Session, error) {
 	if parent == nil {
 		return nil, nil
 	}
@@ -20,7 +20,7 @@ func findChild(tx *statements, parent *transcriptv1.Parent) (*transcriptv1.Sessi
 	if err := RefuseChild(session, "have children"); err != nil {
 		return nil, err
 	}
-	rows, err := all[sessionRow](tx, selectSessions+"WHERE parent_id = ? AND parent_reply = ? AND parent_call = ?",
+	rows, err := All[sessionRow](tx, selectSessions+"WHERE parent_id = $1 AND parent_reply = $2 AND parent_call = $3",
 		parent.GetSessionId(), parent.GetReply(), parent.GetToolCallId())
 	if len(rows) == 0 {
 		return nil, err
@@ -29,11 +29,11 @@ func findChild(tx *statements, parent *transcriptv1.Parent) (*transcriptv1.Sessi
 }
 
 // setParent does nothing if there is no parent.
-func setParent(tx *statements, child *transcriptv1.Session, parent *transcriptv1.Parent) error {
+func setParent(tx Tx, child *transcriptv1.Session, parent *transcriptv1.Parent) error {
 	if child.Parent = parent; parent == nil {
 		return nil
 	}
-	return tx.exec("UPDATE sessions SET parent_id = ?, parent_reply = ?, parent_call = ?, parent_turn = ?, child_kind = ? WHERE id = ?",
+	return tx.Exec("UPDATE sessions SET parent_id = $1, parent_reply = $2, parent_call = $3, parent_turn = $4, child_kind = $5 WHERE id = $6",
 		parent.GetSessionId(), parent.GetReply(), parent.GetToolCallId(), parent.GetTurn(), enumColumn(parent.GetKind()), child.GetId())
 }
 
@@ -46,7 +46,7 @@ func RefuseChild(session *transcriptv1.Session, what string) error {
 }
 
 // chargeParent puts a child's charges on its parent's bill in the same transaction, so that no kill can make the two differ.
-func chargeParent(tx *statements, parent *transcriptv1.Parent, charges []*transcriptv1.Charge) error {
+func chargeParent(tx Tx, parent *transcriptv1.Parent, charges []*transcriptv1.Charge) error {
 	if parent == nil || len(charges) == 0 {
 		return nil
 	}
@@ -66,6 +66,6 @@ func chargeParent(tx *statements, parent *transcriptv1.Parent, charges []*transc
 
 // Children lists the IDs of a session's children.
 func (db *DB) Children(id string) ([]string, error) {
-	ids, err := all[string](db.read, "SELECT id FROM sessions WHERE parent_id = ?", id)
-	return ids, db.explain(err)
+	ids, err := All[string](db.engine, "SELECT id FROM sessions WHERE parent_id = $1", id)
+	return ids, db.engine.Explain(err)
 }

@@ -34,3 +34,10 @@ func enumColumn(value protoreflect.Enum) string {
 	prefix := strings.TrimSuffix(string(values.ByNumber(0).Name()), "UNSPECIFIED")
 	return strings.ToLower(strings.TrimPrefix(string(known.Name()), prefix))
 }
+
+func boolColumn(value bool) int {
+	if value {
+		return 1
+	}
+	return 0
+}

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strings"
 
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -18,9 +16,6 @@ const (
 	maxQueryBytes        = 4 << 10
 	defaultHits, maxHits = 10, 100
 )
-
-// proseWeight multiplies the score of what was said. It explains, where tool output only mentions.
-const proseWeight = 2.0
 
 // Search finds messages, best first.
 func (db *DB) Search(ctx context.Context, request *storev1.SearchRequest) ([]*transcriptv1.SearchHit, error) {
@@ -34,7 +29,6 @@ func (db *DB) Search(ctx context.Context, request *storev1.SearchRequest) ([]*tr
 		return nil, fmt.Errorf("%w: before is %d; give a record's number and its session, or 0", ErrInvalid, before)
 	}
 	if request.GetSessionId() != "" {
-		// This also makes the ID safe to put in a match expression.
 		if _, err := db.Session(request.GetSessionId()); err != nil {
 			return nil, err
 		}
@@ -42,29 +36,43 @@ func (db *DB) Search(ctx context.Context, request *storev1.SearchRequest) ([]*tr
 	query := fulltext.Parse(request.GetQuery())
 	matches, err := db.rank(ctx, request, query)
 	if err != nil {
-		return nil, db.explain(err)
+		return nil, db.engine.Explain(err)
 	}
 	var hits []*transcriptv1.SearchHit
 	for _, match := range matches {
-		record, err := db.readRecord(db.read, match.SessionID, match.Number, true)
+		record, err := ReadRecord(db.engine, match.SessionID, match.Number, true)
 		if errors.Is(err, ErrNotFound) {
 			continue
 		}
 		if err != nil {
-			return nil, db.explain(err)
+			return nil, db.engine.Explain(err)
 		}
 		hits = append(hits, match.hit(record.GetMessage(), query))
 	}
 	return hits, nil
 }
 
-// match is a message, and the number of its best passage.
-type match struct {
-	messageKey
+// MessageKey names a message.
+type MessageKey struct {
+	SessionID string `db:"session_id"`
+	Number    int32  `db:"number"`
+}
+
+// Scope is what a search covers.
+type Scope struct {
+	// SessionIDs are those of real sessions. None means all.
+	SessionIDs []string
+	// BeforeID is the lowest messages.id that is left out; 0 for none.
+	BeforeID int64
+}
+
+// Match is a message, and the number of its best passage.
+type Match struct {
+	MessageKey
 	Passage int `db:"passage"`
 }
 
-func (m match) hit(message *transcriptv1.Message, query fulltext.Query) *transcriptv1.SearchHit {
+func (m Match) hit(message *transcriptv1.Message, query fulltext.Query) *transcriptv1.SearchHit {
 	hit := &transcriptv1.SearchHit{SessionId: m.SessionID, Number: m.Number, Role: message.GetRole(), ToolName: message.GetToolName()}
 	document := fulltext.NewDocument(message)
 	for number, passage := range document.Passages() {
@@ -77,43 +85,20 @@ func (m match) hit(message *transcriptv1.Message, query fulltext.Query) *transcr
 	return hit
 }
 
-// selectMatches ranks messages by their best passage. BM25 scores are negative, and beside
-// min, SQLite takes a bare column from the row that has the minimum.
-const selectMatches = `WITH scored AS MATERIALIZED (
-		SELECT rowid >> 20 AS id, (rowid & 0xfffff) >> 1 AS passage, bm25(search, 0, 1) * iif(rowid & 1, ?1, 1) AS score
-		FROM search WHERE search MATCH ?2 AND rowid < ?3
-	), best AS (
-		SELECT id, passage, min(score) AS score FROM scored GROUP BY id ORDER BY score, id DESC LIMIT ?4
-	)
-	SELECT session_id, number, passage FROM best CROSS JOIN messages USING (id) ORDER BY score, id DESC`
-
-func (db *DB) rank(ctx context.Context, request *storev1.SearchRequest, query fulltext.Query) ([]match, error) {
-	sessionID, limit := request.GetSessionId(), int(cmp.Or(request.GetLimit(), defaultHits))
-	if err := db.index(ctx, sessionID); err != nil {
-		return nil, err
-	}
-	end, err := db.firstRowid(sessionID, request.GetBefore())
+func (db *DB) rank(ctx context.Context, request *storev1.SearchRequest, query fulltext.Query) ([]Match, error) {
+	scope, err := db.scope(request)
 	if err != nil {
 		return nil, err
 	}
-	var children []string
-	if request.GetWithChildren() {
-		if children, err = db.Children(sessionID); err != nil {
-			return nil, err
-		}
-	}
-	var matches []match
-	for _, expression := range query.Expressions() {
-		expression = "terms: (" + expression + ")"
-		if sessionID != "" {
-			expression += ` AND session_id: ("` + strings.Join(append(children, sessionID), `" OR "`) + `")`
-		}
-		var found []match
-		if err := db.readers.SelectContext(ctx, &found, selectMatches, proseWeight, expression, end, limit); err != nil {
+	limit := int(cmp.Or(request.GetLimit(), defaultHits))
+	var matches []Match
+	for _, pattern := range query.Patterns() {
+		found, err := db.engine.Rank(ctx, scope, pattern, limit)
+		if err != nil {
 			return nil, err
 		}
 		for _, next := range found {
-			if !slices.ContainsFunc(matches, func(m match) bool { return m.messageKey == next.messageKey }) {
+			if !slices.ContainsFunc(matches, func(m Match) bool { return m.MessageKey == next.MessageKey }) {
 				matches = append(matches, next)
 			}
 			if len(matches) == limit {
@@ -124,12 +109,21 @@ func (db *DB) rank(ctx context.Context, request *storev1.SearchRequest, query fu
 	return matches, nil
 }
 
-// firstRowid is where a session's passages from a record on begin: its messages' IDs rise with
-// their numbers. For record 0, and past the last message, it lies beyond every passage.
-func (db *DB) firstRowid(sessionID string, record int32) (int64, error) {
-	ids, err := all[int64](db.read, "SELECT id FROM messages WHERE session_id = ?1 AND number >= ?2 AND ?2 > 0 ORDER BY number LIMIT 1", sessionID, record)
-	if len(ids) == 0 {
-		return math.MaxInt64, err
+func (db *DB) scope(request *storev1.SearchRequest) (scope Scope, err error) {
+	id := request.GetSessionId()
+	if id == "" {
+		return scope, nil
 	}
-	return ids[0] << passageBits, nil
+	if request.GetWithChildren() {
+		if scope.SessionIDs, err = db.Children(id); err != nil {
+			return scope, err
+		}
+	}
+	scope.SessionIDs = append(scope.SessionIDs, id)
+	if request.GetBefore() > 0 {
+		// Messages' IDs rise with time, so this bounds the children's too.
+		scope.BeforeID, err = one[int64](db.engine,
+			"SELECT coalesce((SELECT id FROM messages WHERE session_id = $1 AND number >= $2 ORDER BY number LIMIT 1), 0)", id, request.GetBefore())
+	}
+	return scope, err
 }

@@ -15,6 +15,9 @@ const (
 	overlapWords = 10
 )
 
+// ProseWeight multiplies the score of what was said. It explains, where tool output only mentions.
+const ProseWeight = 2.0
+
 // Passage is a run of a message's words.
 type Passage struct {
 	// Prose is what the user or the model said, as opposed to tool calls, their results and notices.

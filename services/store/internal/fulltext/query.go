@@ -52,18 +52,24 @@ func distinct(words []string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(words)))
 }
 
-// Expressions are FTS5 queries. The first matches any term, and scores the whole phrase as one
+// Pattern matches a passage that has any of its phrases. A phrase is terms with spaces between them.
+// Terms hold only letters, digits and marks, so quoting them is safe.
+type Pattern struct {
+	Phrases []string
+	// Prefix lets a phrase end in the middle of a term.
+	Prefix bool
+}
+
+// Patterns are tried in order. The first matches any term, and scores the whole phrase as one
 // more. The second, for when that finds too little, matches words that start with a term.
-// Words hold no quotes, so quoting them is safe.
-func (q Query) Expressions() []string {
+func (q Query) Patterns() []Pattern {
 	if len(q.phrase) == 0 {
 		return nil
 	}
-	phrases := distinct(slices.Concat(q.terms, q.names, []string{strings.Join(q.phrase, " ")}))
-	expressions := []string{`"` + strings.Join(phrases, `" OR "`) + `"`}
+	patterns := []Pattern{{Phrases: distinct(slices.Concat(q.terms, q.names, []string{strings.Join(q.phrase, " ")}))}}
 	prefixes := slices.DeleteFunc(slices.Clone(q.terms), func(term string) bool { return len(term) < minPrefixBytes })
 	if len(prefixes) > 0 {
-		expressions = append(expressions, `"`+strings.Join(prefixes, `"* OR "`)+`"*`)
+		patterns = append(patterns, Pattern{Phrases: prefixes, Prefix: true})
 	}
-	return expressions
+	return patterns
 }

@@ -1,16 +1,11 @@
-// Package lease gives each session one writer across processes. A lease is a lock
-// on a file, which the system frees the moment that its holder dies.
+// Package lease gives each session one writer across processes.
 package lease
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"time"
-
-	"github.com/gofrs/flock"
 )
 
 // Grace is how long to wait for a held lease: its release may still be on its way.
@@ -19,52 +14,43 @@ const Grace = time.Second
 // ErrHeld means that another writer has the lease.
 var ErrHeld = errors.New("in use by another run")
 
-// Folder holds the lock files. IDs become file names, so they must be those of real sessions.
-type Folder string
+// Table knows who holds which session. A lease ends with the process that took it.
+type Table interface {
+	// Try gives nil if the session is held.
+	Try(Claim) (Lease, error)
+	// Holders has an entry, the Claim.Holder if it is known, for each of the sessions that is held.
+	Holders(ids []string) (map[string]string, error)
+}
 
-// Lease is held until it is released.
-type Lease struct {
-	lock *flock.Flock
+// Claim asks for the lease of a real session. Its fields are as in LeaseRequest.
+type Claim struct {
+	SessionID, Holder string
+	Renew             int64
+}
+
+// Lease is held until it is released or lost.
+type Lease interface {
+	// Lost is closed when others may take the session, though the lease was not released.
+	Lost() <-chan struct{}
+	Release()
+	// Discard releases the lease of a session that no longer exists.
+	Discard()
 }
 
 // Take gets a session's lease. It tries at least once, and gives up at the deadline.
-func (f Folder) Take(ctx context.Context, id string, deadline time.Time) (Lease, error) {
-	if err := os.MkdirAll(string(f), 0o700); err != nil {
-		return Lease{}, err
-	}
-	lock := flock.New(filepath.Join(string(f), id))
+func Take(ctx context.Context, table Table, claim Claim, deadline time.Time) (Lease, error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		late := time.Now().After(deadline)
-		if locked, err := lock.TryLock(); locked || err != nil {
-			return Lease{lock}, err
+		if held, err := table.Try(claim); held != nil || err != nil {
+			return held, err
 		}
 		if late {
-			return Lease{}, fmt.Errorf("session %s is %w; wait for it to end, or stop it", id, ErrHeld)
+			return nil, fmt.Errorf("session %s is %w; wait for it to end, or stop it", claim.SessionID, ErrHeld)
 		}
 		select {
 		case <-ctx.Done():
-			return Lease{}, ctx.Err()
+			return nil, ctx.Err()
 		case <-time.After(pause):
 		}
 	}
-}
-
-// Held reports whether a writer has the session now.
-func (f Folder) Held(id string) bool {
-	// A shared lock, so that two who ask at once do not take each other for a writer.
-	lock := flock.New(filepath.Join(string(f), id), flock.SetFlag(os.O_RDONLY))
-	defer lock.Close()
-	free, err := lock.TryRLock()
-	return err == nil && !free
-}
-
-// Release frees the lease. Its file stays: were it removed, two writers could lock two files of one name.
-func (l Lease) Release() {
-	_ = l.lock.Close()
-}
-
-// Discard frees the lease of a session that no longer exists.
-func (l Lease) Discard() {
-	l.Release()
-	_ = os.Remove(l.lock.Path())
 }

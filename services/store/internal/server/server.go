@@ -4,12 +4,14 @@ package server
 import (
 	"context"
 	"errors"
-	"sync"
+	"net"
 	"syscall"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/rpc"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	"github.com/longhaul/longhaul/services/store/internal/database"
 	"github.com/longhaul/longhaul/services/store/internal/lease"
@@ -18,12 +20,19 @@ import (
 // Server implements StoreService.
 type Server struct {
 	storev1.UnimplementedStoreServiceServer
-	DB     *database.DB
-	Leases lease.Folder
-	// Stopping is closed when the service is told to stop.
-	Stopping <-chan struct{}
-	// holders has the LeaseRequest.holder of each lease that this process has granted.
-	holders sync.Map
+	db     *database.DB
+	leases lease.Table
+	// stopping is closed when the service is told to stop.
+	stopping <-chan struct{}
+}
+
+// Serve answers until ctx ends, and then closes the engine.
+func Serve(ctx context.Context, listener net.Listener, engine database.Engine, leases lease.Table) error {
+	service := &Server{db: database.New(engine), leases: leases, stopping: ctx.Done()}
+	err := rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
+		storev1.RegisterStoreServiceServer(registrar, service)
+	})
+	return errors.Join(err, engine.Close())
 }
 
 var errorCodes = []struct {
@@ -36,6 +45,8 @@ var errorCodes = []struct {
 	{database.ErrChild, codes.FailedPrecondition},
 	{database.ErrConflict, codes.Aborted},
 	{database.ErrBusy, codes.Unavailable},
+	{database.ErrDown, codes.Unavailable},
+	{database.ErrNoBackup, codes.FailedPrecondition},
 	{database.ErrFull, codes.ResourceExhausted},
 	{syscall.ENOSPC, codes.ResourceExhausted},
 	{database.ErrDamaged, codes.DataLoss},

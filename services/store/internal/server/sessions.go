@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -44,7 +43,7 @@ func (s *Server) CreateSession(stream storev1.StoreService_CreateSessionServer) 
 	if first == nil {
 		return status.Error(codes.InvalidArgument, "send at least one request, which names the workspace")
 	}
-	session, err := s.DB.Create(first.GetWorkspace(), first.GetParent(), records)
+	session, err := s.db.Create(first.GetWorkspace(), first.GetParent(), records)
 	if err != nil {
 		return toStatus(err)
 	}
@@ -52,42 +51,55 @@ func (s *Server) CreateSession(stream storev1.StoreService_CreateSessionServer) 
 }
 
 func (s *Server) ForkSession(_ context.Context, request *storev1.ForkSessionRequest) (*storev1.ForkSessionResponse, error) {
-	fork, err := s.DB.Fork(request.GetSessionId(), request.GetThrough())
+	fork, err := s.db.Fork(request.GetSessionId(), request.GetThrough())
 	return &storev1.ForkSessionResponse{Session: fork}, toStatus(err)
 }
 
 func (s *Server) GetSession(_ context.Context, request *storev1.GetSessionRequest) (*storev1.GetSessionResponse, error) {
-	session, err := s.DB.Find(request.GetSessionId())
+	session, err := s.db.Find(request.GetSessionId())
 	if err != nil {
 		return nil, toStatus(err)
 	}
-	session.InUse = s.Leases.Held(session.GetId())
-	turns, err := s.DB.Turns(session.GetId())
-	stored, _ := s.holders.Load(session.GetId())
-	holder, _ := stored.(string)
-	return &storev1.GetSessionResponse{Session: session, Turns: turns, Holder: holder}, toStatus(err)
+	holders, err := s.markInUse(session)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	turns, err := s.db.Turns(session.GetId())
+	return &storev1.GetSessionResponse{Session: session, Turns: turns, Holder: holders[session.GetId()]}, toStatus(err)
+}
+
+// markInUse sets Session.in_use, and gives the holders by session.
+func (s *Server) markInUse(sessions ...*transcriptv1.Session) (map[string]string, error) {
+	ids := make([]string, len(sessions))
+	for i, session := range sessions {
+		ids[i] = session.GetId()
+	}
+	holders, err := s.leases.Holders(ids)
+	for _, session := range sessions {
+		_, session.InUse = holders[session.GetId()]
+	}
+	return holders, err
 }
 
 func (s *Server) ListSessions(_ context.Context, request *storev1.ListSessionsRequest) (*storev1.ListSessionsResponse, error) {
-	sessions, err := s.DB.List(request)
-	for _, session := range sessions {
-		session.InUse = s.Leases.Held(session.GetId())
+	sessions, err := s.db.List(request)
+	if err == nil {
+		_, err = s.markInUse(sessions...)
 	}
 	return &storev1.ListSessionsResponse{Sessions: sessions}, toStatus(err)
 }
 
 func (s *Server) ListAbandonedSessions(context.Context, *storev1.ListAbandonedSessionsRequest) (*storev1.ListAbandonedSessionsResponse, error) {
-	ids, err := s.DB.AwaitingTakeover()
-	ids = slices.DeleteFunc(ids, s.Leases.Held)
-	return &storev1.ListAbandonedSessionsResponse{SessionIds: ids[:min(len(ids), maxAbandoned)]}, toStatus(err)
+	ids, err := s.db.Abandoned(maxAbandoned)
+	return &storev1.ListAbandonedSessionsResponse{SessionIds: ids}, toStatus(err)
 }
 
 func (s *Server) SetTitle(_ context.Context, request *storev1.SetTitleRequest) (*storev1.SetTitleResponse, error) {
-	return &storev1.SetTitleResponse{}, toStatus(s.DB.SetTitle(request.GetSessionId(), request.GetTitle()))
+	return &storev1.SetTitleResponse{}, toStatus(s.db.SetTitle(request.GetSessionId(), request.GetTitle()))
 }
 
 func (s *Server) DeleteSession(ctx context.Context, request *storev1.DeleteSessionRequest) (*storev1.DeleteSessionResponse, error) {
-	held, session, err := s.take(ctx, request.GetSessionId(), time.Now().Add(lease.Grace))
+	held, session, err := s.take(ctx, lease.Claim{SessionID: request.GetSessionId()}, time.Now().Add(lease.Grace))
 	if err == nil {
 		err = s.delete(ctx, held, session)
 	}
@@ -99,13 +111,13 @@ func (s *Server) PruneSessions(ctx context.Context, request *storev1.PruneSessio
 		return nil, status.Error(codes.InvalidArgument, "give the time before which sessions are to be deleted")
 	}
 	before, deadline := request.GetBefore().AsTime(), time.Now().Add(lease.Grace)
-	ids, err := s.DB.UpdatedBefore(before)
+	ids, err := s.db.UpdatedBefore(before)
 	if err != nil {
 		return nil, toStatus(err)
 	}
 	response := &storev1.PruneSessionsResponse{}
 	for _, id := range ids {
-		held, session, err := s.take(ctx, id, deadline)
+		held, session, err := s.take(ctx, lease.Claim{SessionID: id}, deadline)
 		switch {
 		case errors.Is(err, lease.ErrHeld), errors.Is(err, database.ErrNotFound):
 			continue
@@ -127,17 +139,16 @@ func (s *Server) Lease(request *storev1.LeaseRequest, stream storev1.StoreServic
 	if size := len(request.GetHolder()); size > maxHolderBytes {
 		return status.Errorf(codes.InvalidArgument, "the holder's address has %d bytes; shorten it to %d", size, maxHolderBytes)
 	}
-	held, _, err := s.take(stream.Context(), request.GetSessionId(), time.Now().Add(lease.Grace))
+	claim := lease.Claim{SessionID: request.GetSessionId(), Holder: request.GetHolder(), Renew: request.GetRenew()}
+	held, _, err := s.take(stream.Context(), claim, time.Now().Add(lease.Grace))
 	if err != nil {
 		return toStatus(err)
 	}
 	defer held.Release()
-	session, fence, err := s.DB.Fence(request.GetSessionId(), request.GetRenew())
+	session, fence, err := s.db.Fence(request.GetSessionId(), request.GetRenew())
 	if err != nil {
 		return toStatus(err)
 	}
-	s.holders.Store(request.GetSessionId(), request.GetHolder())
-	defer s.holders.Delete(request.GetSessionId())
 	session.InUse = true
 	if err := stream.Send(&storev1.LeaseResponse{Fence: fence, Session: session, KeepsTurns: true, KeepsChildren: true, ListsAbandoned: true}); err != nil {
 		return err
@@ -145,21 +156,23 @@ func (s *Server) Lease(request *storev1.LeaseRequest, stream storev1.StoreServic
 	select {
 	case <-stream.Context().Done():
 		return toStatus(stream.Context().Err())
-	case <-s.Stopping:
+	case <-held.Lost():
+		return status.Error(codes.Unavailable, "the store lost its connection to the database, and this lease with it; renew the lease")
+	case <-s.stopping:
 		return status.Error(codes.Unavailable, "the store is stopping")
 	}
 }
 
 // take gets the lease of a session, and the session as it then stands.
-func (s *Server) take(ctx context.Context, id string, deadline time.Time) (lease.Lease, *transcriptv1.Session, error) {
-	if _, err := s.DB.Session(id); err != nil {
-		return lease.Lease{}, nil, err
+func (s *Server) take(ctx context.Context, claim lease.Claim, deadline time.Time) (lease.Lease, *transcriptv1.Session, error) {
+	if _, err := s.db.Session(claim.SessionID); err != nil {
+		return nil, nil, err
 	}
-	held, err := s.Leases.Take(ctx, id, deadline)
+	held, err := lease.Take(ctx, s.leases, claim, deadline)
 	if err != nil {
-		return lease.Lease{}, nil, err
+		return nil, nil, err
 	}
-	session, err := s.DB.Session(id)
+	session, err := s.db.Session(claim.SessionID)
 	if errors.Is(err, database.ErrNotFound) {
 		held.Discard()
 	} else if err != nil {
@@ -169,9 +182,9 @@ func (s *Server) take(ctx context.Context, id string, deadline time.Time) (lease
 }
 
 func (s *Server) delete(ctx context.Context, held lease.Lease, session *transcriptv1.Session) error {
-	children, err := s.DB.Children(session.GetId())
+	children, err := s.db.Children(session.GetId())
 	if err = cmp.Or(err, database.RefuseChild(session, "be deleted alone")); err == nil {
-		err = s.DB.Delete(session.GetId())
+		err = s.db.Delete(session.GetId())
 	}
 	if err != nil {
 		held.Release()
@@ -179,7 +192,7 @@ func (s *Server) delete(ctx context.Context, held lease.Lease, session *transcri
 	}
 	held.Discard()
 	for _, id := range children {
-		if held, err := s.Leases.Take(ctx, id, time.Now()); err == nil {
+		if held, err := lease.Take(ctx, s.leases, lease.Claim{SessionID: id}, time.Now()); err == nil {
 			held.Discard()
 		}
 	}

@@ -116,6 +116,8 @@ CREATE TABLE charges (
   PRIMARY KEY (session_id, id)
 ) STRICT, WITHOUT ROWID;
 
+-- The rest is for SQLite only.
+
 -- Its rowid is messages.id. The store splits and folds the words itself.
 CREATE VIRTUAL TABLE search USING fts5 (session_id, words, content = '', contentless_delete = 1, tokenize = 'ascii');
 

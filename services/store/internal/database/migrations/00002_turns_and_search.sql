@@ -26,6 +26,8 @@ ALTER TABLE charges ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX messages_from_user ON messages (session_id, number) WHERE role = 'user' AND origin != 'notice' OR tool_name = 'ask_user';
 CREATE INDEX messages_from_model ON messages (session_id, number) WHERE role = 'assistant';
 
+-- The rest is for SQLite only.
+
 -- The index has a row for each passage, and is built anew from the queue.
 -- Its rowid is messages.id << 20 | the passage's number << 1 | 1 for prose. The store makes the terms itself.
 DROP TRIGGER search_forgets;

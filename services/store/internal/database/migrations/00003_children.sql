@@ -8,5 +8,7 @@ ALTER TABLE sessions ADD COLUMN parent_call TEXT NOT NULL DEFAULT '';
 ALTER TABLE sessions ADD COLUMN parent_turn INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN child_kind TEXT NOT NULL DEFAULT '';
 
+-- The rest is for SQLite only.
+
 CREATE UNIQUE INDEX sessions_by_parent ON sessions (parent_id, parent_reply, parent_call);
 -- +goose StatementEnd

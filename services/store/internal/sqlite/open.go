@@ -1,8 +1,7 @@
-package database
+package sqlite
 
 import (
 	"context"
-	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,10 +13,14 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/jmoiron/sqlx"
 	"github.com/pressly/goose/v3"
+
+	"github.com/longhaul/longhaul/services/store/internal/database"
+	"github.com/longhaul/longhaul/services/store/internal/lease"
 )
 
 const (
-	fileName = "agent.db"
+	fileName    = "agent.db"
+	leaseFolder = "leases"
 	// applicationID is "LHAL". It tells this database from another program's.
 	applicationID = 0x4c48414c
 	// maxCheckedBytes is the largest file whose every page can be checked without slowing start-up.
@@ -25,20 +28,17 @@ const (
 	maxReaders      = 4
 )
 
-//go:embed migrations/*.sql
-var migrations embed.FS
-
 // Open opens the database in a folder, and makes or upgrades it if need be. One
 // that is damaged, newer or another program's is refused and left as it is.
-func Open(dir string) (*DB, error) {
+func Open(dir string) (*Engine, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{path: filepath.Join(dir, fileName), queued: make(chan struct{}, 1)}
+	db := &Engine{path: filepath.Join(dir, fileName), Leases: lease.NewFolder(filepath.Join(dir, leaseFolder)), queued: make(chan struct{}, 1)}
 	if err := db.open(); err != nil {
 		_ = db.closeConnections()
-		return nil, fmt.Errorf("cannot open %s: %w", db.path, db.explain(err))
+		return nil, fmt.Errorf("cannot open %s: %w", db.path, db.Explain(err))
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	db.stopIndexer = stop
@@ -46,7 +46,7 @@ func Open(dir string) (*DB, error) {
 	return db, nil
 }
 
-func (db *DB) open() error {
+func (db *Engine) open() error {
 	dir := filepath.Dir(db.path)
 	if err := makePrivateFolder(dir); err != nil {
 		return fmt.Errorf("%w; name a folder that you can write to with --data-dir", err)
@@ -72,7 +72,7 @@ func (db *DB) open() error {
 	}
 	db.readers.SetMaxOpenConns(maxReaders)
 	db.readers.SetMaxIdleConns(maxReaders)
-	db.read = &statements{source: db.readers}
+	db.statements = &statements{source: db.readers}
 	outdated := false
 	if !isNew {
 		if outdated, err = db.inspect(info.Size()); err != nil {
@@ -86,10 +86,10 @@ func (db *DB) open() error {
 	if err := db.openWriter(outdated); err != nil {
 		return err
 	}
-	return db.deriveAllTurns()
+	return database.New(db).DeriveAllTurns()
 }
 
-func (db *DB) openWriter(outdated bool) (err error) {
+func (db *Engine) openWriter(outdated bool) (err error) {
 	db.writers, err = connect(db.path, "mode=rw&_txlock=immediate&_pragma=journal_mode(WAL)&_pragma=synchronous(NORMAL)"+
 		"&_pragma=foreign_keys(ON)&_pragma=journal_size_limit(8388608)&_pragma=cache_size(-1024)")
 	if err != nil {
@@ -163,11 +163,7 @@ func writeSchema(path string) error {
 }
 
 func migrate(pool *sqlx.DB) error {
-	files, err := fs.Sub(migrations, "migrations")
-	if err != nil {
-		return err
-	}
-	provider, err := goose.NewProvider(goose.DialectSQLite3, pool.DB, files, goose.WithDisableGlobalRegistry(true))
+	provider, err := goose.NewProvider(goose.DialectSQLite3, pool.DB, database.Migrations(), goose.WithDisableGlobalRegistry(true))
 	if err != nil {
 		return err
 	}
@@ -176,7 +172,7 @@ func migrate(pool *sqlx.DB) error {
 }
 
 // inspect refuses a database that must not be written to, and tells whether it needs an upgrade.
-func (db *DB) inspect(size int64) (outdated bool, err error) {
+func (db *Engine) inspect(size int64) (outdated bool, err error) {
 	var application, version int
 	if err := db.readers.Get(&application, "PRAGMA application_id"); err != nil {
 		return false, err
@@ -187,7 +183,7 @@ func (db *DB) inspect(size int64) (outdated bool, err error) {
 	if err := db.readers.Get(&version, "SELECT max(version_id) FROM goose_db_version"); err != nil {
 		return false, err
 	}
-	known, err := migrations.ReadDir("migrations")
+	known, err := fs.ReadDir(database.Migrations(), ".")
 	if err != nil {
 		return false, err
 	}

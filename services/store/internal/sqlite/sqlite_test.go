@@ -1,4 +1,4 @@
-package database
+package sqlite
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/store/internal/database"
 )
 
 // A page limit makes SQLite fail as it does on a full disk.
@@ -17,9 +18,10 @@ func TestAFullDiskLosesNothingAndTheWriteCanBeRepeated(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	db, err := Open(t.TempDir())
+	engine, err := Open(t.TempDir())
 	check(err)
-	defer db.Close()
+	defer engine.Close()
+	db := database.New(engine)
 	record := func(number int32, size int) *transcriptv1.Record {
 		return &transcriptv1.Record{Number: number, Kind: &transcriptv1.Record_Message{Message: &transcriptv1.Message{Text: strings.Repeat("x", size)}}}
 	}
@@ -36,11 +38,11 @@ func TestAFullDiskLosesNothingAndTheWriteCanBeRepeated(t *testing.T) {
 	}
 	entry := &storev1.AppendRequest{SessionId: session.GetId(), Fence: fence, Records: []*transcriptv1.Record{record(2, 10), record(3, 1e6)}}
 
-	check(db.transact(func(tx *statements) error { return tx.exec("PRAGMA max_page_count = 100") }))
-	if err := db.Append(entry); !errors.Is(err, ErrFull) || stored() != 10 {
+	check(engine.Transact("", func(tx database.Tx) error { return tx.Exec("PRAGMA max_page_count = 100") }))
+	if err := db.Append(entry); !errors.Is(err, database.ErrFull) || stored() != 10 {
 		t.Fatalf("got %v, with %d bytes stored", err, stored())
 	}
-	check(db.transact(func(tx *statements) error { return tx.exec("PRAGMA max_page_count = 100000") }))
+	check(engine.Transact("", func(tx database.Tx) error { return tx.Exec("PRAGMA max_page_count = 100000") }))
 	if err := db.Append(entry); err != nil || stored() != 1e6+20 {
 		t.Fatalf("got %v, with %d bytes stored", err, stored())
 	}
