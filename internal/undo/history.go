@@ -6,10 +6,11 @@
 //	running/SESSION       an empty file, whose time is the last at which the running turn had a sandbox
 //	snapshots/            their content, shared by the sessions of a workspace
 //
-// Calls for one session must not overlap. Errors that a user can mend are gRPC statuses.
+// Calls for one session must not overlap: see Lock. Errors that a user can mend are gRPC statuses.
 package undo
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -96,6 +97,14 @@ func CheckID(session string) error {
 
 func (s Histories) path(session string) string {
 	return filepath.Join(s.DataDir, "checkpoints", session)
+}
+
+// Lock keeps other callers, in any process, from the session until Unlock.
+func (s Histories) Lock(ctx context.Context, session string) (*workspace.Lock, error) {
+	if err := CheckID(session); err != nil {
+		return nil, err
+	}
+	return workspace.LockPath(ctx, s.path(session))
 }
 
 func (s Histories) runningPath(session string) string {

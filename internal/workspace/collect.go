@@ -21,11 +21,11 @@ const (
 
 // Release marks the store for Collect, and calls drop, which is to give up some of its snapshots.
 func (s Store) Release(ctx context.Context, drop func() error) error {
-	lock, err := s.share(ctx)
+	lock, err := sharePath(ctx, s.dir)
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer lock.Unlock()
 	if err := os.WriteFile(s.dir+garbageSuffix, nil, 0o600); err != nil {
 		return err
 	}
@@ -63,13 +63,12 @@ func collectEach(ctx context.Context, stores []Store, needed func() (map[Store]N
 	defer cancel()
 	var locked []Store
 	for _, s := range stores {
-		lock := s.newLock()
-		defer lock.Close()
-		got, _ := lock.TryLock()
-		if !got {
-			got, _ = lock.TryLockContext(patience, lockEvery)
+		lock := TryLockPath(s.dir)
+		if lock == nil {
+			lock, _ = LockPath(patience, s.dir)
 		}
-		if got {
+		if lock != nil {
+			defer lock.Unlock()
 			locked = append(locked, s)
 		}
 	}
@@ -161,12 +160,13 @@ func (s Store) removeIfUnused() {
 		names, err := os.ReadDir(s.namePath(""))
 		return err == nil && len(names) == 0
 	}
-	lock := s.newLock()
-	defer lock.Close()
 	if !unused() {
 		return
 	}
-	if got, _ := lock.TryLock(); got && unused() {
-		_ = os.RemoveAll(s.dir)
+	if lock := TryLockPath(s.dir); lock != nil {
+		defer lock.Unlock()
+		if unused() {
+			_ = os.RemoveAll(s.dir)
+		}
 	}
 }

@@ -8,15 +8,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
-
-	"github.com/gofrs/flock"
 )
 
 // reservedBytes of the disk are left to the database, without which no turn can run.
 const reservedBytes = 64 << 20
-
-const lockEvery = 20 * time.Millisecond
 
 var (
 	// ErrNoRoom means that the data folder's disk is too full for more snapshots.
@@ -36,24 +31,12 @@ func StoreOf(folder, dataDir string) Store {
 	return Store{filepath.Join(dataDir, "snapshots", hashOf([]byte(folder))[:24])}
 }
 
-func (s Store) newLock() *flock.Flock { return flock.New(s.dir + ".lock") }
-
-// share waits only for Collect.
-func (s Store) share(ctx context.Context) (*flock.Flock, error) {
-	if err := os.MkdirAll(filepath.Dir(s.dir), 0o700); err != nil {
-		return nil, err
-	}
-	lock := s.newLock()
-	_, err := lock.TryRLockContext(ctx, lockEvery)
-	return lock, err
-}
-
-// useStore comes before any object is read or written.
+// useStore comes before any object is read or written. It waits only for Collect.
 func (w *Workspace) useStore(ctx context.Context) error {
 	if w.shared != nil {
 		return nil
 	}
-	lock, err := w.share(ctx)
+	lock, err := sharePath(ctx, w.dir)
 	if err != nil {
 		return err
 	}

@@ -8,8 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-
-	"github.com/gofrs/flock"
 )
 
 // MaxFileBytes is the largest file that a snapshot or an archive holds. A larger one is reported, and never changed.
@@ -31,7 +29,7 @@ type Workspace struct {
 	// data is left out wherever it lies in the folder, or an undo would put back an old database.
 	data fs.FileInfo
 	// shared keeps Collect away, from the first use of the store until Close. So what was stored can be noted elsewhere first.
-	shared *flock.Flock
+	shared *Lock
 }
 
 // Open opens a folder. Its snapshots go under dataDir, which several workspaces may share.
@@ -76,7 +74,7 @@ func (w *Workspace) Folder() string {
 // Close lets go of the folder and its store.
 func (w *Workspace) Close() error {
 	if w.shared != nil {
-		_ = w.shared.Close()
+		w.shared.Unlock()
 		w.shared = nil
 		w.removeIfUnused()
 	}

@@ -3,8 +3,10 @@
 // Under the data folder it keeps:
 //
 //	clones/ID/files                    what a sandbox has at /workspace
-//	clones/ID/{work,agreed,delivered}  the record, a file for each part, so that their writers need no lock
+//	clones/ID/{work,agreed,delivered}  the record, a file for each part, so that no writer undoes another's
 //	packs/NAME                         objects on their way to a clone
+//
+// A call that changes a clone locks it, so any number of processes may serve one data folder.
 package clones
 
 import (
@@ -25,6 +27,7 @@ import (
 
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/diskerr"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/fileowner"
 )
 
@@ -66,13 +69,26 @@ func (s *Server) existing(id string) (string, error) {
 	return folder, nil
 }
 
+// lock keeps a retry from overtaking its call, in this process or another.
+func (s *Server) lock(ctx context.Context, id string) (folder string, _ *workspace.Lock, _ error) {
+	folder, err := s.path("clones", id)
+	if err != nil {
+		return "", nil, err
+	}
+	lock, err := workspace.LockPath(ctx, folder)
+	return folder, lock, diskerr.Status(err)
+}
+
 // CreateClone builds the clone under another name, so that it appears whole or not at all.
 func (s *Server) CreateClone(ctx context.Context, request *sandboxv1.CreateCloneRequest) (*sandboxv1.CreateCloneResponse, error) {
-	_, err := s.existing(request.GetId())
-	if status.Code(err) != codes.NotFound {
+	folder, lock, err := s.lock(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Unlock()
+	if _, err := s.existing(request.GetId()); status.Code(err) != codes.NotFound {
 		return &sandboxv1.CreateCloneResponse{}, err
 	}
-	folder, _ := s.path("clones", request.GetId())
 	draft := folder + ".draft"
 	files := filepath.Join(draft, "files")
 	err = errors.Join(workspace.RemoveAll(draft), os.MkdirAll(draft, 0o700), os.Mkdir(files, 0o755))
@@ -80,6 +96,10 @@ func (s *Server) CreateClone(ctx context.Context, request *sandboxv1.CreateClone
 		var from string
 		if from, err = Files(s.dataDir, request.GetFrom()); err == nil {
 			err = copyGitFolder(ctx, from, files)
+		}
+		// If the source was deleted meanwhile, the copy may lack some of it.
+		if _, gone := s.existing(request.GetFrom()); gone != nil {
+			err = gone
 		}
 	}
 	if err == nil {
@@ -91,7 +111,7 @@ func (s *Server) CreateClone(ctx context.Context, request *sandboxv1.CreateClone
 	if err != nil {
 		_ = workspace.RemoveAll(draft) // DeleteClone tries again.
 	}
-	return &sandboxv1.CreateCloneResponse{}, coded(err)
+	return &sandboxv1.CreateCloneResponse{}, diskerr.Status(err)
 }
 
 // GetClone implements CloneService.
@@ -111,16 +131,24 @@ func (s *Server) GetClone(_ context.Context, request *sandboxv1.GetCloneRequest)
 	if work := read("work"); work != "" {
 		err = errors.Join(err, protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal([]byte(work), clone.GetWork()))
 	}
-	return &sandboxv1.GetCloneResponse{Clone: clone}, coded(err)
+	// A clone that was deleted meanwhile must not pass for an empty one.
+	if _, gone := s.existing(request.GetId()); gone != nil {
+		return nil, gone
+	}
+	return &sandboxv1.GetCloneResponse{Clone: clone}, diskerr.Status(err)
 }
 
 // UpdateClone implements CloneService.
-func (s *Server) UpdateClone(_ context.Context, request *sandboxv1.UpdateCloneRequest) (*sandboxv1.UpdateCloneResponse, error) {
-	folder, err := s.existing(request.GetId())
-	if err == nil {
+func (s *Server) UpdateClone(ctx context.Context, request *sandboxv1.UpdateCloneRequest) (*sandboxv1.UpdateCloneResponse, error) {
+	folder, lock, err := s.lock(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Unlock()
+	if _, err = s.existing(request.GetId()); err == nil {
 		err = write(folder, request.GetClone())
 	}
-	return &sandboxv1.UpdateCloneResponse{}, coded(err)
+	return &sandboxv1.UpdateCloneResponse{}, diskerr.Status(err)
 }
 
 // write puts `work` first: an `agreed` that is ahead of it would let a branch be overwritten.
@@ -149,7 +177,7 @@ func write(folder string, clone *sandboxv1.Clone) error {
 	return nil
 }
 
-// replace writes a file whole or not at all, even across a power cut, and may race with itself.
+// replace writes a file whole or not at all, even across a power cut.
 func replace(name string, content io.Reader) error {
 	draft, err := os.OpenFile(name+"."+rand.Text(), os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
@@ -166,18 +194,19 @@ func replace(name string, content io.Reader) error {
 }
 
 // DeleteClone first takes the clone out of sight, so that one which is half deleted is never used.
-func (s *Server) DeleteClone(_ context.Context, request *sandboxv1.DeleteCloneRequest) (*sandboxv1.DeleteCloneResponse, error) {
-	folder, err := s.path("clones", request.GetId())
+func (s *Server) DeleteClone(ctx context.Context, request *sandboxv1.DeleteCloneRequest) (*sandboxv1.DeleteCloneResponse, error) {
+	folder, lock, err := s.lock(ctx, request.GetId())
 	if err != nil {
 		return nil, err
 	}
+	defer lock.Unlock()
 	draft := folder + ".draft"
 	if err = workspace.RemoveAll(draft); err == nil {
 		if err = os.Rename(folder, draft); err == nil || errors.Is(err, fs.ErrNotExist) {
 			err = workspace.RemoveAll(draft)
 		}
 	}
-	return &sandboxv1.DeleteCloneResponse{}, coded(err)
+	return &sandboxv1.DeleteCloneResponse{}, diskerr.Status(err)
 }
 
 // copyGitFolder copies the regular files of one clone's .git to another, but not its index or its locks.
@@ -230,16 +259,4 @@ func copyFile(source, target *os.Root, name string) error {
 	}
 	_, err = io.Copy(out, io.LimitReader(in, info.Size()))
 	return errors.Join(err, out.Close())
-}
-
-// coded gives an error its gRPC code, and a message that is one line of UTF-8.
-func coded(err error) error {
-	if _, hasCode := status.FromError(err); hasCode {
-		return err
-	}
-	message := strings.Join(strings.Fields(strings.ToValidUTF8(err.Error(), "\uFFFD")), " ")
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		return status.Error(codes.ResourceExhausted, "the disk is full; free some space: "+message)
-	}
-	return status.Error(codes.Internal, message)
 }

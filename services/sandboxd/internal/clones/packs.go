@@ -15,6 +15,7 @@ import (
 
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/diskerr"
 )
 
 const (
@@ -30,7 +31,7 @@ func (s *Server) StorePack(stream grpc.ClientStreamingServer[sandboxv1.StorePack
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
 	removeOld(filepath.Dir(name))
 	var received int64
@@ -42,7 +43,7 @@ func (s *Server) StorePack(stream grpc.ClientStreamingServer[sandboxv1.StorePack
 		return request, err
 	}))
 	if err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
 	return stream.SendAndClose(&sandboxv1.StorePackResponse{Pack: id})
 }
@@ -67,13 +68,13 @@ func (s *Server) TakePack(request *sandboxv1.TakePackRequest, stream grpc.Server
 	if errors.Is(err, fs.ErrNotExist) {
 		return status.Errorf(codes.NotFound, "this sandboxd does not hold the pack %s: send it again", request.GetPack())
 	} else if err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
 	defer os.Remove(name)
 	defer pack.Close()
 	out := workspace.ChunkWriter(func(chunk []byte) error { return stream.Send(&sandboxv1.TakePackResponse{Chunk: chunk}) })
 	if _, err := io.Copy(out, pack); err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
-	return coded(out.Flush())
+	return diskerr.Status(out.Flush())
 }

@@ -8,14 +8,11 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/gofrs/flock"
-
 	"github.com/longhaul/longhaul/internal/gitfiles"
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/diskerr"
 )
-
-const lockSuffix = ".lock"
 
 // Copy is a workspace with its protected files as the user has them.
 type Copy struct {
@@ -23,7 +20,7 @@ type Copy struct {
 	Folder  string
 	Changes *sandboxv1.ProtectedChanges
 	// lock ends with this process, and so tells others that share the data folder whether the copy is in use.
-	lock *flock.Flock
+	lock *workspace.Lock
 }
 
 func (s *Server) copiesPath() string { return filepath.Join(s.dataDir, "copies") }
@@ -35,22 +32,22 @@ func (s *Server) ProtectedCopy(ctx context.Context, session string, spec *sandbo
 	}
 	baseline, err := workspace.LoadBaseline(s.baselinePath(session))
 	if err != nil {
-		return nil, coded(err)
+		return nil, diskerr.Status(err)
 	} else if len(baseline.Patterns) == 0 {
 		return nil, errNotProtected
 	}
-	c, err := s.newCopy()
+	c, err := s.newCopy(ctx)
 	if err == nil {
 		err = s.fill(ctx, c, spec, baseline)
 	}
 	if err != nil {
 		c.Remove()
-		return nil, coded(err)
+		return nil, diskerr.Status(err)
 	}
 	return c, nil
 }
 
-func (s *Server) newCopy() (*Copy, error) {
+func (s *Server) newCopy(ctx context.Context) (*Copy, error) {
 	copies, err := filepath.Abs(s.copiesPath())
 	if err == nil {
 		err = os.MkdirAll(copies, 0o700)
@@ -59,12 +56,12 @@ func (s *Server) newCopy() (*Copy, error) {
 		return nil, err
 	}
 	folder := filepath.Join(gitfiles.Resolve(copies), strings.ToLower(rand.Text()))
-	c := &Copy{Folder: folder, lock: flock.New(folder + lockSuffix)}
 	// The lock comes first, since the sweep looks for folders.
-	if err := c.lock.Lock(); err != nil {
+	lock, err := workspace.LockPath(ctx, folder)
+	if err != nil {
 		return nil, err
 	}
-	return c, os.Mkdir(folder, 0o700)
+	return &Copy{Folder: folder, lock: lock}, os.Mkdir(folder, 0o700)
 }
 
 // fill restores the files in the copy, where no process of the model's can undo that.
@@ -95,8 +92,7 @@ func (c *Copy) Remove() {
 	if err := workspace.RemoveAll(c.Folder); err != nil {
 		slog.Debug("a copy of a workspace was not removed", "error", err)
 	}
-	_ = c.lock.Close()
-	_ = os.Remove(c.lock.Path())
+	c.lock.Unlock()
 }
 
 // SweepCopies removes the copies whose owners were killed.
@@ -110,8 +106,7 @@ func (s *Server) SweepCopies() {
 			continue
 		}
 		folder := filepath.Join(s.copiesPath(), entry.Name())
-		lock := flock.New(folder + lockSuffix)
-		if free, _ := lock.TryLock(); free {
+		if lock := workspace.TryLockPath(folder); lock != nil {
 			(&Copy{Folder: folder, lock: lock}).Remove()
 		}
 	}

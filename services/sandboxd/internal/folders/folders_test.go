@@ -8,20 +8,17 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
@@ -52,28 +49,18 @@ func wantCode(t *testing.T, err error, want codes.Code) {
 	}
 }
 
-// session is a caller of a service whose one root is the folder that it starts with.
+// session is a caller of two replicas in turn, whose one root is the folder that it starts with.
 type session struct {
 	sandboxv1.WorkspaceServiceClient
+	clones                   sandboxv1.CloneServiceClient
 	id, data, folder, upload string
 }
 
 func start(t *testing.T, script string) session {
 	s := session{id: "one", data: t.TempDir(), folder: must(filepath.EvalSymlinks(t.TempDir()))}
 	policy := spec.Policy{Uploads: filepath.Join(s.data, "uploads"), Roots: []string{s.folder}}
-	listener, conn, err := rpc.InMemory()
-	check(err)
-	var served sync.WaitGroup
-	served.Go(func() {
-		check(rpc.Serve(t.Context(), listener, func(registrar grpc.ServiceRegistrar) {
-			sandboxv1.RegisterWorkspaceServiceServer(registrar, folders.New(s.data, policy.Workspace))
-		}))
-	})
-	t.Cleanup(func() {
-		conn.Close()
-		served.Wait()
-	})
-	s.WorkspaceServiceClient = sandboxv1.NewWorkspaceServiceClient(conn)
+	conn := serveTwice(t, s.data, policy.Workspace)
+	s.WorkspaceServiceClient, s.clones = sandboxv1.NewWorkspaceServiceClient(conn), sandboxv1.NewCloneServiceClient(conn)
 	s.sh(script)
 	return s
 }
@@ -132,7 +119,7 @@ func (s session) forget() {
 // kept lists what takes up room in the data folder.
 func (s session) kept() string {
 	s.folder = s.data
-	return s.sh("find . -mindepth 2 ! -name '*.lock'")
+	return s.sh("find . -mindepth 2")
 }
 
 func (s session) send(archive []byte) (session, error) {

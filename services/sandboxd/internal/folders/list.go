@@ -10,6 +10,7 @@ import (
 	"github.com/longhaul/longhaul/internal/undo"
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/diskerr"
 )
 
 const (
@@ -22,12 +23,12 @@ const (
 func (s *Server) ListFiles(request *sandboxv1.ListFilesRequest, stream grpc.ServerStreamingServer[sandboxv1.ListFilesResponse]) error {
 	folder, err := s.open(undo.Location{Folder: request.GetWorkspace(), Upload: request.GetUpload()})
 	if err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
 	defer folder.Close()
 	files, err := folder.Files(stream.Context())
 	if err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
 	for batch := range slices.Chunk(files, pathsPerMessage) {
 		response := &sandboxv1.ListFilesResponse{}
@@ -47,7 +48,7 @@ func (s *Server) ListChanges(ctx context.Context, request *sandboxv1.ListChanges
 		return nil, err
 	}
 	response, limit := &sandboxv1.ListChangesResponse{}, cmp.Or(max(int(request.GetLimit()), 0), defaultChanges)
-	return response, coded(s.histories.Compare(ctx, request.GetSessionId(), request.GetLastTurn(), func(changes *workspace.Changes) error {
+	return response, diskerr.Status(s.histories.Compare(ctx, request.GetSessionId(), request.GetLastTurn(), func(changes *workspace.Changes) error {
 		files := changes.Files()
 		response.Total = int32(len(files))
 		for _, file := range files[:min(len(files), limit)] {

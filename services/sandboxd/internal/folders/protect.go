@@ -17,9 +17,13 @@ import (
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/clones"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/diskerr"
 )
 
-const maxProtectedChanges = 100
+const (
+	maxProtectedChanges = 100
+	draftSuffix         = ".draft"
+)
 
 var errNotProtected = status.Error(codes.FailedPrecondition, "this sandboxd has no record of the session's protected files; start a new session")
 
@@ -44,31 +48,27 @@ func (s *Server) openFiles(spec *sandboxv1.Spec) (*workspace.Workspace, error) {
 	return workspace.Open(folder, s.dataDir)
 }
 
-// editBaseline saves what edit has done, unless that fails. It gives errNotProtected if there is no baseline, and none is to be made.
+// editBaseline saves what edit has done, unless that fails. The caller has locked the session.
+// It gives errNotProtected if there is no baseline, and none is to be made.
 func (s *Server) editBaseline(session string, spec *sandboxv1.Spec, create bool, edit func(*workspace.Baseline, *workspace.Workspace) error) error {
-	unlock, err := s.lock(session)
-	if err != nil {
-		return err
-	}
-	defer unlock()
 	baseline, err := workspace.LoadBaseline(s.baselinePath(session))
 	if err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	} else if len(baseline.Patterns) == 0 && !create {
 		return errNotProtected
 	}
 	folder, err := s.openFiles(spec)
 	if err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
 	defer folder.Close()
 	if err := edit(baseline, folder); err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
 	if err := baseline.Save(); err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
-	return coded(s.savePlace(session, spec))
+	return diskerr.Status(s.savePlace(session, spec))
 }
 
 // Protect implements WorkspaceService.
@@ -77,8 +77,13 @@ func (s *Server) Protect(ctx context.Context, request *sandboxv1.ProtectRequest)
 	if err := workspace.CheckPatterns(patterns); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
+	lock, err := s.lock(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Unlock()
 	response := &sandboxv1.ProtectResponse{}
-	err := s.editBaseline(session, spec, len(patterns) > 0, func(baseline *workspace.Baseline, folder *workspace.Workspace) (err error) {
+	err = s.editBaseline(session, spec, len(patterns) > 0, func(baseline *workspace.Baseline, folder *workspace.Workspace) (err error) {
 		// The user has no hand in an upload or a clone.
 		if len(baseline.Patterns) > 0 && spec.GetUpload() == "" && spec.GetBranch() == nil {
 			if response.Notices, err = s.acceptUsersEdits(ctx, session, baseline, folder); err != nil {
@@ -101,7 +106,7 @@ func (s *Server) Protect(ctx context.Context, request *sandboxv1.ProtectRequest)
 		return nil
 	})
 	if err == nil {
-		err = coded(workspace.ReplaceFile(s.exposedPath(session), nil))
+		err = diskerr.Status(workspace.ReplaceFile(s.exposedPath(session), nil))
 	} else if errors.Is(err, errNotProtected) {
 		err = nil
 	}
@@ -139,15 +144,20 @@ func (s *Server) acceptUsersEdits(ctx context.Context, session string, baseline 
 // EndProtectedTurn implements WorkspaceService.
 func (s *Server) EndProtectedTurn(ctx context.Context, request *sandboxv1.EndProtectedTurnRequest) (*sandboxv1.EndProtectedTurnResponse, error) {
 	session, response := request.GetSessionId(), &sandboxv1.EndProtectedTurnResponse{}
+	lock, err := s.lock(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Unlock()
 	// This is asked first: a process that ends during the scan may have written behind it.
 	running := s.HasProcesses(ctx, session)
-	err := s.editBaseline(session, request.GetSpec(), false, func(baseline *workspace.Baseline, folder *workspace.Workspace) error {
+	err = s.editBaseline(session, request.GetSpec(), false, func(baseline *workspace.Baseline, folder *workspace.Workspace) error {
 		changes, err := baseline.Attribute(ctx, folder, never)
 		response.Changes = protectedChanges(changes.Model)
 		return err
 	})
 	if err == nil && !running {
-		err = coded(os.RemoveAll(s.exposedPath(session)))
+		err = diskerr.Status(os.RemoveAll(s.exposedPath(session)))
 	}
 	return response, err
 }
@@ -161,7 +171,7 @@ func protectedChanges(files []workspace.FileChange) *sandboxv1.ProtectedChanges 
 }
 
 // AcceptChanges implements WorkspaceService.
-func (s *Server) AcceptChanges(_ context.Context, request *sandboxv1.AcceptChangesRequest) (*sandboxv1.AcceptChangesResponse, error) {
+func (s *Server) AcceptChanges(ctx context.Context, request *sandboxv1.AcceptChangesRequest) (*sandboxv1.AcceptChangesResponse, error) {
 	names := []string{request.GetFolder()}
 	for _, name := range request.GetPaths() {
 		names = append(names, string(name))
@@ -171,6 +181,11 @@ func (s *Server) AcceptChanges(_ context.Context, request *sandboxv1.AcceptChang
 			return nil, status.Errorf(codes.InvalidArgument, "%.200q is not a path in the clone", name)
 		}
 	}
+	lock, err := s.lock(ctx, request.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Unlock()
 	return &sandboxv1.AcceptChangesResponse{}, s.editBaseline(request.GetSessionId(), request.GetSpec(), false,
 		func(baseline *workspace.Baseline, folder *workspace.Workspace) error {
 			return baseline.Accept(folder, names[0], names[1:])
@@ -183,7 +198,7 @@ func (s *Server) forkBaseline(session, newSession string) error {
 	if _, noOwn := os.Stat(s.baselinePath(newSession)); noParent != nil || noOwn == nil {
 		return nil
 	}
-	draft := s.baselinePath(newSession) + ".draft"
+	draft := s.baselinePath(newSession) + draftSuffix
 	defer os.RemoveAll(draft)
 	if err := errors.Join(os.RemoveAll(draft), os.Mkdir(draft, 0o700), os.CopyFS(draft, os.DirFS(s.baselinePath(session)))); err != nil {
 		return err

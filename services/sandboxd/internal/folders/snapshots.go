@@ -2,7 +2,9 @@ package folders
 
 import (
 	"context"
+	"errors"
 	"os"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -10,24 +12,24 @@ import (
 	"github.com/longhaul/longhaul/internal/undo"
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/diskerr"
 )
 
 // Checkpoint implements WorkspaceService.
 func (s *Server) Checkpoint(ctx context.Context, request *sandboxv1.CheckpointRequest) (*sandboxv1.CheckpointResponse, error) {
 	session := request.GetSessionId()
-	unlock, err := s.lock(session)
+	lock, err := s.lock(ctx, session)
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
+	defer lock.Unlock()
 	progress := &workspace.Progress{}
-	s.progress.Store(session, progress)
-	defer s.progress.Delete(session)
+	defer s.publishProgress(ctx, session, progress)()
 	if err := s.attach(ctx, request); err != nil {
-		return nil, coded(err)
+		return nil, diskerr.Status(err)
 	}
 	notices, err := s.histories.Begin(ctx, session, request.GetTurn(), progress)
-	return &sandboxv1.CheckpointResponse{Notices: notices}, coded(err)
+	return &sandboxv1.CheckpointResponse{Notices: notices}, diskerr.Status(err)
 }
 
 func (s *Server) attach(ctx context.Context, request *sandboxv1.CheckpointRequest) error {
@@ -39,7 +41,7 @@ func (s *Server) attach(ctx context.Context, request *sandboxv1.CheckpointReques
 	defer folder.Close()
 	old, err := s.histories.Location(session)
 	if err == nil && old.Upload != request.GetUpload() {
-		err = s.release(old.Upload, session)
+		err = s.release(ctx, old.Upload, session)
 	}
 	if err == nil {
 		// The history comes first, so that Forget finds the claim even if no snapshot succeeds.
@@ -48,17 +50,7 @@ func (s *Server) attach(ctx context.Context, request *sandboxv1.CheckpointReques
 	if err != nil {
 		return err
 	}
-	return s.claim(request.GetUpload(), session)
-}
-
-// GetSnapshotProgress implements WorkspaceService.
-func (s *Server) GetSnapshotProgress(_ context.Context, request *sandboxv1.GetSnapshotProgressRequest) (*sandboxv1.GetSnapshotProgressResponse, error) {
-	response := &sandboxv1.GetSnapshotProgressResponse{}
-	if found, running := s.progress.Load(request.GetSessionId()); running {
-		progress := found.(*workspace.Progress)
-		response.Progress = &sandboxv1.Progress{Activity: "saving a snapshot of the workspace", DoneBytes: progress.Done.Load(), TotalBytes: progress.Total.Load()}
-	}
-	return response, nil
+	return s.claim(ctx, request.GetUpload(), session)
 }
 
 // Heartbeat is undo.Histories.Heartbeat, and does the same for the session's protected files.
@@ -76,18 +68,18 @@ func (s *Server) Heartbeat(session string) (beat func()) {
 
 // EndTurn implements WorkspaceService.
 func (s *Server) EndTurn(ctx context.Context, request *sandboxv1.EndTurnRequest) (*sandboxv1.EndTurnResponse, error) {
-	unlock, err := s.lock(request.GetSessionId())
+	lock, err := s.lock(ctx, request.GetSessionId())
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
+	defer lock.Unlock()
 	notices, err := s.histories.End(ctx, request.GetSessionId(), request.GetTurn(), request.GetIdle())
 	response := &sandboxv1.EndTurnResponse{Notices: notices}
 	if err == nil {
 		// The notices matter more than the count, which is absent after an error.
 		response.FilesChanged, _ = s.histories.CountChanged(ctx, request.GetSessionId(), request.GetTurn())
 	}
-	return response, coded(err)
+	return response, diskerr.Status(err)
 }
 
 // Diff implements WorkspaceService.
@@ -95,7 +87,7 @@ func (s *Server) Diff(request *sandboxv1.DiffRequest, stream grpc.ServerStreamin
 	if err := s.check(request.GetSessionId()); err != nil {
 		return err
 	}
-	return coded(s.histories.Compare(stream.Context(), request.GetSessionId(), request.GetLastTurn(), func(changes *workspace.Changes) error {
+	return diskerr.Status(s.histories.Compare(stream.Context(), request.GetSessionId(), request.GetLastTurn(), func(changes *workspace.Changes) error {
 		out := workspace.ChunkWriter(func(chunk []byte) error { return stream.Send(&sandboxv1.DiffResponse{Diff: chunk}) })
 		err := changes.WriteDiff(stream.Context(), out)
 		if err == nil {
@@ -111,54 +103,55 @@ func (s *Server) Diff(request *sandboxv1.DiffRequest, stream grpc.ServerStreamin
 
 // Restore implements WorkspaceService.
 func (s *Server) Restore(ctx context.Context, request *sandboxv1.RestoreRequest) (*sandboxv1.RestoreResponse, error) {
-	unlock, err := s.lock(request.GetSessionId())
+	lock, err := s.lock(ctx, request.GetSessionId())
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
+	defer lock.Unlock()
 	restored, err := s.histories.Restore(ctx, request)
-	return &sandboxv1.RestoreResponse{Restored: restored}, coded(err)
+	return &sandboxv1.RestoreResponse{Restored: restored}, diskerr.Status(err)
 }
 
 // Fork implements WorkspaceService.
-func (s *Server) Fork(_ context.Context, request *sandboxv1.ForkRequest) (*sandboxv1.ForkResponse, error) {
+func (s *Server) Fork(ctx context.Context, request *sandboxv1.ForkRequest) (*sandboxv1.ForkResponse, error) {
 	session := request.GetNewSessionId()
-	if err := s.check(request.GetSessionId()); err != nil {
-		return nil, err
+	// The parent must not change or go meanwhile. In a fixed order, no two forks wait for each other.
+	for _, id := range slices.Compact(slices.Sorted(slices.Values([]string{request.GetSessionId(), session}))) {
+		lock, err := s.lock(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		defer lock.Unlock()
 	}
-	unlock, err := s.lock(session)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
 	if err := s.forkBaseline(request.GetSessionId(), session); err != nil {
-		return nil, coded(err)
+		return nil, diskerr.Status(err)
 	}
 	if err := s.histories.Fork(request.GetSessionId(), session, request.GetThrough()); err != nil {
-		return nil, coded(err)
+		return nil, diskerr.Status(err)
 	}
 	at, err := s.histories.Location(session)
 	if err == nil {
-		err = s.claim(at.Upload, session)
+		err = s.claim(ctx, at.Upload, session)
 	}
-	return &sandboxv1.ForkResponse{}, coded(err)
+	return &sandboxv1.ForkResponse{}, diskerr.Status(err)
 }
 
 // Forget implements WorkspaceService.
 func (s *Server) Forget(ctx context.Context, request *sandboxv1.ForgetRequest) (*sandboxv1.ForgetResponse, error) {
 	session := request.GetSessionId()
-	unlock, err := s.lock(session)
+	lock, err := s.lock(ctx, session)
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
+	defer lock.Unlock()
 	// The history goes last, so that a retry finds what is left.
 	at, err := s.histories.Location(session)
 	if err == nil {
-		err = s.release(at.Upload, session)
+		err = s.release(ctx, at.Upload, session)
 	}
 	if err == nil {
-		err = os.RemoveAll(s.baselinePath(session))
+		s.dropStaleProgress(session)
+		err = errors.Join(os.RemoveAll(s.baselinePath(session)), os.RemoveAll(s.baselinePath(session)+draftSuffix))
 	}
 	if err == nil {
 		err = s.histories.Forget(ctx, session)
@@ -166,7 +159,7 @@ func (s *Server) Forget(ctx context.Context, request *sandboxv1.ForgetRequest) (
 	if err == nil && !request.GetDeferCollection() {
 		err = s.histories.Collect(ctx)
 	}
-	return &sandboxv1.ForgetResponse{}, coded(err)
+	return &sandboxv1.ForgetResponse{}, diskerr.Status(err)
 }
 
 // CollectGarbage implements WorkspaceService.
@@ -175,5 +168,5 @@ func (s *Server) CollectGarbage(ctx context.Context, _ *sandboxv1.CollectGarbage
 		return nil, errNoDataDir
 	}
 	s.SweepCopies()
-	return &sandboxv1.CollectGarbageResponse{}, coded(s.histories.Collect(ctx))
+	return &sandboxv1.CollectGarbageResponse{}, diskerr.Status(s.histories.Collect(ctx))
 }

@@ -1,6 +1,7 @@
 package folders
 
 import (
+	"context"
 	"crypto/rand"
 	"io"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/longhaul/longhaul/internal/undo"
 	"github.com/longhaul/longhaul/internal/workspace"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/diskerr"
 )
 
 // unclaimedLife is how long an upload waits for its first snapshot.
@@ -38,7 +40,7 @@ func (s *Server) Upload(stream grpc.ClientStreamingServer[sandboxv1.UploadReques
 	// An empty folder of claims marks an upload for the sweep, also one that a kill cuts short.
 	for _, folder := range []string{s.claimsPath(upload), s.uploadPath("")} {
 		if err := os.MkdirAll(folder, 0o700); err != nil {
-			return coded(err)
+			return diskerr.Status(err)
 		}
 	}
 	archive := workspace.ChunkReader(stream.Recv)
@@ -52,7 +54,7 @@ func (s *Server) Upload(stream grpc.ClientStreamingServer[sandboxv1.UploadReques
 	}
 	if err != nil {
 		_ = s.remove(upload) // The sweep tries again.
-		return coded(err)
+		return diskerr.Status(err)
 	}
 	return stream.SendAndClose(&sandboxv1.UploadResponse{Upload: upload})
 }
@@ -67,35 +69,46 @@ func (s *Server) Download(request *sandboxv1.DownloadRequest, stream grpc.Server
 	}
 	folder, err := s.open(undo.Location{Upload: request.GetUpload()})
 	if err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
 	defer folder.Close()
 	out := workspace.ChunkWriter(func(chunk []byte) error { return stream.Send(&sandboxv1.DownloadResponse{Chunk: chunk}) })
 	if _, err := folder.Pack(stream.Context(), out); err != nil {
-		return coded(err)
+		return diskerr.Status(err)
 	}
-	return coded(out.Flush())
+	return diskerr.Status(out.Flush())
 }
 
-func (s *Server) claim(upload, session string) error {
+// withClaims keeps an upload from going while a session claims it. It does nothing if there is no upload.
+func (s *Server) withClaims(ctx context.Context, upload string, change func(claims string) error) error {
 	if upload == "" {
 		return nil
 	}
-	s.claims.Lock()
-	defer s.claims.Unlock()
-	return workspace.ReplaceFile(filepath.Join(s.claimsPath(upload), session), nil)
-}
-
-func (s *Server) release(upload, session string) error {
-	if upload == "" {
-		return nil
-	}
-	s.claims.Lock()
-	defer s.claims.Unlock()
-	if err := os.RemoveAll(filepath.Join(s.claimsPath(upload), session)); err != nil || !s.unclaimed(upload) {
+	lock, err := workspace.LockPath(ctx, s.claimsPath(upload))
+	if err != nil {
 		return err
 	}
-	return s.remove(upload)
+	defer lock.Unlock()
+	return change(s.claimsPath(upload))
+}
+
+// claim writes no draft, which after a kill would pass for another claim.
+func (s *Server) claim(ctx context.Context, upload, session string) error {
+	return s.withClaims(ctx, upload, func(claims string) error {
+		if err := os.MkdirAll(claims, 0o700); err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(claims, session), nil, 0o600)
+	})
+}
+
+func (s *Server) release(ctx context.Context, upload, session string) error {
+	return s.withClaims(ctx, upload, func(claims string) error {
+		if err := os.RemoveAll(filepath.Join(claims, session)); err != nil || !s.unclaimed(upload) {
+			return err
+		}
+		return s.remove(upload)
+	})
 }
 
 func (s *Server) unclaimed(upload string) bool {
@@ -105,12 +118,17 @@ func (s *Server) unclaimed(upload string) bool {
 
 // sweep removes the uploads that no session ever claimed. One that will not go must not stop the next.
 func (s *Server) sweep() {
-	s.claims.Lock()
-	defer s.claims.Unlock()
-	uploads, _ := os.ReadDir(s.claimsPath(""))
-	for _, upload := range uploads {
-		if info, err := upload.Info(); err == nil && time.Since(info.ModTime()) > unclaimedLife && s.unclaimed(upload.Name()) {
-			_ = s.remove(upload.Name())
+	entries, _ := os.ReadDir(s.claimsPath(""))
+	for _, entry := range entries {
+		upload := entry.Name()
+		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()) <= unclaimedLife || !s.unclaimed(upload) {
+			continue
+		}
+		if lock := workspace.TryLockPath(s.claimsPath(upload)); lock != nil {
+			if s.unclaimed(upload) {
+				_ = s.remove(upload)
+			}
+			lock.Unlock()
 		}
 	}
 }
