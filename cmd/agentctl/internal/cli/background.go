@@ -153,16 +153,9 @@ func (s *backgroundServer) wait() error {
 	}
 }
 
-// connectToRunning is connect, but to a background server if that is where the session is.
+// connectToRunning is connectToSession, but to a background server if that is where the session is.
 func (a *app) connectToRunning(ctx context.Context, args []string, use func(client orchestrator, id string) error) error {
-	if err := a.adoptServices(ctx, args); err != nil {
-		return err
-	}
-	return a.connect(func(client orchestrator) error {
-		id, err := a.idOrLatest(ctx, client, args)
-		if err != nil {
-			return err
-		}
+	return a.connectToSession(ctx, args, func(client orchestrator, id string) error {
 		found, err := client.GetSession(ctx, &orchestratorv1.GetSessionRequest{SessionId: id})
 		if err != nil {
 			return err

@@ -31,15 +31,20 @@ func (a *app) idOrLatest(ctx context.Context, client orchestrator, args []string
 // onSession is connected, for a command whose one argument is an ID that may be left out.
 func (a *app) onSession(run func(ctx context.Context, client orchestrator, id string) error) func(*cobra.Command, []string) error {
 	return a.action(func(ctx context.Context, args []string) error {
-		if err := a.adoptServices(ctx, args); err != nil {
+		return a.connectToSession(ctx, args, func(client orchestrator, id string) error { return run(ctx, client, id) })
+	})
+}
+
+// connectToSession is connect, with the ID that args give, or else that of the folder's latest session.
+func (a *app) connectToSession(ctx context.Context, args []string, use func(client orchestrator, id string) error) error {
+	if err := a.adoptServices(ctx, args); err != nil {
+		return err
+	}
+	return a.connect(func(client orchestrator) error {
+		id, err := a.idOrLatest(ctx, client, args)
+		if err != nil {
 			return err
 		}
-		return a.connect(func(client orchestrator) error {
-			id, err := a.idOrLatest(ctx, client, args)
-			if err != nil {
-				return err
-			}
-			return run(ctx, client, id)
-		})
+		return use(client, id)
 	})
 }
