@@ -1,4 +1,4 @@
-# See docs/install.md.
+# See docs/development.md.
 version: 2
 project_name: longhaul
 

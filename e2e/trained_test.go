@@ -159,7 +159,7 @@ func (u trainedUser) importReads() (id string) {
 	return strings.TrimSpace(u.ok("sessions", "import", file))
 }
 
-// report prints the figures of docs/trained-model.md.
+// report prints the figures of docs/providers.md.
 func (u trainedUser) report() {
 	for _, figure := range [][2]string{
 		{"replies", "SELECT count(*) FROM messages WHERE role = 'assistant'"},
