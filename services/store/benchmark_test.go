@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/longhaul/longhaul/internal/pgtest"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -46,9 +47,49 @@ func outputs(n int) (records []*transcriptv1.Record) {
 	return records
 }
 
+func startOn(b *testing.B, engine string) *client {
+	if engine == "sqlite" {
+		return start(b, b.TempDir())
+	}
+	return startReplicas(b, pgtest.Start(b).URL, 1)
+}
+
 func BenchmarkLog(b *testing.B) {
+	for _, engine := range []string{"sqlite", "postgres"} {
+		b.Run(engine, func(b *testing.B) { benchmarkLog(b, engine) })
+	}
+}
+
+// BenchmarkCrowd measures what must not slow down as other sessions come: they have the same words, and turns that have ended.
+func BenchmarkCrowd(b *testing.B) {
+	for _, engine := range []string{"sqlite", "postgres"} {
+		b.Run(engine, func(b *testing.B) {
+			c := startOn(b, engine)
+			id := c.create(outputs(100)...)
+			for _, others := range []int{0, 5000} {
+				for range others {
+					c.create(append(outputs(4), prompt("go"), turnEnd(&turn{Prompt: 5, Outcome: done}))...)
+				}
+				c.search("", "ok")
+				for name, call := range map[string]func(){
+					"Search":    func() { c.search(id, "module77/file77.go") },
+					"SearchAll": func() { c.search("", "module77/file77.go") },
+					"Abandoned": func() { c.abandoned() },
+				} {
+					b.Run(fmt.Sprint(name, "/", others), func(b *testing.B) {
+						for b.Loop() {
+							call()
+						}
+					})
+				}
+			}
+		})
+	}
+}
+
+func benchmarkLog(b *testing.B, engine string) {
 	for _, length := range []int{100, 10_000} {
-		c := start(b, b.TempDir())
+		c := startOn(b, engine)
 		w := must(c.lease(c.create(append(outputs(length), compaction(&transcriptv1.Compaction{SeenThrough: int32(length - 50)}))...)))
 		c.search(w.id, "ok")
 		b.Run(fmt.Sprint("LoadContext/", length), func(b *testing.B) {

@@ -2,6 +2,8 @@ package store_test
 
 import (
 	"context"
+	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -100,5 +102,28 @@ func TestASearchCanTakeInChildren(t *testing.T) {
 		same(t, len(hits), 1)
 		same(t, hits[0].GetSessionId(), last)
 		same(t, len(c.search(parent, "needle")), 0)
+	})
+}
+
+func TestAFamilyThatWritesAtOnceLosesNothing(t *testing.T) {
+	onBoth(t, func(t *testing.T, c *client) {
+		const children, steps = 4, 15
+		parent := must(c.lease(c.create()))
+		var writing sync.WaitGroup
+		write := func(w *writer) {
+			for range steps {
+				check(w.append(reply("on")))
+				check(w.send(&storev1.AppendRequest{Charges: []*transcriptv1.Charge{{Id: fmt.Sprint(w.id, w.last)}}}))
+			}
+		}
+		writing.Go(func() { write(parent) })
+		for i := range children {
+			writing.Go(func() { c.createChild(readerOf(parent.id, fmt.Sprint(i))) })
+			writing.Go(func() { write(must(c.lease(c.createChild(readerOf(parent.id, fmt.Sprint(i)))))) })
+		}
+		writing.Wait()
+		same(t, len(c.listAll(&storev1.ListSessionsRequest{ParentId: parent.id})), children)
+		same(t, c.get(parent.id).GetTotals().GetRequests(), int32((children+1)*steps))
+		same(t, len(c.log(parent.id)), steps)
 	})
 }

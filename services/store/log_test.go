@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"crypto/rand"
 	"flag"
 	"math"
 	"strings"
@@ -223,5 +224,34 @@ func TestALeaseOutlastsARestartUnlessAnotherCameBetween(t *testing.T) {
 		first.store = c
 		wantCode(t, first.send(&storev1.AppendRequest{Outcome: transcriptv1.Outcome_OUTCOME_DONE}), codes.Aborted)
 		same(t, c.log(first.id), numbered(1, prompt("before"), prompt("taken over")))
+	})
+}
+
+// oddText has what PostgreSQL's text cannot hold, and the mark with which the store stands in for it.
+const oddText = "it broke\x00afterwards \uffff00 \\x00 '; --"
+
+func TestOddAndHugeTextComesBackAndIsFound(t *testing.T) {
+	onBoth(t, func(t *testing.T, c *client) {
+		// Random letters do not compress, and there are more distinct words here than a tsvector holds.
+		var word, camel strings.Builder
+		for word.Len() < 3000 {
+			word.WriteString(rand.Text())
+		}
+		for camel.Len() < 1200<<10 {
+			camel.WriteString("Q" + strings.ToLower(rand.Text()) + "z")
+		}
+		log := numbered(1, prompt(oddText), reply(word.String()), result("bash", camel.String()+"Kestrel"), call("bash", oddText))
+		id := must(c.tryCreate(oddText+word.String(), log...)).GetId()
+		same(t, c.log(id), log)
+		same(t, len(c.listAll(&storev1.ListSessionsRequest{Workspace: oddText + word.String()})), 1)
+		for _, scope := range []string{id, ""} {
+			for query, want := range map[string][]int32{"broke\x00afterwards": {1, 4}, word.String(): {2}, "kestrel": {3}, "kestr": {3}, "% _": nil} {
+				same(t, numbers(c.search(scope, query)), want)
+			}
+		}
+		parent := readerOf(id, oddText+word.String())
+		same(t, c.createChild(parent), c.createChild(parent))
+		_, err := c.GetSession(t.Context(), &storev1.GetSessionRequest{SessionId: "\x00"})
+		wantCode(t, err, codes.NotFound)
 	})
 }

@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -14,13 +15,22 @@ import (
 
 	"go.uber.org/goleak"
 	"google.golang.org/grpc/codes"
+
+	"github.com/longhaul/longhaul/internal/rpc"
+	"github.com/longhaul/longhaul/services/store/internal/postgres"
+	"github.com/longhaul/longhaul/services/store/internal/server"
 )
 
-const writerDirVariable = "STORE_TEST_WRITER_DIR"
+const writerDirVariable, replicaVariable = "STORE_TEST_WRITER_DIR", "STORE_TEST_REPLICA"
 
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(writerDirVariable); dir != "" {
 		writeUntilKilled(dir)
+	}
+	if address, url, ok := strings.Cut(os.Getenv(replicaVariable), " "); ok {
+		go exitWithTheTest()
+		engine := must(postgres.Open(context.Background(), url))
+		panic(server.Serve(context.Background(), must(rpc.Access{}.Listen(address)), engine, engine))
 	}
 	goleak.VerifyTestMain(closingServer{m})
 }
@@ -36,16 +46,18 @@ func (m closingServer) Run() int {
 	return code
 }
 
+func exitWithTheTest() {
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	os.Exit(1)
+}
+
 func numberedText(number int32) string {
 	return strings.Repeat(fmt.Sprintf("word%d ", number), 50)
 }
 
 // writeUntilKilled embeds a store, as a run does, and prints each write that was acknowledged.
 func writeUntilKilled(dir string) {
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin) // It ends with the test's process.
-		os.Exit(1)
-	}()
+	go exitWithTheTest()
 	c := serve(dir)
 	w := must(c.lease(c.create()))
 	for {

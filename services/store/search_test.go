@@ -162,6 +162,7 @@ func TestAnyTextIsAQueryThatFindsItself(t *testing.T) {
 			text := strings.Join(rapid.SliceOfN(rapid.OneOf(syntax, rapid.String()), 0, 8).Draw(t, "parts"), "")
 			id := c.create(prompt(text + " anchor"))
 			c.search(id, text)
+			c.search("", text)
 			if hits := c.search(id, text+" anchor"); len(hits) != 1 {
 				t.Fatalf("got %v", hits)
 			}
