@@ -43,24 +43,24 @@ func LeapFiles() fs.FS {
 	return files
 }
 
-// wordPause keeps the demo slow enough to watch.
-const wordPause = 8 * time.Millisecond
+// WordPause keeps the demo slow enough to watch.
+const WordPause = 8 * time.Millisecond
 
-// Handler answers Chat Completions requests under /v1. It needs no key.
-func Handler() (http.Handler, error) {
+// Handler answers Chat Completions requests under /v1, and pauses before each word of a reply. It needs no key.
+func Handler(pause time.Duration) (http.Handler, error) {
 	script, err := loadScript()
 	leap, failed := readScript("script/leap.toml")
 	if err = cmp.Or(err, failed); err != nil {
 		return nil, fmt.Errorf("reading the demo's script: %w", err)
 	}
 	routes := http.NewServeMux()
-	routes.Handle("POST /v1/chat/completions", &model{script: script, leap: leap, pause: wordPause})
+	routes.Handle("POST /v1/chat/completions", &model{script: script, leap: leap, pause: pause})
 	return routes, nil
 }
 
 // Serve runs Handler on loopback until ctx ends.
 func Serve(ctx context.Context) (baseURL string, err error) {
-	handler, err := Handler()
+	handler, err := Handler(WordPause)
 	if err != nil {
 		return "", err
 	}

@@ -88,6 +88,39 @@ func TestAnUnexpectedResultStopsTheScript(t *testing.T) {
 	}
 }
 
+func TestOnlyALostCallIsMadeAgain(t *testing.T) {
+	s := mustLoad(t)
+	const edits = 9
+	messages := played(t, s, 1, edits)
+	for _, lost := range []content{
+		"[the sandbox was lost during this call, which may or may not have taken effect]",
+		"[not run: the turn was stopped first]",
+	} {
+		messages[len(messages)-1].Content = lost
+		if summary := s.summarize(messages).Content; !strings.Contains(string(summary), "Step 8 of") {
+			t.Errorf("a summary counts the lost step:\n%s", summary)
+		}
+		again, err := s.next(messages)
+		if err != nil || len(again.ToolCalls) != 1 || !strings.Contains(again.ToolCalls[0].Function.Arguments, "Math.max") ||
+			again.ToolCalls[0].ID == messages[len(messages)-1].ToolCallID {
+			t.Fatalf("after %q: %+v, %v", lost, again, err)
+		}
+		messages = append(messages, again, message{Role: "tool", ToolCallID: again.ToolCalls[0].ID, Content: "Error: no match"})
+	}
+	if next, err := s.next(messages); err != nil || next.ToolCalls[0].ID != "demo_10_0" {
+		t.Errorf("after the repeated edit: %+v, %v", next, err)
+	}
+}
+
+func TestANoteDoesNotHideAFailure(t *testing.T) {
+	s := mustLoad(t)
+	messages := played(t, s, 1, 7)
+	messages[len(messages)-1].Content += "\n[this is a new sandbox]"
+	if _, err := s.next(messages); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestServeStreamsAndEnforcesItsWindow(t *testing.T) {
 	baseURL, err := Serve(t.Context())
 	if err != nil {

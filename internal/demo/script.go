@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -103,6 +104,9 @@ func (s *script) reply(number int) (message, error) {
 // next is the reply that follows messages. The model keeps no state: it knows only what a request shows it.
 func (s *script) next(messages []message) (message, error) {
 	last := max(s.earlierSummary(messages).steps, s.lastStep(messages))
+	if again, err := s.repeatLost(last, messages); err != nil || len(again.ToolCalls) > 0 {
+		return again, err
+	}
 	if err := s.check(last, messages); err != nil {
 		return message{}, err
 	}
@@ -130,7 +134,41 @@ func (s *script) lastStep(messages []message) (last int) {
 	return last
 }
 
-var failurePattern = regexp.MustCompile(`\AError: |\[(exit code \d+|killed after .*)\]\s*\z`)
+var (
+	// Notes of the agent's, in brackets, may follow the exit code.
+	failurePattern = regexp.MustCompile(`\AError: |\[(exit code \d+|killed after .*)\]\s*(\[.*\]\s*)*\z`)
+	// lostPattern matches the result of a call that lost its sandbox or its orchestrator.
+	lostPattern = regexp.MustCompile(`(?m)^\[(not run: |.* may or may not have taken effect)`)
+)
+
+// repeated is added to a call's ID each time that the call is made again.
+const repeated = "_again"
+
+// latestResult is the newest result in view of one call of a step.
+func latestResult(number, index int, messages []message) (result message, found bool) {
+	for _, m := range slices.Backward(messages) {
+		if first, _, _ := strings.Cut(m.ToolCallID, repeated); first == fmt.Sprintf(callID, number, index) {
+			return m, true
+		}
+	}
+	return message{}, false
+}
+
+// repeatLost is a reply with those calls of a step whose results were lost, if any.
+func (s *script) repeatLost(number int, messages []message) (message, error) {
+	if number == 0 {
+		return message{}, nil
+	}
+	first, err := s.reply(number)
+	again := message{Role: "assistant", Content: "That was cut off, so I'll do it again."}
+	for i, c := range first.ToolCalls {
+		if result, _ := latestResult(number, i, messages); lostPattern.MatchString(string(result.Content)) {
+			c.Index, c.ID = len(again.ToolCalls), result.ToolCallID+repeated
+			again.ToolCalls = append(again.ToolCalls, c)
+		}
+	}
+	return again, err
+}
 
 // check compares the results of a step, as far as they are in view, with what the script expects.
 func (s *script) check(number int, messages []message) error {
@@ -138,22 +176,27 @@ func (s *script) check(number int, messages []message) error {
 		return nil
 	}
 	for i, c := range s.Steps[number-1].Calls {
-		for _, m := range messages {
-			if m.ToolCallID != fmt.Sprintf(callID, number, i) {
-				continue
-			}
-			if wanted := c.unmet(string(m.Content)); wanted != "" {
-				return fmt.Errorf("the scripted model cannot go on, and the app is unfinished: at step %d it expected %s to %s, and got: %s",
-					number, c.Tool, wanted, m.Content)
-			}
+		result, found := latestResult(number, i, messages)
+		if !found {
+			continue
+		}
+		if wanted := c.unmet(result); wanted != "" {
+			return fmt.Errorf("the scripted model cannot go on, and the app is unfinished: at step %d it expected %s to %s, and got: %s",
+				number, c.Tool, wanted, result.Content)
 		}
 	}
 	return nil
 }
 
 // unmet names the first expectation that result fails, if any.
-func (c call) unmet(result string) string {
+func (c call) unmet(m message) string {
+	result := string(m.Content)
 	switch failed := failurePattern.MatchString(result); {
+	case lostPattern.MatchString(result):
+		return "finish"
+	case c.Tool == "edit_file" && strings.HasSuffix(m.ToolCallID, repeated):
+		// It fails if the first try took effect. The app's tests judge the file.
+		return ""
 	case failed && !c.Fails:
 		return "succeed"
 	case !failed && c.Fails:

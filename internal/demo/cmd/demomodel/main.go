@@ -12,8 +12,9 @@ import (
 
 func main() {
 	address := flag.String("listen", "127.0.0.1:8080", "where to listen, as HOST:PORT")
+	pause := flag.Duration("word-pause", demo.WordPause, "how long each word of a reply takes")
 	flag.Parse()
-	handler, err := demo.Handler()
+	handler, err := demo.Handler(*pause)
 	if err != nil {
 		log.Fatal(err)
 	}
