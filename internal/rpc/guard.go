@@ -28,11 +28,11 @@ import (
 const MaxCalls = 4096
 
 // A peer on TCP that is silent for pingAfter is pinged, and dropped pingTimeout later,
-// which ends its streams and so its leases and sandboxes. Other transports need no
-// pings: the kernel closes them, and a suspended laptop must not lose its session.
+// which ends its streams and so its leases and sandboxes, in time for a takeover within 30 seconds.
+// Other transports need no pings: the kernel closes them, and a suspended laptop must not lose its session.
 const (
 	pingAfter   = 10 * time.Second
-	pingTimeout = 20 * time.Second
+	pingTimeout = 10 * time.Second
 )
 
 // tcpOptions are the server's options that apply to TCP alone.

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -40,6 +42,19 @@ func AccessOf(l net.Listener) Access {
 		return l.access
 	}
 	return Access{}
+}
+
+// AddressOf is how others would dial a listener. This machine's name stands for all of its addresses.
+func AddressOf(l net.Listener) string {
+	tcp, isTCP := l.Addr().(*net.TCPAddr)
+	if !isTCP {
+		path, _ := filepath.Abs(l.Addr().String())
+		return "unix:" + path
+	}
+	if name, err := os.Hostname(); err == nil && tcp.IP.IsUnspecified() {
+		return net.JoinHostPort(name, strconv.Itoa(tcp.Port))
+	}
+	return tcp.String()
 }
 
 func (l *listener) listenTCP(address string) (err error) {

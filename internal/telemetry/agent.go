@@ -14,7 +14,7 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-// Turn begins the record of a turn, and end completes it.
+// Turn begins the record of a turn, and end completes it. One without an outcome has been handed over.
 func Turn(ctx context.Context) (_ context.Context, end func(outcome transcriptv1.Outcome, steps int32)) {
 	began := time.Now()
 	ctx, span := startGenAI(ctx, trace.SpanKindInternal, "invoke_agent", "longhaul", attribute.String("gen_ai.agent.name", "longhaul"))
@@ -22,6 +22,9 @@ func Turn(ctx context.Context) (_ context.Context, end func(outcome transcriptv1
 	return ctx, func(outcome transcriptv1.Outcome, steps int32) {
 		defer span.End()
 		name, level := word(outcome), slog.LevelInfo
+		if outcome == transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
+			name = "handed_over"
+		}
 		span.SetAttributes(attribute.String("longhaul.outcome", name), attribute.Int("longhaul.steps", int(steps)))
 		if outcome == transcriptv1.Outcome_OUTCOME_FAILED {
 			fail(span, name)
@@ -48,6 +51,14 @@ func Tool(ctx context.Context, call *transcriptv1.ToolCall) (_ context.Context, 
 		if m := metrics.Load(); m != nil {
 			m.tools.WithLabelValues(m.toolNames.label(call.GetName()), word(status)).Observe(time.Since(began).Seconds())
 		}
+	}
+}
+
+// TookOver records that a turn goes on here which has lost its orchestrator.
+func TookOver(ctx context.Context, attempt int32) {
+	log(ctx, slog.LevelInfo, "took a turn over", slog.Int("attempt", int(attempt)))
+	if m := metrics.Load(); m != nil {
+		m.takeovers.WithLabelValues().Inc()
 	}
 }
 

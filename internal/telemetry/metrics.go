@@ -23,6 +23,7 @@ type instruments struct {
 	calls, turns, requests, tools *prometheus.HistogramVec
 	openCalls                     *prometheus.GaugeVec
 	tokens, cost, compactions     *prometheus.CounterVec
+	takeovers                     *prometheus.CounterVec
 	modelNames, toolNames         names
 }
 
@@ -64,6 +65,7 @@ func newInstruments(factory promauto.Factory) *instruments {
 		tokens:      counter("model_tokens", "Tokens by the provider's count. Input includes cached and cache_write.", "model", "purpose", "type"),
 		cost:        counter("model_cost_usd", "The cost of the requests whose price is known.", "model", "purpose"),
 		compactions: counter("compactions", "Compactions that were stored.", "trigger", "strategy"),
+		takeovers:   counter("takeovers", "Turns that went on here after they had lost their orchestrator."),
 	}
 }
 

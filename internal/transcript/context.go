@@ -3,6 +3,8 @@ package transcript
 import (
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -13,7 +15,11 @@ func Apply(context *transcriptv1.Context, record *transcriptv1.Record) {
 	case *transcriptv1.Record_Message:
 		context.Messages = append(context.Messages, kind.Message)
 	case *transcriptv1.Record_Settings:
-		context.Settings = kind.Settings
+		// An opening may be megabytes, and a context goes to the compactor whole.
+		if context.Settings = kind.Settings; len(kind.Settings.GetOpening()) > 0 {
+			context.Settings = proto.CloneOf(kind.Settings)
+			context.Settings.Opening = nil
+		}
 	case *transcriptv1.Record_Compaction:
 		context.Compaction = kind.Compaction
 		context.Messages = survivors(context.GetMessages(), kind.Compaction)

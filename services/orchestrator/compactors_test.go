@@ -105,7 +105,7 @@ func TestASessionRecoversFromAStoredBadCompaction(t *testing.T) {
 	conn, err := rpc.Access{}.Dial(w.config.StoreAddr)
 	check(t, err)
 	defer conn.Close()
-	log, err := history.Open(t.Context(), storev1.NewStoreServiceClient(conn), c.id)
+	log, err := history.Open(t.Context(), storev1.NewStoreServiceClient(conn), c.id, "")
 	check(t, err)
 	lastResult := c.all("tool_result")[1].GetRecord()
 	bad := &transcriptv1.Compaction{SeenThrough: lastResult, Kept: []*transcriptv1.Kept{{Number: lastResult}}}

@@ -35,6 +35,11 @@ type Config struct {
 	Credentials llm.Credentials
 	// Webhooks are where Options.notify_url may lead. The zero value allows nothing.
 	Webhooks Webhooks
+	// Address is where other orchestrators reach this one, with the listener's access, to pass on the
+	// streams of clients that attach. If it is empty, they do not, and it does not call them.
+	Address string
+	// TakeOver has it resume the turns that other such orchestrators have left, and leave its own to them.
+	TakeOver bool
 	// MaxSessions is how many sessions may be open at once. It is 1,000 when zero.
 	MaxSessions int
 	// RetryPatience is how long a provider or the compactor may keep failing. It is 30 minutes when zero.
@@ -67,8 +72,8 @@ type Sandbox struct {
 	Conn    grpc.ClientConnInterface
 }
 
-// Serve runs the orchestrator until ctx ends. It then interrupts the running
-// turns, and returns when their logs are whole and their sandboxes gone.
+// Serve runs the orchestrator until ctx ends. It then interrupts the running turns, or with
+// TakeOver leaves them to others, and returns when their logs are whole and their sandboxes gone.
 func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	if config.Store == nil || config.Compactor == nil || len(config.Sandboxes) == 0 {
 		return errors.New("the orchestrator needs a store, a compactor and a sandbox service")
@@ -78,6 +83,8 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 		Compactor:       compactorv1.NewCompactorServiceClient(config.Compactor),
 		Credentials:     config.Credentials,
 		Webhooks:        config.Webhooks,
+		Address:         config.Address,
+		TakesOver:       config.TakeOver,
 		RetryPatience:   cmp.Or(config.RetryPatience, 30*time.Minute),
 		SummaryPatience: cmp.Or(config.SummaryPatience, 4*time.Minute),
 	}
@@ -87,7 +94,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	serving, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := func() { cancel(outcome.ErrStopped) }
 	defer context.AfterFunc(ctx, stop)()
-	service := server.New(serving, services, cmp.Or(config.MaxSessions, 1000))
+	service := server.New(serving, services, rpc.AccessOf(listener), cmp.Or(config.MaxSessions, 1000))
 	defer service.Wait()
 	defer stop()
 	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -20,6 +21,8 @@ func main() {
 	sandboxes := flag.String("sandbox-addr", "127.0.0.1:7402", "the sandbox services, with commas between them")
 	baseURL := flag.String("base-url", "", "the model server that the keys in the environment are for")
 	maxSessions := flag.Int("max-sessions", 1000, "how many sessions may be open at once")
+	advertised := flag.String("advertise-addr", "", "where other orchestrators reach this one (default: where it listens, with this machine's name for 0.0.0.0)")
+	takeOver := flag.Bool("take-over", true, "resume the turns of orchestrators that are gone, and leave this one's to others")
 	var webhooks []string
 	// It is checked later, since the flag package would quote a refused URL.
 	flag.Func("allow-notify", "a `URL` that clients may have turns' ends posted to, or with a final slash all under it; repeat for more (default: $LONGHAUL_ALLOW_NOTIFY)", func(url string) error {
@@ -31,7 +34,13 @@ func main() {
 			return errors.New("--max-sessions must be at least 1")
 		}
 		access := rpc.AccessOf(listener)
-		config := orchestrator.Config{Credentials: llm.CredentialsFromEnv(*baseURL), MaxSessions: *maxSessions}
+		config := orchestrator.Config{Credentials: llm.CredentialsFromEnv(*baseURL), MaxSessions: *maxSessions, TakeOver: *takeOver}
+		config.Address = cmp.Or(*advertised, rpc.AddressOf(listener))
+		own, err := access.Dial(config.Address)
+		if err != nil {
+			return fmt.Errorf("--advertise-addr: %w", err)
+		}
+		_ = own.Close()
 		if config.Webhooks, err = orchestrator.AllowWebhooks(webhooks); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,6 +18,9 @@ import (
 
 // maxConcurrent is how many calls run side by side.
 const maxConcurrent = 4
+
+// ErrLeftOpen, in a call's error, ends the run with no result for that call or the later ones. FinishStep can then take them up.
+var ErrLeftOpen = errors.New("the call is left open")
 
 // RunFunc answers a call, as Task.RunTool does.
 type RunFunc = func(context.Context, tools.Call) (tools.Result, error)
@@ -45,7 +49,7 @@ func (l *Loop) FinishStep(ctx context.Context, task Task) (done bool, err error)
 }
 
 // runCalls runs calls of a stored reply. Their results are stored in order, each before the next call
-// begins, unless the two run side by side. Every call gets one.
+// begins, unless the two run side by side. Every call gets one, but see ErrLeftOpen.
 func (l *Loop) runCalls(ctx context.Context, task Task, reply llm.Reply, calls []*transcriptv1.ToolCall) (done bool, err error) {
 	h := l.History
 	// A result may take what the step has left, as long as each later one keeps half of an equal share.
@@ -62,6 +66,9 @@ func (l *Loop) runCalls(ctx context.Context, task Task, reply llm.Reply, calls [
 			}
 		}
 		next := unstored[0]
+		if stopped == nil && errors.Is(next.err, ErrLeftOpen) {
+			return false, next.err
+		}
 		unstored, stopped = unstored[1:], cmp.Or(stopped, next.err)
 		if h.Fit(ctx, next.result, h.Next(), limit); next.details != "" {
 			next.result.FullText = transcript.Readable(next.result) + next.details

@@ -21,6 +21,10 @@ type Services struct {
 	Hosts       sandbox.Hosts
 	Credentials llm.Credentials
 	Webhooks    notify.Allowed
+	// Address is where other orchestrators reach this one; empty if they do not.
+	Address string
+	// TakesOver is set if this orchestrator's turns are taken over when it is gone, and it takes over others'.
+	TakesOver bool
 	// RetryPatience is how long a provider or the compactor may keep failing before work ends as incomplete.
 	RetryPatience time.Duration
 	// SummaryPatience is how long a silent summary may at first hold up a step.

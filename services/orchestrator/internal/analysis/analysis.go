@@ -104,7 +104,7 @@ func Run(ctx context.Context, services agent.Services, job Job) (*analysisv1.Res
 	if err != nil {
 		return nil, err
 	}
-	log, err := history.OpenNew(ctx, services.Store, spec.GetWorkspace())
+	log, err := history.OpenNew(ctx, services.Store, spec.GetWorkspace(), "")
 	if err != nil {
 		return nil, err
 	}

@@ -248,7 +248,7 @@ func (c *Clone) EndTurn(ctx context.Context, turn *transcriptv1.Turn) (notices [
 		return nil
 	})
 	if err != nil {
-		err = fmt.Errorf("the turn's files are still in the clone, and could not be committed: %s", rpc.Message(err))
+		err = status.Errorf(status.Code(err), "the turn's files are still in the clone, and could not be committed: %s", rpc.Message(err))
 	}
 	return notices, err
 }

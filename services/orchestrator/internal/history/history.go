@@ -150,14 +150,19 @@ func (h *History) UpdateTurn(ctx context.Context, turn *transcriptv1.Turn, messa
 	return h.Append(ctx, &storev1.AppendRequest{Records: append(Records(messages...), update)}, "")
 }
 
-// EndTurn stores how a turn ended, after a summary that is ready.
+// EndTurn stores how a turn ended, after a summary that is ready. If it fails, the turn keeps its Takeover, as it does in the log.
 func (h *History) EndTurn(ctx context.Context, turn *transcriptv1.Turn) error {
 	turn.Worked, turn.RunningSince = Worked(turn, time.Now()), nil
 	if err := h.swapInReady(ctx); err != nil {
 		return err
 	}
-	end := &transcriptv1.Record{Kind: &transcriptv1.Record_TurnEnd{TurnEnd: turn}}
-	return h.Append(ctx, &storev1.AppendRequest{Records: []*transcriptv1.Record{end}, Outcome: turn.GetOutcome(), OutcomeReason: turn.GetReason()}, "")
+	takeover, end := turn.GetTakeover(), &transcriptv1.Record{Kind: &transcriptv1.Record_TurnEnd{TurnEnd: turn}}
+	turn.Takeover = nil
+	err := h.Append(ctx, &storev1.AppendRequest{Records: []*transcriptv1.Record{end}, Outcome: turn.GetOutcome(), OutcomeReason: turn.GetReason()}, "")
+	if err != nil {
+		turn.Takeover = takeover
+	}
+	return err
 }
 
 // Worked is how long a turn has run in all, if it has not ended and ran until a given time.
@@ -198,6 +203,23 @@ func (h *History) Configure(ctx context.Context, settings *transcriptv1.Settings
 	}
 	h.Budget = budget
 	return nil
+}
+
+// StoreOpening stores the settings in force once more, with Settings.opening. It gives that record's number.
+func (h *History) StoreOpening(ctx context.Context, opening []byte) (int32, error) {
+	settings := proto.CloneOf(h.Settings())
+	settings.Opening = opening
+	record := &transcriptv1.Record{Kind: &transcriptv1.Record_Settings{Settings: settings}}
+	err := h.Append(ctx, &storev1.AppendRequest{Records: []*transcriptv1.Record{record}}, "")
+	return record.GetNumber(), err
+}
+
+// Opening reads what StoreOpening has stored.
+func (h *History) Opening(ctx context.Context, number int32) ([]byte, error) {
+	for record, err := range Read(ctx, h.store, &storev1.ReadLogRequest{SessionId: h.Session.GetId(), First: number, Last: number}) {
+		return record.GetSettings().GetOpening(), err
+	}
+	return nil, status.Errorf(codes.DataLoss, "the log lacks record %d", number)
 }
 
 // getBudget also sets the size of the settings' prefix.

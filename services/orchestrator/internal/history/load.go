@@ -8,8 +8,10 @@ import (
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/transcript"
+	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 )
 
 // Load builds a session's context from its log. It ignores a stored compaction that
@@ -66,6 +68,22 @@ func replay(log iter.Seq2[*transcriptv1.Record, error]) (*transcriptv1.Context, 
 // snapshot is a context as it is now, whatever is appended later.
 func snapshot(context *transcriptv1.Context) *transcriptv1.Context {
 	return transcript.Through(context, len(context.GetMessages()))
+}
+
+// StoredEnd tells how a session's last turn ended, by its log.
+func StoredEnd(ctx context.Context, store storev1.StoreServiceClient, id string) (*orchestratorv1.TurnEnd, error) {
+	found, err := store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: id})
+	if err != nil {
+		return nil, err
+	}
+	loaded, _, err := Load(ctx, store, id)
+	if err != nil {
+		return nil, err
+	}
+	turn := LastTurn(found.GetSession(), loaded)
+	end := &orchestratorv1.TurnEnd{Outcome: turn.GetOutcome(), Reason: turn.GetReason(), Steps: turn.GetSteps(), Totals: LastTotals(found)}
+	events.AddResults(end, turn)
+	return end, nil
 }
 
 // Read ranges over part of a log. An error is its last element.

@@ -34,20 +34,18 @@ type Log struct {
 	Context *transcriptv1.Context
 	// Repairs tell the user of stored compactions that were ignored.
 	Repairs []string
-	// KeepsChildren is set if the store does.
-	KeepsChildren bool
+	// KeepsChildren and ListsAbandoned are set if the store does.
+	KeepsChildren, ListsAbandoned bool
 
-	// store is nil for a log in memory.
+	// store and lease are nil for a log in memory.
 	store      storev1.StoreServiceClient
+	lease      *lease
 	keepsTurns bool
-	fence      int64
-	leased     context.Context
-	release    context.CancelFunc
 }
 
 // InMemory makes a log that is never stored.
 func InMemory() *Log {
-	return &Log{Session: &transcriptv1.Session{}, Context: &transcriptv1.Context{}, release: func() {}}
+	return &Log{Session: &transcriptv1.Session{}, Context: &transcriptv1.Context{}}
 }
 
 // Create makes a session of messages. Nothing is stored unless all are.
@@ -73,12 +71,15 @@ func create(ctx context.Context, store storev1.StoreServiceClient, first *storev
 	return created.GetSession(), err
 }
 
-// Open takes a session's lease and loads its context.
-func Open(ctx context.Context, store storev1.StoreServiceClient, id string) (*Log, error) {
-	l := &Log{store: store}
-	var err error
-	if l.Session, err = l.lease(ctx, id); err != nil {
+// Open takes a session's lease and loads its context. The holder is as in LeaseRequest.
+func Open(ctx context.Context, store storev1.StoreServiceClient, id, holder string) (*Log, error) {
+	lease, granted, err := takeLease(ctx, store, id, holder)
+	if err != nil {
 		return nil, err
+	}
+	l := &Log{
+		Session: granted.GetSession(), store: store, lease: lease,
+		keepsTurns: granted.GetKeepsTurns(), KeepsChildren: granted.GetKeepsChildren(), ListsAbandoned: granted.GetListsAbandoned(),
 	}
 	if l.Context, l.Repairs, err = Load(ctx, store, id); err != nil {
 		l.Close()
@@ -90,23 +91,29 @@ func Open(ctx context.Context, store storev1.StoreServiceClient, id string) (*Lo
 
 // Hold takes a session's lease without loading its log, so that no one writes until release is called.
 func Hold(ctx context.Context, store storev1.StoreServiceClient, id string) (session *transcriptv1.Session, release func(), err error) {
-	l := &Log{store: store}
-	session, err = l.lease(ctx, id)
-	return session, l.release, err
+	lease, granted, err := takeLease(ctx, store, id, "")
+	if err != nil {
+		return nil, nil, err
+	}
+	return granted.GetSession(), lease.release, nil
 }
 
 // OpenNew makes an empty session, and opens it.
-func OpenNew(ctx context.Context, store storev1.StoreServiceClient, workspace string) (*Log, error) {
-	return OpenChild(ctx, store, workspace, nil)
+func OpenNew(ctx context.Context, store storev1.StoreServiceClient, workspace, holder string) (*Log, error) {
+	return createAndOpen(ctx, store, &storev1.CreateSessionRequest{Workspace: workspace}, holder)
 }
 
 // OpenChild opens a child, and makes it first unless it exists.
 func OpenChild(ctx context.Context, store storev1.StoreServiceClient, workspace string, parent *transcriptv1.Parent) (*Log, error) {
-	created, err := create(ctx, store, &storev1.CreateSessionRequest{Workspace: workspace, Parent: parent}, nil)
+	return createAndOpen(ctx, store, &storev1.CreateSessionRequest{Workspace: workspace, Parent: parent}, "")
+}
+
+func createAndOpen(ctx context.Context, store storev1.StoreServiceClient, request *storev1.CreateSessionRequest, holder string) (*Log, error) {
+	created, err := create(ctx, store, request, nil)
 	if err != nil {
 		return nil, err
 	}
-	return Open(ctx, store, created.GetId())
+	return Open(ctx, store, created.GetId(), holder)
 }
 
 // LastTurn is a session's latest turn, which is derived if its store keeps no turns. It is nil before the first prompt.
@@ -125,29 +132,25 @@ func LastTotals(found *storev1.GetSessionResponse) *transcriptv1.Totals {
 	return nil
 }
 
-func (l *Log) lease(ctx context.Context, id string) (*transcriptv1.Session, error) {
-	leased, release := context.WithCancel(context.WithoutCancel(ctx))
-	stream, err := l.store.Lease(leased, &storev1.LeaseRequest{SessionId: id, Renew: l.fence})
-	var granted *storev1.LeaseResponse
-	if err == nil {
-		granted, err = stream.Recv()
-	}
-	if err != nil {
-		release()
-		return nil, err
-	}
-	go func() {
-		_, _ = stream.Recv() // It returns when the lease is lost or given up.
-		release()
-	}()
-	l.fence, l.leased, l.release = granted.GetFence(), leased, release
-	l.keepsTurns, l.KeepsChildren = granted.GetKeepsTurns(), granted.GetKeepsChildren()
-	return granted.GetSession(), nil
-}
-
 // Close gives up the lease.
 func (l *Log) Close() {
-	l.release()
+	if l.lease != nil {
+		l.lease.release()
+	}
+}
+
+// Lost reports whether another writer has come in between, so that nothing more can be written. It is safe for concurrent use.
+func (l *Log) Lost() bool {
+	return l.lease.wanted.Err() != nil && !errors.Is(context.Cause(l.lease.wanted), context.Canceled)
+}
+
+// OnLost calls f, on another goroutine, as soon as the log is lost.
+func (l *Log) OnLost(f func()) {
+	context.AfterFunc(l.lease.wanted, func() {
+		if l.Lost() {
+			f()
+		}
+	})
 }
 
 // Next is the number that the next record will have.
@@ -200,14 +203,12 @@ func (l *Log) persist(ctx context.Context, entry *storev1.AppendRequest, onWait 
 		Retryable: func(err error) bool {
 			return status.Code(err) == codes.Unavailable && (ctx.Err() == nil || time.Since(began) < cancelledPatience)
 		},
-	}, func() (*storev1.AppendResponse, error) {
-		if l.leased.Err() != nil {
-			if _, err := l.lease(ctx, entry.GetSessionId()); err != nil {
-				return nil, err
-			}
+	}, func() (_ *storev1.AppendResponse, err error) {
+		if entry.Fence, err = l.lease.fence(); err != nil {
+			return nil, err
 		}
-		entry.Fence = l.fence
-		return l.store.Append(uncancelled, entry)
+		response, err := l.store.Append(uncancelled, entry)
+		return response, l.lease.noteRefusal(err)
 	})
 	if status.Code(err) == codes.Unavailable {
 		return status.Errorf(codes.Unavailable, "the store does not answer; start it, then resume (%s)", rpc.Message(err))

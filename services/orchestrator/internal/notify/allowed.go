@@ -1,6 +1,8 @@
 package notify
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/url"
@@ -47,6 +49,28 @@ func (a Allowed) Check(text string) error {
 	}
 	return status.Error(codes.PermissionDenied,
 		"Options.notify_url is not a URL that this orchestrator may post to; leave it out, or have its operator add it to LONGHAUL_ALLOW_NOTIFY")
+}
+
+// Digest stands, in the log, for a URL that the operator has named in full. It is nil for any other.
+func (a Allowed) Digest(text string) []byte {
+	if asked, err := parse(text); err == nil && a.Find(digest(asked)) != "" {
+		return digest(asked)
+	}
+	return nil
+}
+
+// Find gives the URL that a Digest stands for; empty if the operator has not named it.
+func (a Allowed) Find(wanted []byte) string {
+	for _, named := range a.urls {
+		if bytes.Equal(digest(named), wanted) {
+			return named.String()
+		}
+	}
+	return ""
+}
+
+func digest(named *url.URL) []byte {
+	return new(sha256.Sum256([]byte(named.String())))[:]
 }
 
 // parse never quotes the URL, as url.Parse does. Its error completes a sentence.

@@ -23,6 +23,9 @@ func (o Outage) Error() string { return string(o) }
 // ErrStopped is the cause with which all work is cancelled when the orchestrator stops.
 var ErrStopped = errors.New("the orchestrator was stopped")
 
+// Interrupted is the reason for work that the user has stopped.
+const Interrupted = "interrupted by the user"
+
 // IsLimit reports whether err is a Limit.
 func IsLimit(err error) bool {
 	_, limited := errors.AsType[Limit](err)
@@ -39,7 +42,7 @@ func Of(ctx context.Context, err error) (transcriptv1.Outcome, string) {
 	case IsLimit(context.Cause(ctx)):
 		return transcriptv1.Outcome_OUTCOME_INCOMPLETE, context.Cause(ctx).Error()
 	case ctx.Err() != nil:
-		return transcriptv1.Outcome_OUTCOME_INTERRUPTED, "interrupted by the user"
+		return transcriptv1.Outcome_OUTCOME_INTERRUPTED, Interrupted
 	case down || IsLimit(err):
 		return transcriptv1.Outcome_OUTCOME_INCOMPLETE, transcript.Clean(err.Error())
 	}

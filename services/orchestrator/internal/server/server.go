@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
@@ -23,6 +24,8 @@ import (
 type Server struct {
 	orchestratorv1.UnimplementedOrchestratorServiceServer
 	services agent.Services
+	// access is for calls to other orchestrators.
+	access rpc.Access
 	// serving ends when the orchestrator is told to stop.
 	serving context.Context
 	// opened counts the sessions that are open or opening.
@@ -32,6 +35,8 @@ type Server struct {
 
 	mu   sync.Mutex
 	open map[string]*liveSession
+	// takeovers has, for each session that is being opened for a takeover, what interrupts that.
+	takeovers map[string]context.CancelFunc
 }
 
 // liveSession is a session that is open on this orchestrator.
@@ -42,8 +47,15 @@ type liveSession struct {
 }
 
 // New makes a server whose turns are interrupted when serving ends.
-func New(serving context.Context, services agent.Services, maxSessions int) *Server {
-	return &Server{services: services, serving: serving, maxSessions: int64(maxSessions), open: map[string]*liveSession{}}
+func New(serving context.Context, services agent.Services, access rpc.Access, maxSessions int) *Server {
+	s := &Server{
+		services: services, access: access, serving: serving, maxSessions: int64(maxSessions),
+		open: map[string]*liveSession{}, takeovers: map[string]context.CancelFunc{},
+	}
+	if services.TakesOver {
+		s.running.Go(s.takeOverAbandoned)
+	}
+	return s
 }
 
 // Wait returns when every session has closed.
@@ -70,6 +82,7 @@ func (s *Server) run(opened *liveSession) {
 	s.open[opened.ID()] = opened
 	s.running.Go(func() {
 		opened.Run(s.releaseSlot)
+		defer opened.StoreEnd(s.serving)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.open[opened.ID()] == opened {

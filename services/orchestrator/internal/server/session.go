@@ -4,27 +4,24 @@ import (
 	"context"
 	"math"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/internal/rpc"
-	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
-	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/session"
 )
 
-// followEvery is how often the log of another orchestrator's session is read.
-const followEvery = 200 * time.Millisecond
-
 type sessionStream = orchestratorv1.OrchestratorService_SessionServer
 
-var errStopping = status.Error(codes.Unavailable, "the orchestrator is stopping; the session can be resumed")
+var (
+	errStopping = status.Error(codes.Unavailable, "the orchestrator is stopping; the session can be resumed")
+	errMoved    = status.Error(codes.Unavailable, "the session has left this orchestrator; attach again")
+)
 
 // Session opens or attaches to a session, and then passes requests in and events out.
 func (s *Server) Session(stream sessionStream) error {
@@ -52,7 +49,7 @@ func (s *Server) Session(stream sessionStream) error {
 // relay serves one client. One that is `watching` has attached without answering questions, and stops being so by making a request.
 func (s *Server) relay(stream sessionStream, live *liveSession, client *events.Subscription, watching bool) error {
 	leave := sync.OnceFunc(func() { live.Leave(client) })
-	defer context.AfterFunc(s.serving, leave)()
+	defer context.AfterFunc(live.Context(), leave)()
 	go func() {
 		defer leave()
 		for request, err := range rpc.Each(stream) {
@@ -71,8 +68,11 @@ func (s *Server) relay(stream sessionStream, live *liveSession, client *events.S
 		}
 	}()
 	err := client.Forward(stream.Context(), stream.Send, func(first, last int32) error { return s.replay(stream, live.ID(), first, last) })
-	if err == nil && s.serving.Err() != nil {
+	switch {
+	case err == nil && s.serving.Err() != nil:
 		return errStopping
+	case err == nil && live.Moved():
+		return errMoved
 	}
 	return err
 }
@@ -89,87 +89,6 @@ func (l *liveSession) awaitIdle(ctx context.Context) {
 		l.Leave(marker)
 		_ = marker.Forward(ctx, func(*events.Event) error { return nil }, func(_, _ int32) error { return nil })
 	}
-}
-
-func (s *Server) attach(stream sessionStream, attach *orchestratorv1.Attach, requestID string) error {
-	found, err := s.find(stream.Context(), attach.GetSessionId())
-	if err != nil {
-		return err
-	}
-	view, err := s.view(stream.Context(), found.GetId())
-	if err != nil {
-		return err
-	}
-	if err := stream.Send(&events.Event{RequestId: requestID, Event: &orchestratorv1.SessionResponse_Opened{Opened: &orchestratorv1.Opened{
-		Session: found, Model: view.GetContext().GetSettings().GetModel(), Budget: view.GetBudget(),
-		ContextTokens: view.GetTokens(), Todos: transcript.Todos(view.GetContext()),
-	}}}); err != nil {
-		return err
-	}
-	if live := s.live(found.GetId()); live != nil {
-		if client := live.Join(attach); client != nil {
-			return s.relay(stream, live, client, !attach.GetAnswers())
-		}
-	}
-	return s.follow(stream, found.GetId(), max(attach.GetAfterRecord(), 0))
-}
-
-// follow serves from the log a session that is not open here, until its turn has ended.
-func (s *Server) follow(stream sessionStream, id string, after int32) error {
-	asked := make(chan *orchestratorv1.SessionRequest)
-	go func() {
-		for request, err := range rpc.Each(stream) {
-			if err != nil {
-				return
-			}
-			select {
-			case asked <- request:
-			case <-stream.Context().Done():
-			}
-		}
-	}()
-	for {
-		session, err := s.find(stream.Context(), id)
-		if err == nil && session.GetLastRecord() > after {
-			err, after = s.replay(stream, id, after+1, session.GetLastRecord()), session.GetLastRecord()
-		}
-		if err != nil {
-			return err
-		}
-		if !session.GetInUse() || session.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
-			return s.sendEnding(stream, id)
-		}
-		select {
-		case <-time.After(followEvery):
-		case request := <-asked:
-			if err := stream.Send(events.Rejected(request, "another process runs this session, so it can only be watched from here")); err != nil {
-				return err
-			}
-		case <-stream.Context().Done():
-			return stream.Context().Err()
-		case <-s.serving.Done():
-			return errStopping
-		}
-	}
-}
-
-// sendEnding tells how the last turn of a log ended.
-func (s *Server) sendEnding(stream sessionStream, id string) error {
-	found, err := s.services.Store.GetSession(stream.Context(), &storev1.GetSessionRequest{SessionId: id})
-	if err != nil {
-		return err
-	}
-	loaded, _, err := history.Load(stream.Context(), s.services.Store, id)
-	if err != nil {
-		return err
-	}
-	turn := history.LastTurn(found.GetSession(), loaded)
-	end := &orchestratorv1.TurnEnd{Outcome: turn.GetOutcome(), Reason: turn.GetReason(), Steps: turn.GetSteps(), Totals: history.LastTotals(found)}
-	events.AddResults(end, turn)
-	if end.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
-		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, "no orchestrator is working on the turn"
-	}
-	return stream.Send(&events.Event{Event: &orchestratorv1.SessionResponse_TurnEnd{TurnEnd: end}})
 }
 
 func (s *Server) replay(stream sessionStream, id string, first, last int32) error {

@@ -90,7 +90,7 @@ func (s *Server) stateOf(session *transcriptv1.Session) orchestratorv1.TaskState
 	switch {
 	case session.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED:
 		return orchestratorv1.TaskState(session.GetOutcome())
-	case session.GetMessages() > 0 && session.GetInUse() && !idle:
+	case session.GetMessages() > 0 && (session.GetInUse() || s.awaitsTakeover(session)) && !idle:
 		return orchestratorv1.TaskState_TASK_STATE_RUNNING
 	case session.GetTotals().GetRequests() == 0 && (turn == nil || turn.GetDerived() || session.GetForkedFrom() != ""):
 		return orchestratorv1.TaskState_TASK_STATE_OPEN

@@ -28,12 +28,12 @@ func (l *stepLimit) take() error {
 }
 
 // withTimeLimit sets no deadline, which a service could see pass, and report, before the cause is set here.
-func withTimeLimit(ctx context.Context, most time.Duration) (_ context.Context, stop func()) {
+func withTimeLimit(ctx context.Context, most time.Duration, deadline time.Time) (_ context.Context, stop func()) {
 	if most <= 0 {
 		return ctx, func() {}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	timer := time.AfterFunc(most, func() {
+	timer := time.AfterFunc(time.Until(deadline), func() {
 		cancel(outcome.Limit(fmt.Sprintf("the time limit of %v was reached (Options.max_time)", most)))
 	})
 	return ctx, func() {
@@ -48,21 +48,29 @@ type spent struct {
 	steps   int32
 }
 
-// resumeBudget sets where a resumed turn's limits count from. That is now, unless the turn
-// was killed and has children: a tree that is killed again and again must still come to a stop.
-func (s *Session) resumeBudget(ctx context.Context, state, last *transcriptv1.Turn) (spent, error) {
+// stepsOfTree counts the steps of a turn and of its children, and reports whether it has any.
+func stepsOfTree(ctx context.Context, log *history.Log, turn *transcriptv1.Turn) (steps int32, hasChildren bool, _ error) {
+	children, err := log.Children(ctx)
+	steps = turn.GetSteps()
+	for _, child := range children {
+		if child.GetParent().GetTurn() == turn.GetPrompt() {
+			steps, hasChildren = steps+child.GetLastTurn().GetSteps(), true
+		}
+	}
+	return steps, hasChildren, err
+}
+
+// resumeBudget sets where a resumed turn's limits count from. That is now, unless the turn is taken over, or
+// was killed and has children: what is killed again and again must still come to a stop.
+func (t *turn) resumeBudget(ctx context.Context, state, last *transcriptv1.Turn) (spent, error) {
+	s := t.session
 	found, err := s.services.Store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: s.id})
 	if err != nil {
 		return spent{}, err
 	}
-	total, carriesOver := spent{history.LastTotals(found).GetCostUsd(), last.GetSteps()}, false
-	children, err := s.history.Children(ctx)
-	for _, child := range children {
-		if child.GetParent().GetTurn() == last.GetPrompt() {
-			total.steps += child.GetLastTurn().GetSteps()
-			carriesOver = last.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED
-		}
-	}
+	steps, hasChildren, err := stepsOfTree(ctx, s.history.Log, last)
+	total := spent{history.LastTotals(found).GetCostUsd(), steps}
+	carriesOver := t.takenOver || hasChildren && last.GetOutcome() == transcriptv1.Outcome_OUTCOME_UNSPECIFIED
 	if !carriesOver || last.GetLimits().GetMaxCostUsd() == 0 {
 		state.BudgetFromUsd = total.dollars
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/longhaul/longhaul/internal/llm"
@@ -51,7 +53,12 @@ type child struct {
 // Its first messages come after the user's pins. The child's own failure is its outcome, and no error.
 func (c *child) run(ctx context.Context, task agent.Task, first ...*transcriptv1.Message) (*transcriptv1.Session, error) {
 	s := c.turn.session
-	log, err := retry.Do(ctx, sandbox.WhileRestarting, func() (*history.Log, error) {
+	policy := sandbox.WhileRestarting
+	// A dead orchestrator's lease on the child may outlast the one on its parent.
+	policy.Retryable = func(err error) bool {
+		return status.Code(err) == codes.Unavailable || c.turn.takenOver && status.Code(err) == codes.FailedPrecondition
+	}
+	log, err := retry.Do(ctx, policy, func() (*history.Log, error) {
 		return history.OpenChild(ctx, s.services.Store, s.history.Session.GetWorkspace(), c.parent)
 	})
 	if err != nil {

@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/longhaul/longhaul/internal/toolargs"
@@ -55,6 +56,10 @@ func (t *turn) delegate(ctx context.Context, call tools.Call, args delegateArgum
 		c.parent.Kind = writer
 	}
 	ended, err := c.run(ctx, c, userMessage(args.Task))
+	if stopped := cmp.Or(err, ctx.Err()); t.handsOver(ctx, stopped) {
+		// The takeover resumes the sub-agent, where a result would leave the parent with half a report.
+		return tools.Result{}, errors.Join(stopped, agent.ErrLeftOpen)
+	}
 	if ended == nil {
 		return tools.Result{}, err
 	}

@@ -25,6 +25,8 @@ type inbox struct {
 	clients  int
 	// answerer is the client who can be asked questions.
 	answerer *events.Subscription
+	// detached is set while that client has left of its own accord.
+	detached bool
 	// working is set while a turn runs.
 	working bool
 	// stoppedShort is set from when a turn ends without being done, until the next begins.
@@ -42,6 +44,8 @@ type item struct {
 	client  *events.Subscription
 	request *orchestratorv1.SessionRequest
 	run     func()
+	// takesOver marks a resume that no client has asked for.
+	takesOver bool
 }
 
 func (i item) startsTurn() bool {
@@ -74,7 +78,7 @@ func (s *Session) Join(attach *orchestratorv1.Attach) *events.Subscription {
 	s.inbox.clients++
 	client := s.hub.Subscribe(attach.GetAfterRecord())
 	if attach.GetAnswers() {
-		s.inbox.answerer = client
+		s.inbox.answerer, s.inbox.detached = client, false
 		s.tools.questions.Attend()
 	}
 	return client
@@ -85,10 +89,19 @@ func (s *Session) Leave(client *events.Subscription) {
 	s.inbox.mu.Lock()
 	defer s.inbox.mu.Unlock()
 	if client == s.inbox.answerer {
+		s.inbox.detached = s.ctx.Err() == nil
 		s.tools.questions.Abandon()
 	}
 	s.inbox.waiting = append(s.inbox.waiting, item{client: client})
 	s.inbox.arrived.Signal()
+}
+
+// resumeAlone has the first client, who does not exist, resume the turn and leave.
+func (s *Session) resumeAlone() {
+	in, resume := s.inbox, &orchestratorv1.SessionRequest{Request: &orchestratorv1.SessionRequest_Resume{Resume: &orchestratorv1.Resume{}}}
+	in.waiting, in.requests = []item{{ctx: in.current, client: in.answerer, request: resume, takesOver: true}}, 1
+	in.answerer.End()
+	s.Leave(in.answerer)
 }
 
 // Submit takes a client's request, and never waits.
@@ -171,6 +184,12 @@ func (in *inbox) isWorking() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	return in.working
+}
+
+func (in *inbox) isDetached() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.detached
 }
 
 // whenIdle has the session's goroutine call run, and waits for that, unless the session is busy or closing.

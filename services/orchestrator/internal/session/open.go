@@ -32,13 +32,13 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 	if err := services.Webhooks.Check(open.GetOptions().GetNotifyUrl()); err != nil {
 		return nil, nil, err
 	}
-	log, err := openTarget(ctx, services.Store, open)
+	log, err := openTarget(ctx, services, open)
 	if err != nil {
 		return nil, nil, err
 	}
 	planned, err := newPlan(ctx, services, open, log, send)
 	if err == nil && log == nil {
-		log, err = history.OpenNew(ctx, services.Store, planned.settings.GetSandbox().GetWorkspace())
+		log, err = history.OpenNew(ctx, services.Store, planned.settings.GetSandbox().GetWorkspace(), services.Address)
 	}
 	if err != nil {
 		if log != nil {
@@ -47,26 +47,8 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 		return nil, nil, err
 	}
 
-	s := newSession(telemetry.WithSession(serving, log.Session.GetId()), services, open, log, planned)
-	settings := planned.settings
-	settings.Sandbox.Env = nil
-	if err = s.openClone(ctx, send); err == nil {
-		err = s.setUp(ctx, settings, send)
-	}
-	if err != nil {
-		s.close()
-		return nil, nil, err
-	}
-	if !open.GetWithoutSandbox() || s.history.Settings() == nil {
-		s.tools.addOptional(ctx, services, s.options, planned.prepared.GetContainer(), func(warning string) { send(events.Notice(warning)) })
-		settings.SystemPrompt = systemPrompt(settings.GetSandbox(), planned.prepared, append(s.tools.mcp.Instructions(), s.options.GetInstructions()...))
-		settings.Tools = s.likelyTools(settings.GetModel())
-	}
-	if err = s.closeStep(ctx, settings.GetModel()); err == nil {
-		err = s.history.Configure(ctx, settings)
-	}
-	if err != nil {
-		s.close()
+	s := newSession(serving, services, open, log, planned)
+	if err := s.prepare(ctx, planned, send); err != nil {
 		return nil, nil, err
 	}
 	for _, repair := range log.Repairs {
@@ -78,23 +60,56 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 	return s, s.inbox.answerer, nil
 }
 
+// prepare gets a new Session ready for requests, or else closes it.
+func (s *Session) prepare(ctx context.Context, planned plan, send func(*events.Event)) (err error) {
+	defer func() {
+		if err != nil {
+			s.close()
+		}
+	}()
+	settings := planned.settings
+	settings.Sandbox.Env = nil
+	if err := s.openClone(ctx, send); err != nil {
+		return err
+	}
+	if err := s.setUp(ctx, settings, send); err != nil {
+		return err
+	}
+	if s.environment != nil || s.history.Settings() == nil {
+		s.tools.addOptional(ctx, s.services, s.options, planned.prepared.GetContainer(), func(warning string) { send(events.Notice(warning)) })
+		settings.SystemPrompt = systemPrompt(settings.GetSandbox(), planned.prepared, append(s.tools.mcp.Instructions(), s.options.GetInstructions()...))
+		settings.Tools = s.likelyTools(settings.GetModel())
+	}
+	if err := s.closeStep(ctx, settings.GetModel()); err != nil {
+		return err
+	}
+	return s.history.Configure(ctx, settings)
+}
+
 func newSession(serving context.Context, services agent.Services, open *orchestratorv1.Open, log *history.Log, planned plan) *Session {
 	spec := planned.settings.GetSandbox()
+	serving = telemetry.WithSession(serving, log.Session.GetId())
+	ctx, end := context.WithCancelCause(serving)
 	s := &Session{
 		id: log.Session.GetId(), services: services, options: open.GetOptions(), hub: events.NewHub(log.Session.GetLastRecord()),
-		lastTurn: log.Session.GetLastTurn(), created: open.GetTarget() == nil, background: newBackground(serving),
+		lastTurn: log.Session.GetLastTurn(), created: open.GetTarget() == nil, background: newBackground(ctx), ctx: ctx, end: end,
 	}
 	s.caller = services.NewCaller(&billing.Bill{}, s.hub.Publish)
 	s.host, s.workspace = planned.host, newWorkspace(planned.host, s.id, spec, planned.prepared, s.caller.Events, s.background)
 	s.history = services.NewHistory(log, s.caller)
 	s.history.Changes, s.history.Check = s.changes, s.lastTurn.GetCheck()
+	if s.takesOver() {
+		s.opening = newOpening(open)
+		// The other writer may have a sandbox on the same files.
+		log.OnLost(func() { end(errMoved) })
+	}
 	sandboxes := planned.host.Sandboxes()
 	s.tools = newToolbox(sandbox.New(sandboxes, s.id, proto.CloneOf(spec), planned.prepared), tools.NewJobs(s.history.Context), services.Store, s.history)
 	s.tools.readOnlyBox = sandbox.New(sandboxes, s.id, readOnly(spec), planned.prepared)
 	s.tools.box.OnRefused = func(host string) { s.caller.Events.Warn(sandbox.RefusedNotice(host)) }
 	s.tools.readOnlyBox.OnRefused = s.tools.box.OnRefused
 	s.webhook = notify.New(serving, s.options.GetNotifyUrl(), s.caller.Events.Notify)
-	s.inbox = newInbox(serving, s.hub.Subscribe(log.Session.GetLastRecord()))
+	s.inbox = newInbox(ctx, s.hub.Subscribe(log.Session.GetLastRecord()))
 	if !open.GetWithoutSandbox() {
 		s.environment = &environment{spec: spec, prepared: planned.prepared, restarted: log.Session.GetMessages() > 0}
 		s.environment.forked = spec.GetBranch() == nil && s.lastTurn != nil && s.lastTurn.GetPrompt() <= log.Session.GetForkedAt()
@@ -121,7 +136,8 @@ func (s *Session) openClone(ctx context.Context, send func(*events.Event)) error
 }
 
 // openTarget leases the session that the client names. It gives nil if that names none.
-func openTarget(ctx context.Context, store storev1.StoreServiceClient, open *orchestratorv1.Open) (*history.Log, error) {
+func openTarget(ctx context.Context, services agent.Services, open *orchestratorv1.Open) (*history.Log, error) {
+	store := services.Store
 	switch target := open.GetTarget().(type) {
 	case *orchestratorv1.Open_SessionId:
 		found, err := store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: target.SessionId})
@@ -131,7 +147,7 @@ func openTarget(ctx context.Context, store storev1.StoreServiceClient, open *orc
 		if parent := found.GetSession().GetParent(); parent != nil {
 			return nil, status.Errorf(codes.FailedPrecondition, "session %s is a sub-agent or a reviewer, which only its parent runs; open %s", found.GetSession().GetId(), parent.GetSessionId())
 		}
-		return history.Open(ctx, store, found.GetSession().GetId())
+		return history.Open(ctx, store, found.GetSession().GetId(), services.Address)
 	case *orchestratorv1.Open_Latest:
 		workspace := open.GetOptions().GetSandbox().GetWorkspace()
 		found, err := store.ListSessions(ctx, &storev1.ListSessionsRequest{Workspace: workspace, Limit: 1})
@@ -141,7 +157,7 @@ func openTarget(ctx context.Context, store storev1.StoreServiceClient, open *orc
 		if workspace == "" || len(found.GetSessions()) == 0 {
 			return nil, status.Errorf(codes.NotFound, "there is no session to continue in %q; start one, or see OrchestratorService.ListSessions", workspace)
 		}
-		return history.Open(ctx, store, found.GetSessions()[0].GetId())
+		return history.Open(ctx, store, found.GetSessions()[0].GetId(), services.Address)
 	}
 	return nil, nil
 }

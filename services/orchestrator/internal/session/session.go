@@ -3,6 +3,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
@@ -42,6 +43,12 @@ type Session struct {
 	// created is set for a session that this opening made.
 	created    bool
 	background *background
+	opening    opening
+	// ctx ends when the orchestrator stops, the session closes, or its turn is another orchestrator's to go on with.
+	ctx context.Context
+	end context.CancelCauseFunc
+	// handedOver is set once that turn has stopped here.
+	handedOver bool
 }
 
 // background runs the work that outlives a turn, but not its session.
@@ -69,6 +76,12 @@ func (b *background) stop() {
 // ID is the whole ID of the session.
 func (s *Session) ID() string { return s.id }
 
+// Context ends when the session's clients should leave.
+func (s *Session) Context() context.Context { return s.ctx }
+
+// Moved reports whether they should then look for it on another orchestrator.
+func (s *Session) Moved() bool { return errors.Is(context.Cause(s.ctx), errMoved) }
+
 // Run takes requests until the last client has left, and then closes the session.
 // It ends that client's stream only after onClosed, so the client can rely on the session being free.
 func (s *Session) Run(onClosed func()) {
@@ -81,12 +94,15 @@ func (s *Session) Run(onClosed func()) {
 			next.run()
 		case next.request == nil:
 			next.client.End()
+		case s.handedOver:
+			s.inbox.setIdle()
+			next.reject(errMoved)
 		case next.startsTurn():
 			if err := s.checkPlanning(next.ctx, next.request.GetPrompt()); err != nil {
 				s.inbox.setIdle()
 				next.reject(err)
 			} else {
-				(&turn{session: s}).run(next)
+				(&turn{session: s, takenOver: next.takesOver}).run(next)
 			}
 		default:
 			if err := s.handle(next); err != nil {
@@ -97,6 +113,7 @@ func (s *Session) Run(onClosed func()) {
 }
 
 func (s *Session) close() {
+	defer s.end(nil)
 	var closing sync.WaitGroup
 	closing.Go(func() {
 		if clone, isClone := s.workspace.(*branch.Clone); isClone {

@@ -3,7 +3,9 @@ package session
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -32,12 +34,22 @@ type turn struct {
 	steps   stepLimit
 	repeats agent.RepeatDetector
 	gaveUp  error
+	// deadline is when its time is up, if that has a limit.
+	deadline time.Time
+	// takeover is nil unless another orchestrator would go on with it. takenOver is set if this one does.
+	takeover  *transcriptv1.Takeover
+	takenOver bool
 }
 
 // run works on a prompt or a `resume`, and tells how that ended.
 func (t *turn) run(first item) {
 	s := t.session
-	ctx, stop := withTimeLimit(first.ctx, s.options.GetMaxTime().AsDuration())
+	most := s.options.GetMaxTime().AsDuration()
+	if t.deadline = time.Now().Add(most); t.takenOver {
+		t.takeover = s.lastTurn.GetTakeover()
+		t.deadline = t.takeover.GetDeadline().AsTime()
+	}
+	ctx, stop := withTimeLimit(first.ctx, most, t.deadline)
 	defer stop()
 	ctx, recorded := telemetry.Turn(ctx)
 	t.asked, t.loop = first.ctx, &agent.Loop{History: s.history, Caller: s.caller, Request: llm.Request{Purpose: llm.PurposeStep}}
@@ -56,8 +68,13 @@ func (t *turn) run(first item) {
 
 	end := &orchestratorv1.TurnEnd{Steps: t.loop.Steps}
 	end.Outcome, end.Reason = outcome.Of(ctx, err)
-	if t.state != nil {
-		t.finish(ctx, end)
+	if t.state != nil && !t.handsOver(ctx, err) {
+		err = t.finish(ctx, end)
+	}
+	if t.handsOver(ctx, err) {
+		t.handOver(ctx)
+		recorded(transcriptv1.Outcome_OUTCOME_UNSPECIFIED, end.GetSteps())
+		return
 	}
 	if t.state != nil || done {
 		events.AddResults(end, s.lastTurn)
@@ -70,12 +87,15 @@ func (t *turn) run(first item) {
 	s.hub.Publish(&events.Event{Event: &orchestratorv1.SessionResponse_TurnEnd{TurnEnd: end}})
 }
 
-func (t *turn) begin(ctx context.Context, request *orchestratorv1.SessionRequest) error {
+func (t *turn) begin(ctx context.Context, request *orchestratorv1.SessionRequest) (err error) {
 	s, limits := t.session, t.session.limitsFor(request.GetPrompt())
 	if err := s.checkLimits(limits); err != nil {
 		return err
 	}
 	if err := s.history.AnswerOpenCalls(ctx); err != nil {
+		return err
+	}
+	if t.takeover, err = s.newTakeover(ctx, t.deadline); err != nil {
 		return err
 	}
 	isFirst, messages := s.lastTurn == nil, s.environment.notices(s.history.Context, limits)
@@ -97,6 +117,7 @@ func (t *turn) begin(ctx context.Context, request *orchestratorv1.SessionRequest
 
 func (t *turn) start(ctx context.Context, state *transcriptv1.Turn, used spent, requestID string, messages []*transcriptv1.Message) error {
 	s := t.session
+	state.Takeover = t.takeover
 	if err := s.history.StartTurn(ctx, state, requestID, messages...); err != nil {
 		return err
 	}
@@ -131,9 +152,12 @@ func (t *turn) update(ctx context.Context, messages ...*transcriptv1.Message) er
 }
 
 // leaveWorkspace makes a turn incomplete whose work would be missing from its result.
-func (t *turn) leaveWorkspace(ctx context.Context, end *orchestratorv1.TurnEnd) {
+// It fails only where a takeover would save that work.
+func (t *turn) leaveWorkspace(ctx context.Context, end *orchestratorv1.TurnEnd) error {
 	notices, err := t.session.workspace.EndTurn(ctx, t.state)
-	if err != nil && end.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE {
+	if t.handsOver(ctx, err) && end.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE {
+		return err
+	} else if err != nil && end.GetOutcome() == transcriptv1.Outcome_OUTCOME_DONE {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, transcript.Clean(rpc.Message(err))
 	} else if err != nil {
 		notices = append(notices, rpc.Message(err))
@@ -146,17 +170,22 @@ func (t *turn) leaveWorkspace(ctx context.Context, end *orchestratorv1.TurnEnd) 
 	for _, notice := range notices {
 		t.session.history.Events.Notify(notice)
 	}
+	return nil
 }
 
-// finish stores the turn's end. If that fails, so does the turn.
-func (t *turn) finish(ctx context.Context, end *orchestratorv1.TurnEnd) {
+// finish stores the turn's end. If that fails, so does the turn, unless it is handed over.
+func (t *turn) finish(ctx context.Context, end *orchestratorv1.TurnEnd) (err error) {
 	s := t.session
 	// Prompts that were waiting at an interrupt belong to this turn, and so does a resume of it.
-	var err error
 	if end.GetOutcome() == transcriptv1.Outcome_OUTCOME_INTERRUPTED {
 		err = t.steer(ctx)
+		if errors.Is(context.Cause(ctx), outcome.ErrStopped) && len(t.takeover.GetNeeds()) > 0 && s.inbox.isDetached() {
+			end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_INCOMPLETE, errNeeds(t.takeover).Error()
+		}
 	}
-	t.leaveWorkspace(ctx, end)
+	if err := t.leaveWorkspace(ctx, end); err != nil {
+		return err
+	}
 	s.tools.noteRefused(t.state)
 	if end.GetOutcome() != transcriptv1.Outcome_OUTCOME_DONE && s.inbox.stopShort() {
 		if err = cmp.Or(err, t.steer(ctx)); err == nil {
@@ -164,10 +193,12 @@ func (t *turn) finish(ctx context.Context, end *orchestratorv1.TurnEnd) {
 		}
 	}
 	t.state.Outcome, t.state.Reason, t.state.Steps = end.GetOutcome(), end.GetReason(), t.state.GetSteps()+end.GetSteps()
-	if err = cmp.Or(err, s.history.EndTurn(ctx, t.state)); err != nil && end.GetOutcome() != transcriptv1.Outcome_OUTCOME_FAILED {
+	unstored := s.history.EndTurn(ctx, t.state)
+	if err = cmp.Or(err, unstored); err != nil && end.GetOutcome() != transcriptv1.Outcome_OUTCOME_FAILED {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_FAILED, rpc.Message(err)
-		t.state.Outcome = end.GetOutcome()
+		t.state.Outcome, t.state.Reason = end.GetOutcome(), end.GetReason()
 	}
+	return unstored
 }
 
 func (t *turn) promptMessage(ctx context.Context, prompt *orchestratorv1.Prompt, number int32) *transcriptv1.Message {

@@ -28,7 +28,7 @@ func (s *Session) Undo(ctx context.Context, request *sandboxv1.RestoreRequest) (
 
 // UndoClosed restores the workspace of a session that no one has open.
 func UndoClosed(ctx context.Context, services agent.Services, request *sandboxv1.RestoreRequest) (*sandboxv1.Restored, error) {
-	log, err := history.Open(ctx, services.Store, request.GetSessionId())
+	log, err := history.Open(ctx, services.Store, request.GetSessionId(), "")
 	if err != nil {
 		return nil, err
 	}
