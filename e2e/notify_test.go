@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -139,9 +138,7 @@ func TestAServicePostsOnlyWhereItsOperatorAllows(t *testing.T) {
 	eventually(t, "the store is found again", func() bool { return u.run("sessions", "list").status == 0 })
 
 	u.watchHangingRun("--notify", hook.url)
-	_ = services.running["orchestrator"].Process.Signal(syscall.SIGTERM)
+	services.drain("orchestrator")
 	requireText(t, hook.expect("interrupted").Reason, "orchestrator was stopped")
-	_ = services.running["orchestrator"].Wait()
-	delete(services.running, "orchestrator")
 	requireKeyInNoFile(t, services.folder)
 }

@@ -3,12 +3,15 @@ package e2e
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -18,28 +21,32 @@ import (
 
 var serviceNames = []string{"store", "sandboxd", "compactor", "orchestrator"}
 
-// services are the four binaries, on Unix sockets.
+// services are the four binaries, on Unix sockets. A name such as store-2 is for a second replica.
 type services struct {
 	u       *user
 	folder  string
 	running map[string]*exec.Cmd
 	// flags are added at each start of the service that they are for.
 	flags map[string][]string
+	// postgres is the stores' URL; empty for SQLite.
+	postgres string
 }
 
 // startServices makes the user's commands clients of the four binaries. Serve the model first.
-func (u *user) startServices() *services {
+func (u *user) startServices() *services { return u.startServicesOn("", serviceNames) }
+
+func (u *user) startServicesOn(postgres string, names []string) *services {
 	folder := socketFolder(u.t)
-	s := &services{u: u, folder: folder, running: map[string]*exec.Cmd{}}
+	s := &services{u: u, folder: folder, running: map[string]*exec.Cmd{}, postgres: postgres}
 	u.t.Cleanup(func() {
-		for _, name := range serviceNames {
+		for _, name := range names {
 			s.kill(name)
 			if log, _ := os.ReadFile(filepath.Join(folder, name+".log")); u.t.Failed() {
 				u.t.Logf("the end of the log of %s:\n%s", name, log[max(len(log)-2000, 0):])
 			}
 		}
 	})
-	for _, name := range serviceNames {
+	for _, name := range names {
 		s.start(name)
 	}
 	u.env = append(u.env, "AGENTCTL_ADDR="+s.address("orchestrator"))
@@ -53,17 +60,23 @@ func (s *services) address(name string) string { return "unix:" + s.socket(name)
 func (s *services) start(name string) {
 	t := s.u.t
 	t.Helper()
+	program, _, _ := strings.Cut(name, "-")
+	store, database := "store", []string{"--data-dir", s.u.dataDir}
+	if s.postgres != "" {
+		// Each orchestrator has a store of its own.
+		store, database = "store"+strings.TrimPrefix(name, program), []string{"--postgres", s.postgres}
+	}
 	args := map[string][]string{
-		"store":        {"--data-dir", s.u.dataDir},
+		"store":        database,
 		"sandboxd":     {"--data-dir", filepath.Join(s.folder, "sandboxd"), "--root", s.u.workspace},
-		"orchestrator": {"--store-addr", s.address("store"), "--sandbox-addr", s.address("sandboxd"), "--compactor-addr", s.address("compactor")},
-	}[name]
+		"orchestrator": {"--store-addr", s.address(store), "--sandbox-addr", s.address("sandboxd"), "--compactor-addr", s.address("compactor")},
+	}[program]
 	log, err := os.OpenFile(filepath.Join(s.folder, name+".log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	command := exec.Command(s.u.binary(name), slices.Concat(args, s.flags[name], []string{"--listen", s.address(name)})...)
+	command := exec.Command(s.u.binary(program), slices.Concat(args, s.flags[name], []string{"--listen", s.address(name)})...)
 	command.Env, command.Stderr = s.u.env, log
 	if err := command.Start(); err != nil {
 		t.Fatal(err)
@@ -100,6 +113,16 @@ func (s *services) kill(name string) {
 	_ = command.Process.Kill()
 	if _ = command.Wait(); command.ProcessState.Exited() {
 		s.u.t.Errorf("%s had ended by itself: %v", name, command.ProcessState)
+	}
+}
+
+// drain sends SIGTERM, and waits for a clean exit.
+func (s *services) drain(name string) {
+	s.u.t.Helper()
+	command := s.running[name]
+	delete(s.running, name)
+	if err := errors.Join(command.Process.Signal(syscall.SIGTERM), command.Wait()); err != nil {
+		s.u.t.Errorf("%s did not stop cleanly: %v", name, err)
 	}
 }
 
