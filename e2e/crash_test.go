@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/longhaul/longhaul/internal/llm/llmtest"
+	"github.com/longhaul/longhaul/internal/pgtest"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -37,6 +38,49 @@ func TestCrashOfServices(t *testing.T) {
 		c.tally["kills of "+victim]++
 	}
 	c.finish()
+}
+
+// One turn runs from first to last, and no one resumes it.
+func TestCrashOfATeamOnPostgres(t *testing.T) {
+	t.Parallel()
+	c, postgres := newCrashTrial(t), pgtest.Start(t)
+	c.postgres = postgres.URL
+	replicas := append(slices.Clone(serviceNames), "store-2", second)
+	services := c.startReplicas(replicas)
+	c.detached, c.addresses = c.detach("--max-steps", "0", "--until", "test -s ledger", "Keep the ledger."), []string{services.address(first), services.address(second)}
+	c.attach()
+	var takeovers []time.Duration
+	for range *crashKills {
+		c.awaitMoment()
+		victim := append(replicas, "postgres", "holder")[c.random.IntN(len(replicas)+2)]
+		holder := services.holder(c.detached)
+		if victim == "holder" {
+			eventually(t, "an orchestrator has the turn", func() bool { holder = services.holder(c.detached); return holder != "" })
+			victim = holder
+		}
+		killed := time.Now()
+		if victim == "postgres" {
+			postgres.Kill()
+			postgres.Restart(t)
+		} else {
+			services.kill(victim)
+			c.pause(100 * time.Millisecond)
+			services.start(victim)
+		}
+		c.tally["kills of "+victim]++
+		// The others are struck again before their takeover, or during it.
+		if victim == holder && c.random.IntN(2) == 0 {
+			before := c.storedResults()
+			eventually(t, "the turn is taken over", func() bool { return c.storedResults() > before })
+			takeovers = append(takeovers, time.Since(killed).Round(100*time.Millisecond))
+		}
+	}
+	c.finish()
+	t.Logf("%d takeovers; from a kill to the next command's result: %v", query[int](c.user, "SELECT count(*) - 1 FROM records WHERE kind = 'turn_start'")[0], slices.Sorted(slices.Values(takeovers)))
+}
+
+func (c *crashTrial) storedResults() int {
+	return query[int](c.user, "SELECT count(*) FROM messages WHERE tool_status = 'ok'")[0]
 }
 
 func TestCrashOfEmbeddedRun(t *testing.T) {
@@ -117,6 +161,9 @@ type crashTrial struct {
 	random *rand.Rand
 	runs   []*watchedRun
 	tally  map[string]int
+	// detached is the session's ID, if the user only ever attaches to it, at these addresses.
+	detached  string
+	addresses []string
 }
 
 func newCrashTrial(t *testing.T) *crashTrial {
@@ -135,11 +182,29 @@ func (c *crashTrial) begin() {
 
 // resume brings a new prompt every third time, so that the user's words meet kills too.
 func (c *crashTrial) resume() {
+	if c.detached != "" {
+		c.attach()
+		return
+	}
 	args := []string{"--max-steps", "0", "--continue"}
 	if len(c.runs)%3 == 0 {
 		args = append(args, fmt.Sprintf("Go on, for time number %d.", len(c.runs)))
 	}
 	c.runs = append(c.runs, c.watchRun(args...))
+}
+
+// attach goes to each orchestrator in turn, and on from the last record that was shown.
+func (c *crashTrial) attach() {
+	var after int32
+	for _, run := range c.runs {
+		for _, event := range run.events() {
+			if after = max(after, event.GetRecord()); event.GetTurnEnd() != nil && !c.task.ending.Load() {
+				c.t.Fatalf("the turn has ended: %v", event)
+			}
+		}
+	}
+	address := c.addresses[len(c.runs)%len(c.addresses)]
+	c.runs = append(c.runs, c.watch(c.command("attach", "--json", "--addr", address, "--after", fmt.Sprint(after), c.detached)))
 }
 
 func (c *crashTrial) resumeIfEnded() {
@@ -193,8 +258,8 @@ func (c *crashTrial) finish() {
 	c.task.check(c.user)
 	c.checkAcknowledged()
 	c.t.Logf("seed %d, %d kills %v, %d runs; stored: %s", *crashSeed, *crashKills, c.tally, len(c.runs), query[string](c.user, `
-		SELECT format('%d messages, %d compactions, %d calls of which %d were cut short', messages, compactions,
-			(SELECT count(*) FROM tool_calls), (SELECT count(*) FROM messages WHERE tool_status IN ('error', 'interrupted')))
+		SELECT concat(messages, ' messages, ', compactions, ' compactions, ', (SELECT count(*) FROM tool_calls), ' calls of which ',
+			(SELECT count(*) FROM messages WHERE tool_status IN ('error', 'interrupted')), ' were cut short')
 		FROM sessions`)[0])
 }
 
@@ -206,7 +271,7 @@ func (c *crashTrial) checkAcknowledged() {
 	}
 	stored := map[int32]string{}
 	for _, r := range query[row](c.user, `
-		SELECT number, text || tool_call_id || (SELECT coalesce(group_concat(id, '' ORDER BY position), '') FROM tool_calls WHERE message = m.number) AS content
+		SELECT number, text || tool_call_id || (SELECT coalesce(string_agg(id, '' ORDER BY position), '') FROM tool_calls WHERE message = m.number) AS content
 		FROM messages m UNION ALL SELECT number, summary FROM compactions`) {
 		stored[r.Number] = r.Content
 	}

@@ -122,6 +122,9 @@ var faults = map[string]string{
 func (u *user) checkLog(allowed ...string) {
 	u.t.Helper()
 	for fault, statement := range faults {
+		if u.postgres != "" && strings.Contains(statement, "pragma_") {
+			continue
+		}
 		if found := query[string](u, statement); len(found) > 0 && !slices.Contains(allowed, fault) {
 			u.t.Errorf("the database has %s: %q", fault, found)
 		}

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/jmoiron/sqlx"
 	_ "modernc.org/sqlite"
 
@@ -77,6 +78,8 @@ type user struct {
 	env []string
 	// released names the programs that the user has from the last release, not from this tree.
 	released []string
+	// postgres is the URL of the database that the user's stores have; empty for SQLite.
+	postgres string
 }
 
 // binary is the path of the user's agentctl, or of one of the user's services.
@@ -156,7 +159,11 @@ func (u *user) ok(args ...string) string {
 // query reads the user's database, into single values or into structs.
 func query[T any](u *user, statement string, args ...any) []T {
 	u.t.Helper()
-	db, err := sqlx.Open("sqlite", "file:"+filepath.Join(u.dataDir, "agent.db")+"?mode=ro&_pragma=busy_timeout(10000)")
+	driver, source := "sqlite", "file:"+filepath.Join(u.dataDir, "agent.db")+"?mode=ro&_pragma=busy_timeout(10000)"
+	if u.postgres != "" {
+		driver, source = "pgx", u.postgres
+	}
+	db, err := sqlx.Open(driver, source)
 	if err != nil {
 		u.t.Fatal(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/longhaul/longhaul/internal/dockertest"
+	"github.com/longhaul/longhaul/internal/pgtest"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
@@ -56,6 +57,28 @@ func TestCompactorDown(t *testing.T) {
 		if request.Overflowed {
 			t.Errorf("a request of %d tokens overflowed", request.Tokens)
 		}
+	}
+}
+
+func TestPostgresRestartsInMidTurn(t *testing.T) {
+	t.Parallel()
+	u, postgres := newUser(t), pgtest.Start(t)
+	u.postgres = postgres.URL
+	var task ledgerTask
+	task.serve(u)
+	u.startServices()
+	run := u.watchRun("Keep the ledger.")
+	run.await(t, "the work has begun", isGoodResult)
+	postgres.Stop()
+	run.await(t, "the run says that it waits", func(e *sessionEvent) bool { return strings.Contains(e.GetNotice(), "the store does not answer") })
+	postgres.Restart(t)
+	task.ending.Store(true)
+	if status := run.wait(); status != 0 {
+		t.Fatalf("exit status %d: %s", status, &run.stderr)
+	}
+	task.check(u)
+	if lost := query[string](u, "SELECT text FROM messages WHERE role = 'tool' AND tool_status != 'ok'"); len(lost) > 0 {
+		t.Errorf("calls were cut short: %q", lost)
 	}
 }
 

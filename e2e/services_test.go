@@ -28,16 +28,14 @@ type services struct {
 	running map[string]*exec.Cmd
 	// flags are added at each start of the service that they are for.
 	flags map[string][]string
-	// postgres is the stores' URL; empty for SQLite.
-	postgres string
 }
 
 // startServices makes the user's commands clients of the four binaries. Serve the model first.
-func (u *user) startServices() *services { return u.startServicesOn("", serviceNames) }
+func (u *user) startServices() *services { return u.startReplicas(serviceNames) }
 
-func (u *user) startServicesOn(postgres string, names []string) *services {
+func (u *user) startReplicas(names []string) *services {
 	folder := socketFolder(u.t)
-	s := &services{u: u, folder: folder, running: map[string]*exec.Cmd{}, postgres: postgres}
+	s := &services{u: u, folder: folder, running: map[string]*exec.Cmd{}}
 	u.t.Cleanup(func() {
 		for _, name := range names {
 			s.kill(name)
@@ -62,9 +60,9 @@ func (s *services) start(name string) {
 	t.Helper()
 	program, _, _ := strings.Cut(name, "-")
 	store, database := "store", []string{"--data-dir", s.u.dataDir}
-	if s.postgres != "" {
+	if s.u.postgres != "" {
 		// Each orchestrator has a store of its own.
-		store, database = "store"+strings.TrimPrefix(name, program), []string{"--postgres", s.postgres}
+		store, database = "store"+strings.TrimPrefix(name, program), []string{"--postgres", s.u.postgres}
 	}
 	args := map[string][]string{
 		"store":        database,

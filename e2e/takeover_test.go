@@ -39,8 +39,8 @@ func newTeamWith(t *testing.T, script func(llmtest.Request) llmtest.Reply, env .
 	t.Parallel()
 	u := newUser(t)
 	u.env = append(u.env, env...)
-	model := u.serveModel(llmtest.Options{Window: 64000, Prices: &transcriptv1.Prices{Input: 1000, Output: 1000}}, script)
-	return &team{user: u, model: model, services: u.startServicesOn("", append(slices.Clone(serviceNames), second))}
+	model := u.serveModel(llmtest.Options{Window: 64000, Prices: &transcriptv1.Prices{Input: 1000, CachedInput: 1000, Output: 1000}}, script)
+	return &team{user: u, model: model, services: u.startReplicas(append(slices.Clone(serviceNames), second))}
 }
 
 func shell(command string) llmtest.Reply {
