@@ -2,9 +2,7 @@ package history
 
 import (
 	"context"
-	"math"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -12,12 +10,6 @@ import (
 	"github.com/longhaul/longhaul/internal/retry"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 )
-
-// untilRenewed tries again well before another orchestrator would take the turn for abandoned.
-var untilRenewed = retry.Policy{
-	First: 100 * time.Millisecond, Longest: 500 * time.Millisecond, Patience: math.MaxInt64,
-	Retryable: func(err error) bool { return status.Code(err) == codes.Unavailable },
-}
 
 // lease makes its owner a session's one writer. It renews itself when its stream breaks, also
 // while nothing is written. It is safe for concurrent use.
@@ -58,7 +50,12 @@ func (l *lease) ask() (*storev1.LeaseResponse, error) {
 	go func() {
 		_, _ = stream.Recv() // It returns when the lease is lost or given up.
 		close(broken)
-		_, _ = retry.Do(l.wanted, untilRenewed, l.fence)
+		// Without it, another orchestrator would take the turn for abandoned.
+		for l.wanted.Err() == nil {
+			if _, err := retry.Do(l.wanted, WhileStoreIsDown, l.fence); !WhileStoreIsDown.Retryable(err) {
+				return
+			}
+		}
 	}()
 	return granted, nil
 }

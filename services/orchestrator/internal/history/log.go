@@ -20,11 +20,8 @@ import (
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 )
 
-const (
-	// How long a write waits for a store that is down, and how long once its work is cancelled.
-	storePatience, cancelledPatience = 10 * time.Minute, 3 * time.Second
-	storeRetryEvery                  = 100 * time.Millisecond
-)
+// cancelledPatience is how long a write waits for a store that is down once its work is cancelled.
+const cancelledPatience = 3 * time.Second
 
 // Log is the one writer of a session's records, and holds the context that they give. It is for one goroutine.
 type Log struct {
@@ -78,7 +75,7 @@ func Open(ctx context.Context, store storev1.StoreServiceClient, id, holder stri
 		return nil, err
 	}
 	l := &Log{
-		Session: granted.GetSession(), store: store, lease: lease,
+		Session: granted.GetSession(), store: PatientStore{store}, lease: lease,
 		keepsTurns: granted.GetKeepsTurns(), KeepsChildren: granted.GetKeepsChildren(), ListsAbandoned: granted.GetListsAbandoned(),
 	}
 	if l.Context, l.Repairs, err = Load(ctx, store, id); err != nil {
@@ -198,12 +195,12 @@ func (l *Log) write(ctx context.Context, entry *storev1.AppendRequest, onWait fu
 // the lease or the append is refused, and the log stays that writer's.
 func (l *Log) persist(ctx context.Context, entry *storev1.AppendRequest, onWait func()) error {
 	began, uncancelled, onWait := time.Now(), context.WithoutCancel(ctx), sync.OnceFunc(onWait)
-	_, err := retry.Do(uncancelled, retry.Policy{
-		First: storeRetryEvery, Patience: storePatience, OnRetry: func(error, time.Duration) { onWait() },
-		Retryable: func(err error) bool {
-			return status.Code(err) == codes.Unavailable && (ctx.Err() == nil || time.Since(began) < cancelledPatience)
-		},
-	}, func() (_ *storev1.AppendResponse, err error) {
+	policy := WhileStoreIsDown
+	policy.OnRetry = func(error, time.Duration) { onWait() }
+	policy.Retryable = func(err error) bool {
+		return WhileStoreIsDown.Retryable(err) && (ctx.Err() == nil || time.Since(began) < cancelledPatience)
+	}
+	_, err := retry.Do(uncancelled, policy, func() (_ *storev1.AppendResponse, err error) {
 		if entry.Fence, err = l.lease.fence(); err != nil {
 			return nil, err
 		}

@@ -21,7 +21,6 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/events"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/tools"
 )
 
@@ -53,7 +52,7 @@ type child struct {
 // Its first messages come after the user's pins. The child's own failure is its outcome, and no error.
 func (c *child) run(ctx context.Context, task agent.Task, first ...*transcriptv1.Message) (*transcriptv1.Session, error) {
 	s := c.turn.session
-	policy := sandbox.WhileRestarting
+	policy := history.WhileStoreIsDown
 	// A dead orchestrator's lease on the child may outlast the one on its parent.
 	policy.Retryable = func(err error) bool {
 		return status.Code(err) == codes.Unavailable || c.turn.takenOver && status.Code(err) == codes.FailedPrecondition

@@ -104,7 +104,7 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 		log.OnLost(func() { end(errMoved) })
 	}
 	sandboxes := planned.host.Sandboxes()
-	s.tools = newToolbox(sandbox.New(sandboxes, s.id, proto.CloneOf(spec), planned.prepared), tools.NewJobs(s.history.Context), services.Store, s.history)
+	s.tools = newToolbox(sandbox.New(sandboxes, s.id, proto.CloneOf(spec), planned.prepared), tools.NewJobs(s.history.Context), history.PatientStore{StoreServiceClient: services.Store}, s.history)
 	s.tools.readOnlyBox = sandbox.New(sandboxes, s.id, readOnly(spec), planned.prepared)
 	s.tools.box.OnRefused = func(host string) { s.caller.Events.Warn(sandbox.RefusedNotice(host)) }
 	s.tools.readOnlyBox.OnRefused = s.tools.box.OnRefused

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -37,7 +36,7 @@ func historySearch() Tool {
 		`{"type":"object","properties":{"query":{"type":"string"}},"required":["query"]}`,
 		func(ctx context.Context, call Call, args arguments) (Result, error) {
 			request := &storev1.SearchRequest{SessionId: call.SessionID, Query: args.Query, Limit: searchHits, Before: call.Reply, WithChildren: true}
-			found, err := call.Store.Search(ctx, request, grpc.WaitForReady(true))
+			found, err := call.Store.Search(ctx, request)
 			if err != nil {
 				return Result{}, err
 			}
@@ -113,7 +112,7 @@ func (c Call) saidAfter(ctx context.Context, number int32) (*transcriptv1.Search
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	stream, err := c.Store.ReadLog(ctx, &storev1.ReadLogRequest{SessionId: c.SessionID, First: number + 1, Last: last}, grpc.WaitForReady(true))
+	stream, err := c.Store.ReadLog(ctx, &storev1.ReadLogRequest{SessionId: c.SessionID, First: number + 1, Last: last})
 	if err != nil {
 		return nil, err
 	}
@@ -188,7 +187,7 @@ func (c Call) ownOrChild(ctx context.Context, id string) (string, error) {
 	if id == "" || id == c.SessionID {
 		return c.SessionID, nil
 	}
-	found, err := c.Store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: id}, grpc.WaitForReady(true))
+	found, err := c.Store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: id})
 	if code := status.Code(err); code != codes.OK && code != codes.NotFound && code != codes.InvalidArgument {
 		return "", err
 	}
@@ -203,7 +202,7 @@ func (c Call) message(ctx context.Context, sessionID string, number int32) (mess
 	if number < 1 {
 		return nil, nil
 	}
-	stream, err := c.Store.ReadLog(ctx, &storev1.ReadLogRequest{SessionId: sessionID, First: number, Last: number, WithFullText: true}, grpc.WaitForReady(true))
+	stream, err := c.Store.ReadLog(ctx, &storev1.ReadLogRequest{SessionId: sessionID, First: number, Last: number, WithFullText: true})
 	if err != nil {
 		return nil, err
 	}

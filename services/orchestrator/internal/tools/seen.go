@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/longhaul/longhaul/internal/rpc"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
@@ -129,7 +127,7 @@ func sameContent(a, b *transcriptv1.FileVersion) bool {
 
 // restoreFromLog adds the files whose results a compaction took out of the context. It runs at most once in an opening.
 func (c Call) restoreFromLog(ctx context.Context) error {
-	stream, err := c.Store.ReadLog(ctx, &storev1.ReadLogRequest{SessionId: c.SessionID}, grpc.WaitForReady(true))
+	stream, err := c.Store.ReadLog(ctx, &storev1.ReadLogRequest{SessionId: c.SessionID})
 	if err != nil {
 		return err
 	}
