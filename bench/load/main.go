@@ -14,7 +14,7 @@ import (
 
 type options struct {
 	sessions, steps int
-	tools           bool
+	tools, postgres bool
 	think           time.Duration
 	image           string
 }
@@ -24,6 +24,7 @@ func main() {
 	flag.IntVar(&o.sessions, "sessions", 50, "how many sessions run at once")
 	flag.IntVar(&o.steps, "steps", 30, "measured steps in each session")
 	flag.BoolVar(&o.tools, "tools", true, "each step runs a command in a container; if false, each is a turn with no tool")
+	flag.BoolVar(&o.postgres, "postgres", false, "the store uses a PostgreSQL server that is started here, in place of SQLite")
 	flag.DurationVar(&o.think, "think", 2*time.Second, "the model's mean time for a reply; 0 finds the highest rate")
 	flag.StringVar(&o.image, "image", "longhaul-test:debian", "the sandboxes' image")
 	flag.Parse()

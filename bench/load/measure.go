@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/longhaul/longhaul/internal/pgtest"
 	"github.com/longhaul/longhaul/internal/rpc"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
@@ -22,6 +23,8 @@ type load struct {
 	options
 	folder   string
 	services []service
+	// database is nil with SQLite.
+	database *pgtest.Server
 	client   orchestratorv1.OrchestratorServiceClient
 }
 
@@ -35,7 +38,15 @@ func measure(ctx context.Context, o options) (*report, error) {
 		return nil, err
 	}
 	l := &load{options: o, folder: folder}
-	l.services, err = startServices(ctx, folder, o.sessions+1)
+	storage := "--data-dir=" + filepath.Join(folder, "data")
+	if o.postgres {
+		if l.database, err = pgtest.Launch(); err != nil {
+			return nil, err
+		}
+		defer l.database.Close()
+		storage = "--postgres=" + l.database.URL
+	}
+	l.services, err = startServices(ctx, folder, storage, o.sessions+1)
 	defer func() {
 		for _, s := range slices.Backward(l.services) {
 			s.stop()
@@ -138,16 +149,21 @@ func (l *load) session(ctx context.Context, number int, baseURL string) error {
 
 // snapshot is what has been used by one moment.
 type snapshot struct {
-	time     time.Time
-	machine  time.Duration
-	self     use
-	services map[string]use
+	time              time.Time
+	machine, database time.Duration
+	self              use
+	services          map[string]use
 }
 
 func (l *load) snapshot() (s snapshot, err error) {
 	s = snapshot{time: time.Now(), services: map[string]use{}}
 	for _, service := range l.services {
 		if s.services[service.name], err = useOf(service.command.Process.Pid); err != nil {
+			return s, err
+		}
+	}
+	if l.database != nil {
+		if s.database, err = cpuWithChildren(l.database.PID()); err != nil {
 			return s, err
 		}
 	}

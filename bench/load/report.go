@@ -31,7 +31,7 @@ func (r *report) print(w io.Writer) {
 	slices.Sort(r.gaps)
 	wall, busy := r.after.time.Sub(r.before.time), r.after.machine-r.before.machine
 	requests := float64(r.sessions * (r.steps + 2))
-	fmt.Fprintf(w, "%d sessions, tools %t, think %v: %d errors\n", r.sessions, r.tools, r.think, len(r.errors))
+	fmt.Fprintf(w, "%d sessions, tools %t, PostgreSQL %t, think %v: %d errors\n", r.sessions, r.tools, r.postgres, r.think, len(r.errors))
 	fmt.Fprintf(w, "step latency over %d steps: median %.1f ms, 99th percentile %.1f ms\n",
 		len(r.gaps), milliseconds(percentile(r.gaps, 0.5)), milliseconds(percentile(r.gaps, 0.99)))
 	fmt.Fprintf(w, "%.0f steps a second for %.1f s, with %d cores %.0f%% busy\n\n",
@@ -43,6 +43,10 @@ func (r *report) print(w io.Writer) {
 		busy -= after.cpu - before.cpu
 		fmt.Fprintf(w, "| %s | %.2f | %d | %d |\n", name,
 			milliseconds(after.cpu-before.cpu)/requests, after.peakKiB>>10, (after.peakKiB-before.peakKiB)/r.sessions)
+	}
+	if database := r.after.database - r.before.database; r.postgres {
+		busy -= database
+		fmt.Fprintf(w, "| PostgreSQL | %.2f | | |\n", milliseconds(database)/requests)
 	}
 	self := r.after.self.cpu - r.before.self.cpu
 	fmt.Fprintf(w, "| the model and the clients | %.2f | | |\n", milliseconds(self)/requests)

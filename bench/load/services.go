@@ -21,13 +21,13 @@ type service struct {
 func address(folder, name string) string { return "unix:" + filepath.Join(folder, name+".sock") }
 
 // startServices builds and starts the four binaries. Stop those that it returns, also after an error.
-func startServices(ctx context.Context, folder string, sandboxes int) (started []service, err error) {
+func startServices(ctx context.Context, folder, storage string, sandboxes int) (started []service, err error) {
 	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", folder, "github.com/longhaul/longhaul/services/.../cmd/...")
 	if output, err := build.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("building the services: %w\n%s", err, output)
 	}
 	for _, args := range [][]string{
-		{"store", "--data-dir", filepath.Join(folder, "data")},
+		{"store", storage},
 		{"compactor"},
 		{"sandboxd", "--data-dir", filepath.Join(folder, "checkpoints"), "--root", filepath.Join(folder, "work"), "--max-sandboxes", strconv.Itoa(sandboxes)},
 		{"orchestrator", "--store-addr", address(folder, "store"), "--compactor-addr", address(folder, "compactor"), "--sandbox-addr", address(folder, "sandboxd")},
@@ -61,6 +61,7 @@ func (s service) stop() {
 
 // use is what a process has taken so far.
 type use struct {
+	// cpu includes that of the children that have ended.
 	cpu time.Duration
 	// peakKiB is its largest resident size.
 	peakKiB int
@@ -79,10 +80,25 @@ func useOf(pid int) (use, error) {
 		return use{}, err
 	}
 	fields := strings.Fields(string(stat))
-	u := use{cpu: sumTicks(fields[13:15]...)}
+	u := use{cpu: sumTicks(fields[13:17]...)}
 	_, peak, _ := strings.Cut(string(status), "VmHWM:")
 	_, err = fmt.Sscan(peak, &u.peakKiB)
 	return u, err
+}
+
+func cpuWithChildren(pid int) (time.Duration, error) {
+	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+	if err != nil {
+		return 0, err
+	}
+	total, err := useOf(pid)
+	for child := range strings.FieldsSeq(string(children)) {
+		pid, _ := strconv.Atoi(child)
+		// One that has just ended is left out.
+		used, _ := useOf(pid)
+		total.cpu += used.cpu
+	}
+	return total.cpu, err
 }
 
 // machineCPU is the time for which all cores together have been busy.

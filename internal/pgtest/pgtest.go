@@ -176,6 +176,9 @@ func (s *Server) port() string {
 	return port
 }
 
+// PID is the main process's, of which all others are children. The server must be running.
+func (s *Server) PID() int { return s.process.Pid }
+
 // Log is all that the server has logged.
 func (s *Server) Log() string {
 	log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
