@@ -287,6 +287,59 @@ func TestRequestsWaitForATakeover(t *testing.T) {
 	u.expectExit(0, argv("attach", id), "Use tabs", "All done.")
 }
 
+func TestATurnThatAwaitsItsTakeoverCountsAsRunning(t *testing.T) {
+	u := newTeam(t, hang, shell("echo next >>ran"))
+	u.initRepository()
+	id := u.detach("--branch", "task", "Work.")
+	eventually(t, "the command runs", func() bool { return u.services.cloneHas("hanging") })
+	u.services.kill(first)
+	u.services.kill(second)
+	// An orchestrator that is full takes nothing over.
+	u.services.flags = map[string][]string{second: {"--max-sessions", "1"}}
+	u.services.start(second)
+	u.talkTo(second)
+	idle := openChat(u.user, "--branch", "other")
+	idle.await("Describe a task")
+	eventually(t, "its lease is gone", func() bool { return u.services.holder(id) == "" })
+
+	u.expectExit(1, argv("land", id), "is in use")
+	u.expectExit(1, argv("undo", id), "at work")
+	requireText(t, u.ok("sessions", "list"), "running")
+	joined := openChat(u.user, "--session", id)
+	joined.await("waits for a takeover")
+	u.services.start(first)
+	joined.await("All done", "^done in")
+	eventually(t, "the work has come back", func() bool { return u.sh("git show task:ran || true") == "hang\nnext" })
+}
+
+func (s *services) cloneHas(file string) bool {
+	return s.u.sh("find "+s.folder+"/sandboxd -name "+file) != ""
+}
+
+func TestTheWorkOfATurnThatCannotBeTakenOverComesBack(t *testing.T) {
+	eachEnd(t, func(t *testing.T, end func(*services, string)) {
+		u := newTeam(t, hang)
+		u.initRepository()
+		id := u.detach("--branch", "task", "--env", "A=b", "Work.")
+		eventually(t, "the command runs", func() bool { return u.services.cloneHas("hanging") })
+		end(u.services, first)
+		u.talkTo(second)
+		u.expectExit(3, argv("attach", id), "never stored")
+		u.expectSh("git show task:ran", "hang")
+	})
+}
+
+func TestOrchestratorsFindEachOtherOverTCP(t *testing.T) {
+	u := newTeamWith(t, hangUnlessSentinel, "LONGHAUL_TOKEN=the-services-shared-token", "LONGHAUL_PRIVATE_NETWORK=1")
+	start := func() string {
+		s := u.services
+		return startObserved(u.user, "orchestrator", "--store-addr", s.address("store"), "--sandbox-addr", s.address("sandboxd"), "--compactor-addr", s.address("compactor")).Address
+	}
+	id := u.detach("--addr", start(), "Work.")
+	u.awaitFile("hanging")
+	u.expectExit(0, argv("stop", "--addr", start(), id), "interrupted")
+}
+
 func TestStopEndsATurnThatAwaitsItsTakeover(t *testing.T) {
 	t.Parallel()
 	for _, when := range []string{"before", "during"} {

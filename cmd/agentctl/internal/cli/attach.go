@@ -78,8 +78,7 @@ func (a *app) stop(ctx context.Context, client orchestrator, id string) error {
 	if err != nil {
 		return err
 	}
-	// A turn that awaits a takeover is in no one's use.
-	if session := found.GetSession(); session.GetInUse() || session.GetLastTurn().GetTakeover().GetSessionId() == session.GetId() {
+	if found.GetSession().GetInUse() {
 		answer, err := client.Do(ctx, sessionclient.Attach(id, sessionclient.NoReplay), sessionclient.Interrupt(), func(*event) {})
 		if err == nil {
 			a.stderr.sayf("The turn has ended: %s.", display.Enum(answer.GetTurnEnd().GetOutcome()))

@@ -651,7 +651,7 @@ type Session struct {
 	// How the latest turn ended. Unspecified while it runs, or if its writer was killed.
 	Outcome       Outcome `protobuf:"varint,10,opt,name=outcome,proto3,enum=longhaul.transcript.v1.Outcome" json:"outcome,omitempty"`
 	OutcomeReason string  `protobuf:"bytes,11,opt,name=outcome_reason,json=outcomeReason,proto3" json:"outcome_reason,omitempty"`
-	// Whether a writer holds the session now.
+	// Whether a writer holds the session now. From an orchestrator, also whether its turn awaits a takeover.
 	InUse  bool    `protobuf:"varint,12,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
 	Totals *Totals `protobuf:"bytes,13,opt,name=totals,proto3" json:"totals,omitempty"`
 	// For a fork: the session that it came from, and the last record that they share.

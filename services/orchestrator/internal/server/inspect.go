@@ -15,13 +15,16 @@ func (s *Server) ListSessions(ctx context.Context, request *orchestratorv1.ListS
 	listed, err := s.services.Store.ListSessions(ctx, &storev1.ListSessionsRequest{
 		Workspace: request.GetWorkspace(), Limit: request.GetLimit(), WithChildren: request.GetWithChildren(), ParentId: request.GetParentId(),
 	})
+	for _, found := range listed.GetSessions() {
+		s.forClient(found)
+	}
 	return &orchestratorv1.ListSessionsResponse{Sessions: listed.GetSessions()}, err
 }
 
 // GetSession describes a session and the bill of each turn.
 func (s *Server) GetSession(ctx context.Context, request *orchestratorv1.GetSessionRequest) (*orchestratorv1.GetSessionResponse, error) {
 	found, err := s.services.Store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: request.GetSessionId()})
-	return &orchestratorv1.GetSessionResponse{Session: found.GetSession(), Turns: found.GetTurns()}, err
+	return &orchestratorv1.GetSessionResponse{Session: s.forClient(found.GetSession()), Turns: found.GetTurns()}, err
 }
 
 // ReadLog sends every record in order.

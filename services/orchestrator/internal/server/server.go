@@ -129,5 +129,5 @@ func (s *Server) workspaceOf(ctx context.Context, id string) (session.Workspace,
 // find takes an ID or the start of one.
 func (s *Server) find(ctx context.Context, id string) (*transcriptv1.Session, error) {
 	found, err := s.services.Store.GetSession(ctx, &storev1.GetSessionRequest{SessionId: id})
-	return found.GetSession(), err
+	return s.forClient(found.GetSession()), err
 }

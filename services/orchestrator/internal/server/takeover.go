@@ -91,6 +91,14 @@ func (s *Server) awaitsTakeover(found *transcriptv1.Session) bool {
 	return s.services.TakesOver && session.AwaitsTakeover(found)
 }
 
+// forClient has a session in use while its turn awaits a takeover, so that no one takes the work for abandoned.
+func (s *Server) forClient(found *transcriptv1.Session) *transcriptv1.Session {
+	if s.awaitsTakeover(found) {
+		found.InUse = true
+	}
+	return found
+}
+
 // interruptAbandoned stops a turn that runs nowhere. The caller sees in the log whether that worked.
 func (s *Server) interruptAbandoned(ctx context.Context, found *transcriptv1.Session) {
 	if interrupt := s.takeover(found.GetId()); interrupt != nil {

@@ -33,7 +33,7 @@ func (s *Server) ListTasks(ctx context.Context, request *orchestratorv1.ListTask
 	for _, session := range listed.GetSessions() {
 		switch {
 		case session.GetMessages() == 0:
-		case s.stateOf(session) == orchestratorv1.TaskState_TASK_STATE_RUNNING:
+		case s.stateOf(s.forClient(session)) == orchestratorv1.TaskState_TASK_STATE_RUNNING:
 			running = append(running, session.GetId())
 		case request.GetLimit() == 0 || len(recent) < int(request.GetLimit()):
 			recent = append(recent, session.GetId())
@@ -59,7 +59,7 @@ func (s *Server) GetTask(ctx context.Context, request *orchestratorv1.GetTaskReq
 	if err != nil {
 		return nil, err
 	}
-	session := found.GetSession()
+	session := s.forClient(found.GetSession())
 	loaded, _, err := history.Load(ctx, s.services.Store, session.GetId())
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func (s *Server) stateOf(session *transcriptv1.Session) orchestratorv1.TaskState
 	switch {
 	case session.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED:
 		return orchestratorv1.TaskState(session.GetOutcome())
-	case session.GetMessages() > 0 && (session.GetInUse() || s.awaitsTakeover(session)) && !idle:
+	case session.GetMessages() > 0 && session.GetInUse() && !idle:
 		return orchestratorv1.TaskState_TASK_STATE_RUNNING
 	case session.GetTotals().GetRequests() == 0 && (turn == nil || turn.GetDerived() || session.GetForkedFrom() != ""):
 		return orchestratorv1.TaskState_TASK_STATE_OPEN

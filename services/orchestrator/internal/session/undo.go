@@ -17,11 +17,13 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 )
 
+var errAtWork = status.Error(codes.FailedPrecondition, "the session is at work; interrupt it first")
+
 // Undo restores the workspace between two turns. It reports false if the session has closed.
 func (s *Session) Undo(ctx context.Context, request *sandboxv1.RestoreRequest) (restored *sandboxv1.Restored, open bool, err error) {
 	open, busy := s.inbox.whenIdle(func() { restored, err = undo(ctx, s.history, s.workspace, request) })
 	if busy {
-		err = status.Error(codes.FailedPrecondition, "the session is at work; interrupt it first")
+		err = errAtWork
 	}
 	return restored, open, err
 }
@@ -33,6 +35,9 @@ func UndoClosed(ctx context.Context, services agent.Services, request *sandboxv1
 		return nil, err
 	}
 	defer log.Close()
+	if services.TakesOver && AwaitsTakeover(log.Session) {
+		return nil, errAtWork
+	}
 	spec := proto.CloneOf(log.Context.GetSettings().GetSandbox())
 	host, err := services.Hosts.For(ctx, spec)
 	if err != nil {
