@@ -12,13 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"google.golang.org/grpc"
-
-	"github.com/longhaul/longhaul/internal/rpc"
-	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/clones"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/docker"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/server"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
@@ -59,23 +53,15 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	if err != nil {
 		return err
 	}
-	workspaces := folders.New(config.DataDir, options.Policy.Workspace)
-	options.Folders = workspaces
-	service := server.New(ctx.Done(), options)
-	workspaces.HasProcesses = service.HasProcesses
-	defer service.Close()
-	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
-		sandboxv1.RegisterSandboxServiceServer(registrar, service)
-		sandboxv1.RegisterCloneServiceServer(registrar, clones.New(config.DataDir))
-		sandboxv1.RegisterWorkspaceServiceServer(registrar, workspaces)
-	})
+	options.Backend = docker.New(options.Policy, docker.Limits{MemoryBytes: cmp.Or(config.MemoryBytes, 8<<30), Processes: cmp.Or(config.MaxProcesses, 4096)})
+	return server.Serve(ctx, listener, options)
 }
 
 func (c Config) options() (server.Options, error) {
 	options := server.Options{
 		Policy:       spec.Policy{Open: c.AnyFolder, Networks: c.Networks, Containers: c.Containers},
-		Limits:       box.Limits{MemoryBytes: cmp.Or(c.MemoryBytes, 8<<30), Processes: cmp.Or(c.MaxProcesses, 4096)},
-		MaxSandboxes: cmp.Or(c.MaxSandboxes, 64),
+		DataDir:      c.DataDir,
+		MaxSandboxes: c.MaxSandboxes,
 		IdleTimeout:  c.IdleTimeout,
 	}
 	if c.MemoryBytes < 0 || c.MaxProcesses < 0 || c.MaxSandboxes < 0 || c.IdleTimeout < 0 {

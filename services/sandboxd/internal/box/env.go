@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// environment lays lists of NAME=VALUE over one another. A value of PATH may refer to the variables before it.
-func environment(layers ...[]string) []string {
+// Environment lays lists of NAME=VALUE over one another. A value of PATH may refer to the variables before it.
+func Environment(layers ...[]string) []string {
 	var env []string
 	values := map[string]string{}
 	for _, pair := range slices.Concat(layers...) {

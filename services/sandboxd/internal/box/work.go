@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/pkg/stdcopy"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -20,18 +18,32 @@ import (
 
 // Use lends work a shell for a file operation.
 func (b *Box) Use(ctx context.Context, work func(*shell.Shell) error) error {
-	return b.explain(ctx, b.with(ctx, work))
+	return b.explain(ctx, b.With(ctx, work))
+}
+
+// HasBackground reports whether a command may have left a process running in the container. In doubt, it has.
+func (b *Box) HasBackground(ctx context.Context) bool {
+	if b.Foreign {
+		// Its own processes cannot be told from those, and can be made to write as well.
+		return true
+	}
+	background := true
+	_ = b.With(ctx, func(s *shell.Shell) error {
+		background = s.HasBackground(ctx, b.Shared)
+		return nil
+	})
+	return background
 }
 
 // Exec runs a command. Its result is Interrupted if the timeout passed.
 func (b *Box) Exec(ctx context.Context, command string, timeout time.Duration, output io.Writer) (shell.Result, error) {
 	var result shell.Result
 	hadShell := false
-	err := b.with(ctx, func(s *shell.Shell) (err error) {
+	err := b.With(ctx, func(s *shell.Shell) (err error) {
 		hadShell = true
 		running, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		result, err = s.Run(running, b.prelude+command, output, b.main)
+		result, err = s.Run(running, b.Prelude+command, output, b.Main)
 		if running.Err() != nil {
 			// Its late watchers may still close the shell.
 			s.Close()
@@ -42,11 +54,11 @@ func (b *Box) Exec(ctx context.Context, command string, timeout time.Duration, o
 		return result, b.explain(ctx, ctx.Err())
 	}
 	if result.Code == shell.Killed && !b.alive() {
-		return result, ErrLost
+		return result, b.Lost()
 	}
 	if (!hadShell || errors.Is(err, shell.ErrNotRun)) && b.alive() {
 		// No command could run to mend this, so a new container is the only way on.
-		b.end()
+		b.End()
 		return result, status.Error(codes.Aborted, "the sandbox was removed because it could start no process, perhaps at its limit of processes or memory: start another")
 	}
 	if result.Code == shell.Killed && errors.Is(err, shell.ErrEnded) {
@@ -57,9 +69,7 @@ func (b *Box) Exec(ctx context.Context, command string, timeout time.Duration, o
 
 // Program is a process with its streams.
 type Program struct {
-	Argv, Env []string
-	// Terminal is nil for a program on pipes.
-	Terminal *Size
+	Command
 	// Feed writes the program's input, which is closed when it returns. A terminal is then hung up.
 	Feed           func(stdin io.Writer, resize func(Size))
 	Stdout, Stderr io.Writer
@@ -75,26 +85,27 @@ const become = `PATH=$PATH:$HOME/.local/bin; exec "$@"`
 
 // Attach runs a program to its end, and returns its exit code.
 func (b *Box) Attach(ctx context.Context, program Program) (int, error) {
-	options, prelude, copyOutput := container.ExecOptions{Env: program.Env}, announce+await, stdcopy.StdCopy
+	prelude := announce + await
 	if program.Terminal != nil {
-		options.Tty, options.DetachKeys = true, detachKeys
-		prelude, copyOutput = program.Terminal.command()+announce, copyTerminal
+		// Engines before Docker 23, and clusters, can only set the size once the program runs.
+		prelude = fmt.Sprintf("stty rows %d cols %d 2>/dev/null; ", program.Terminal.Rows, program.Terminal.Columns) + announce
 	}
-	options.Cmd = append([]string{shellPath, "-c", b.prelude + prelude + become, "sh"}, program.Argv...)
-	id, attached, err := b.spawn(ctx, options)
+	command := program.Command
+	command.Argv = append([]string{ShellPath, "-c", b.Prelude + prelude + become, "sh"}, program.Argv...)
+	process, err := b.container.Spawn(ctx, command)
 	if err != nil {
 		return 0, b.explain(ctx, err)
 	}
-	defer attached.Close()
-	defer context.AfterFunc(b.life, attached.Close)()
+	defer process.Close()
+	defer context.AfterFunc(b.Life, process.Close)()
 
 	pid, spare := 0, func() bool { return false }
 	feed := func() {
-		program.Feed(attached.Conn, func(size Size) { b.resize(ctx, id, size) })
+		program.Feed(process, func(size Size) { process.Resize(ctx, size) })
 		if program.Terminal == nil {
-			_ = attached.CloseWrite()
+			process.CloseInput()
 		} else if spare() {
-			b.main.Kill(pid)
+			b.Main.Kill(pid)
 		}
 	}
 	stdout := &afterFirstLine{rest: program.Stdout, first: func(line string) (err error) {
@@ -102,42 +113,31 @@ func (b *Box) Attach(ctx context.Context, program Program) (int, error) {
 			return fmt.Errorf("%.300s", line)
 		}
 		spare = context.AfterFunc(ctx, func() {
-			b.main.Kill(pid)
-			attached.Close()
+			b.Main.Kill(pid)
+			process.Close()
 		})
-		if !b.main.Watch(pid, pid) {
-			return ErrLost
+		if !b.Main.Watch(pid, pid) {
+			return b.Lost()
 		}
 		if program.Terminal == nil {
-			_, _ = io.WriteString(attached.Conn, "\n")
+			_, _ = io.WriteString(process, "\n")
 		}
 		// No sooner, or a terminal would echo the input before that line.
 		go feed()
 		return nil
 	}}
-	_, err = copyOutput(stdout, program.Stderr, attached.Reader)
+	err = process.Output(stdout, program.Stderr)
 	code := 0
 	if err == nil {
-		code, err = b.exitCode(ctx, id)
+		code, err = process.ExitCode(ctx)
 	}
 	if spare() && err != nil {
-		b.main.Kill(pid)
+		b.Main.Kill(pid)
 	}
 	if err == nil && code == shell.Killed && !b.alive() {
-		return 0, ErrLost
+		return 0, b.Lost()
 	}
 	return code, b.explain(ctx, err)
-}
-
-// exitCode waits, because a program's output can end before the engine has noted its exit.
-func (b *Box) exitCode(ctx context.Context, execID string) (int, error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		state, err := b.engine.ContainerExecInspect(ctx, execID)
-		if err != nil || !state.Running {
-			return state.ExitCode, err
-		}
-		time.Sleep(pause)
-	}
 }
 
 // afterFirstLine hands the first line to one function, and passes on the rest.

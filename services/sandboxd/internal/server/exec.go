@@ -36,10 +36,11 @@ func (s *Server) Exec(request *sandboxv1.ExecRequest, stream grpc.ServerStreamin
 	case timeout <= 0:
 		return status.Error(codes.InvalidArgument, "the timeout must be more than zero")
 	}
-	held, err := s.find(request.GetSandboxId())
+	held, done, err := s.find(stream.Context(), request.GetSandboxId())
 	if err != nil {
 		return err
 	}
+	defer done()
 	defer held.busy()()
 	output := &headAndTail{send: stream.Send}
 	result, err := held.Exec(stream.Context(), request.GetCommand(), timeout, output)
@@ -104,10 +105,11 @@ func (s *Server) Attach(stream grpc.BidiStreamingServer[sandboxv1.AttachRequest,
 	if err := spec.CheckEnv(program.GetEnv()); err != nil {
 		return err
 	}
-	held, err := s.find(program.GetSandboxId())
+	held, done, err := s.find(stream.Context(), program.GetSandboxId())
 	if err != nil {
 		return err
 	}
+	defer done()
 	// A program that only waits, as a tool server does, must not keep its sandbox for ever.
 	held.touch()
 	var terminal *box.Size
@@ -116,9 +118,7 @@ func (s *Server) Attach(stream grpc.BidiStreamingServer[sandboxv1.AttachRequest,
 		defer held.busy()()
 	}
 	code, err := held.Attach(stream.Context(), box.Program{
-		Argv:     program.GetArgv(),
-		Env:      program.GetEnv(),
-		Terminal: terminal,
+		Command: box.Command{Argv: program.GetArgv(), Env: program.GetEnv(), Terminal: terminal},
 		Feed: func(stdin io.Writer, resize func(box.Size)) {
 			for request, err := stream.Recv(); err == nil; request, err = stream.Recv() {
 				held.touch()

@@ -56,10 +56,11 @@ func (s *Server) ListDir(ctx context.Context, request *sandboxv1.ListDirRequest)
 
 // onPath calls work with a shell and a path from the root or from HOME, which no program can take for an option.
 func (s *Server) onPath(ctx context.Context, sandboxID, path string, work func(*shell.Shell, string) error) error {
-	held, err := s.find(sandboxID)
+	held, done, err := s.find(ctx, sandboxID)
 	if err != nil {
 		return err
 	}
+	defer done()
 	if !strings.HasPrefix(path, "/") && !strings.HasPrefix(path+"/", "~/") {
 		// Cleaning it would change what ".." means after a link.
 		path = held.Folder + "/" + path

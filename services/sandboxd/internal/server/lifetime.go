@@ -3,11 +3,10 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
-	"maps"
 	"math"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,54 +18,21 @@ import (
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
 const never = time.Duration(math.MaxInt64)
 
-// sandbox is a container, and the clock of its idleness.
+// sandbox is a container whose Start stream this process holds.
 type sandbox struct {
-	*box.Box
-	gate *box.Gate
-	// writer is the session whose workspace the sandbox can change. It is empty for a read-only one, and for a copy.
+	served
+	// writer is box.Options.Writer.
 	writer string
 	// copied is nil unless the sandbox has a protected copy.
 	copied  *folders.Copy
 	stopped atomic.Bool
 	// released is closed when the container is gone and its place is free.
-	released    chan struct{}
-	idleTimeout time.Duration
-
-	mu    sync.Mutex
-	calls int
-	idle  *time.Timer
-}
-
-// remove returns when the container and its gate are gone.
-func (s *sandbox) remove() error {
-	gate := make(chan error)
-	go func() { gate <- s.gate.Remove() }()
-	return cmp.Or(s.Remove(), <-gate)
-}
-
-// busy stops the clock until done is called.
-func (s *sandbox) busy() (done func()) {
-	s.count(1)
-	return func() { s.count(-1) }
-}
-
-// touch winds the clock back.
-func (s *sandbox) touch() { s.count(0) }
-
-func (s *sandbox) count(change int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.calls += change; s.calls > 0 {
-		s.idle.Stop()
-	} else {
-		s.idle.Reset(s.idleTimeout)
-	}
+	released chan struct{}
 }
 
 func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStreamingServer[sandboxv1.StartResponse]) error {
@@ -90,13 +56,13 @@ func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStream
 	if err := stream.Send(started); err != nil {
 		return err
 	}
-	beat := s.options.Folders.Heartbeat(request.GetSessionId())
+	beat := s.folders.Heartbeat(request.GetSessionId())
 	for alive := time.Tick(undo.AliveEvery); ; {
 		beat()
 		select {
 		case <-alive:
 			continue
-		case host := <-held.gate.Refused():
+		case host := <-held.Gate.Refused():
 			if err := stream.Send(&sandboxv1.StartResponse{RefusedHost: host}); err != nil {
 				return err
 			}
@@ -104,18 +70,20 @@ func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStream
 		case <-ctx.Done():
 			return status.FromContextError(ctx.Err()).Err()
 		case <-held.idle.C:
-			return status.Errorf(codes.Aborted, "the sandbox was removed after %s without a call: start another", held.idleTimeout)
+			return status.Errorf(codes.Aborted, "the sandbox was removed after %s without a call: start another", held.timeout)
 		case <-s.stopping:
+			err = box.ErrLost
 		case <-held.Gone():
+			err = held.Lost()
 		}
 		// The last command's refusals may still be waiting.
-		for len(held.gate.Refused()) > 0 {
-			_ = stream.Send(&sandboxv1.StartResponse{RefusedHost: <-held.gate.Refused()})
+		for len(held.Gate.Refused()) > 0 {
+			_ = stream.Send(&sandboxv1.StartResponse{RefusedHost: <-held.Gate.Refused()})
 		}
-		if held.stopped.Load() {
+		if held.stopped.Load() || errors.Is(err, box.ErrStopped) {
 			return nil
 		}
-		return box.ErrLost
+		return err
 	}
 }
 
@@ -126,36 +94,32 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 	if err := spec.CheckImage(request.GetSpec().GetImage()); err != nil {
 		return nil, err
 	}
-	e, plan, err := s.plan(ctx, request.GetSpec())
+	plan, err := s.options.Backend.Plan(ctx, request.GetSpec())
 	if err != nil {
 		return nil, err
 	}
 	s.sweeper.soon()
-	held := &sandbox{released: make(chan struct{}), idleTimeout: cmp.Or(s.options.IdleTimeout, never)}
+	held := &sandbox{served: served{clock: newClock(cmp.Or(s.options.IdleTimeout, never))}, released: make(chan struct{})}
 	if request.GetProtectedCopy() {
 		if plan.Container != "" {
 			return nil, status.Error(codes.InvalidArgument, "Options.protect cannot go with Spec.container, as no protected copy can be mounted in a running container: drop one of the two")
 		}
-		if held.copied, err = s.options.Folders.ProtectedCopy(ctx, request.GetSessionId(), request.GetSpec()); err != nil {
+		if held.copied, err = s.folders.ProtectedCopy(ctx, request.GetSessionId(), request.GetSpec()); err != nil {
 			return nil, err
 		}
 		plan.Copy = held.copied.Folder
 	} else if !request.GetSpec().GetReadOnly() {
 		held.writer = request.GetSessionId()
 	}
-	options := box.Options{
-		Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, Limits: s.options.Limits, OpenNetwork: request.GetOpenNetwork(),
-	}
-	if plan.Container != "" {
-		held.Box, err = box.Join(ctx, e, options)
-	} else {
-		held.Box, held.gate, err = box.Start(ctx, e, options)
-	}
+	held.Box, err = s.options.Backend.Start(ctx, box.Options{
+		Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, OpenNetwork: request.GetOpenNetwork(),
+		Writer: held.writer, UsedElsewhere: held.touch,
+	})
 	if err != nil {
 		held.copied.Remove()
 		return nil, err
 	}
-	held.idle = time.NewTimer(held.idleTimeout)
+	held.touch()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sandboxes[held.ID] = held
@@ -166,7 +130,7 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 func (s *Server) release(held *sandbox) {
 	// The engine may have finished a killed owner's last request since the look at the start.
 	s.sweeper.soon()
-	if err := held.remove(); err != nil {
+	if err := held.Remove(); err != nil {
 		slog.Debug("the container was left to remove itself", "container", held.ID, "error", err)
 	}
 	held.copied.Remove()
@@ -177,22 +141,26 @@ func (s *Server) release(held *sandbox) {
 	close(held.released)
 }
 
-func (s *Server) CloseNetwork(_ context.Context, request *sandboxv1.CloseNetworkRequest) (*sandboxv1.CloseNetworkResponse, error) {
-	held, err := s.find(request.GetSandboxId())
+func (s *Server) CloseNetwork(ctx context.Context, request *sandboxv1.CloseNetworkRequest) (*sandboxv1.CloseNetworkResponse, error) {
+	held, done, err := s.find(ctx, request.GetSandboxId())
 	if err != nil {
 		return nil, err
 	}
+	defer done()
 	defer held.busy()()
-	return &sandboxv1.CloseNetworkResponse{}, held.gate.Close()
+	return &sandboxv1.CloseNetworkResponse{}, held.Gate.Close()
 }
 
 func (s *Server) Stop(ctx context.Context, request *sandboxv1.StopRequest) (*sandboxv1.StopResponse, error) {
-	held, err := s.find(request.GetSandboxId())
-	if err != nil {
+	held := s.held(request.GetSandboxId())
+	if held == nil && s.options.Replicas != nil {
+		return &sandboxv1.StopResponse{}, s.options.Replicas.Stop(ctx, request.GetSandboxId())
+	}
+	if held == nil {
 		return &sandboxv1.StopResponse{}, nil
 	}
 	held.stopped.Store(true)
-	if err := held.remove(); err != nil {
+	if err := held.Remove(); err != nil {
 		return nil, err
 	}
 	select {
@@ -203,31 +171,44 @@ func (s *Server) Stop(ctx context.Context, request *sandboxv1.StopRequest) (*san
 	}
 }
 
-// HasProcesses reports whether something is running that could change a session's workspace. In doubt, it is.
-func (s *Server) HasProcesses(ctx context.Context, session string) bool {
-	s.mu.Lock()
-	all := slices.Collect(maps.Values(s.sandboxes))
-	s.mu.Unlock()
-	return slices.ContainsFunc(all, func(held *sandbox) bool {
-		if held.writer != session {
-			return false
+// hasProcesses reports whether something is running that could change a session's workspace. In doubt, it is.
+func (s *Server) hasProcesses(ctx context.Context, session string) bool {
+	ids, err := s.writers(ctx, session)
+	return err != nil || slices.ContainsFunc(ids, func(id string) bool {
+		found, done, err := s.find(ctx, id)
+		if err != nil {
+			return true
 		}
-		held.mu.Lock()
-		attached, background := held.calls > 0, false
-		held.mu.Unlock()
-		err := held.Use(ctx, func(s *shell.Shell) (err error) {
-			background, err = s.HasBackground(ctx)
-			return err
-		})
-		return attached || background || err != nil
+		defer done()
+		return found.isBusy() || found.HasBackground(ctx)
 	})
 }
 
-func (s *Server) find(id string) (*sandbox, error) {
+func (s *Server) writers(ctx context.Context, session string) (ids []string, err error) {
+	if s.options.Replicas != nil {
+		return s.options.Replicas.Writers(ctx, session)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if held, ok := s.sandboxes[id]; ok {
-		return held, nil
+	for id, held := range s.sandboxes {
+		if held.writer == session {
+			ids = append(ids, id)
+		}
 	}
-	return nil, box.ErrLost
+	return ids, nil
+}
+
+// held is nil unless this process holds the sandbox's stream.
+func (s *Server) held(id string) *sandbox {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sandboxes[id]
+}
+
+// find gives a call its sandbox. The call must end with done.
+func (s *Server) find(ctx context.Context, id string) (found served, done func(), err error) {
+	if held := s.held(id); held != nil {
+		return held.served, func() {}, nil
+	}
+	return s.joins.find(ctx, id)
 }

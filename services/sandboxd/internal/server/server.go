@@ -2,31 +2,34 @@
 package server
 
 import (
+	"cmp"
 	"context"
+	"net"
 	"sync"
 	"time"
 
-	cerrdefs "github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/network"
+	"google.golang.org/grpc"
 
+	"github.com/longhaul/longhaul/internal/rpc"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/clones"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
 // Options are the operator's settings.
 type Options struct {
-	Policy       spec.Policy
-	Limits       box.Limits
+	Backend Backend
+	// Replicas is nil where each sandbox is served by its holder alone.
+	Replicas Replicas
+	DataDir  string
+	Policy   spec.Policy
+	// MaxSandboxes is 64 when zero.
 	MaxSandboxes int
 	// IdleTimeout is zero for never.
 	IdleTimeout time.Duration
 	// SweepEvery is zero to look for strays only as sandboxes start and end.
 	SweepEvery time.Duration
-	// Folders hears that a session has a sandbox, and makes protected copies.
-	Folders *folders.Server
 }
 
 // Server holds the running sandboxes.
@@ -35,8 +38,10 @@ type Server struct {
 
 	stopping <-chan struct{}
 	options  Options
-	engine   engine.Lazy
-	sweeper  *sweeper
+	// folders hears that a session has a sandbox, and makes protected copies.
+	folders *folders.Server
+	sweeper *sweeper
+	joins   *joins
 	// places has an element for each sandbox, from before it is made until it is gone.
 	places chan struct{}
 
@@ -44,35 +49,21 @@ type Server struct {
 	sandboxes map[string]*sandbox
 }
 
-// New makes a server whose sandboxes end when stopping is closed.
-func New(stopping <-chan struct{}, options Options) *Server {
-	s := &Server{stopping: stopping, options: options, places: make(chan struct{}, options.MaxSandboxes), sandboxes: map[string]*sandbox{}}
-	s.sweeper = startSweeper(&s.engine, options.Folders, options.Policy.Uploads, options.SweepEvery)
-	return s
-}
-
-// Close waits for work in the background. Call it after the last call has returned.
-func (s *Server) Close() {
-	s.sweeper.stop()
-	s.engine.Close()
-}
-
-func (s *Server) plan(ctx context.Context, wanted *sandboxv1.Spec) (*engine.Engine, *spec.Plan, error) {
-	e, err := s.engine.Get(ctx)
-	if err != nil {
-		return nil, nil, err
+// Serve runs the sandbox, clone and workspace services until ctx ends. It returns when its containers are gone, and closes the backend.
+func Serve(ctx context.Context, listener net.Listener, options Options) error {
+	defer options.Backend.Close()
+	s := &Server{
+		stopping: ctx.Done(), options: options, folders: folders.New(options.DataDir, options.Policy.Workspace),
+		places: make(chan struct{}, cmp.Or(options.MaxSandboxes, 64)), sandboxes: map[string]*sandbox{},
 	}
-	plan, err := s.options.Policy.Check(wanted, e.DaemonHost())
-	if err != nil || plan.Network == "bridge" || plan.Network == "none" {
-		return e, plan, err
-	}
-	// The host's network can also be named by its ID.
-	found, err := e.NetworkInspect(ctx, plan.Network, network.InspectOptions{})
-	if cerrdefs.IsNotFound(err) || found.Driver == "host" {
-		return nil, nil, spec.RefuseNetwork(plan.Network)
-	}
-	if err != nil {
-		return nil, nil, e.Explain("look for the network "+plan.Network, err)
-	}
-	return e, plan, nil
+	s.folders.HasProcesses = s.hasProcesses
+	s.sweeper = startSweeper(options.Backend, s.folders, options.SweepEvery)
+	defer s.sweeper.stop()
+	s.joins = newJoins(options.Replicas, options.IdleTimeout)
+	defer s.joins.close()
+	return rpc.Serve(ctx, listener, func(registrar grpc.ServiceRegistrar) {
+		sandboxv1.RegisterSandboxServiceServer(registrar, s)
+		sandboxv1.RegisterCloneServiceServer(registrar, clones.New(options.DataDir))
+		sandboxv1.RegisterWorkspaceServiceServer(registrar, s.folders)
+	})
 }

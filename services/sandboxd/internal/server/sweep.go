@@ -2,29 +2,24 @@ package server
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"path/filepath"
 	"time"
 
-	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
 )
 
 const sweepWithin = 10 * time.Second
 
-// sweeper removes what killed owners and deleted uploads have left in the engine, and the copies that their sandboxes had.
+// sweeper removes what killed owners and deleted uploads have left, and the copies that their sandboxes had.
 type sweeper struct {
-	engine  *engine.Lazy
+	backend Backend
 	folders *folders.Server
-	uploads string
 	wanted  chan struct{}
 	ended   chan struct{}
 }
 
-func startSweeper(e *engine.Lazy, f *folders.Server, uploads string, every time.Duration) *sweeper {
-	s := &sweeper{engine: e, folders: f, uploads: uploads, wanted: make(chan struct{}, 1), ended: make(chan struct{})}
+func startSweeper(backend Backend, f *folders.Server, every time.Duration) *sweeper {
+	s := &sweeper{backend: backend, folders: f, wanted: make(chan struct{}, 1), ended: make(chan struct{})}
 	if every > 0 {
 		s.soon()
 	}
@@ -66,13 +61,5 @@ func (s *sweeper) sweep() error {
 	defer s.folders.SweepCopies()
 	ctx, cancel := context.WithTimeout(context.Background(), sweepWithin)
 	defer cancel()
-	e, err := s.engine.Get(ctx)
-	if err != nil {
-		return err
-	}
-	err = box.Reap(ctx, e)
-	if uploads, missing := filepath.EvalSymlinks(s.uploads); missing == nil && s.uploads != "" {
-		err = errors.Join(err, box.ReapHomes(ctx, e, uploads))
-	}
-	return err
+	return s.backend.Sweep(ctx)
 }

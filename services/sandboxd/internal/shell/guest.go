@@ -17,15 +17,6 @@ func OpenGuest(ctx context.Context, conn io.ReadWriteCloser) (*Shell, error) {
 	return s, err
 }
 
-// OpenBeside is Open for another shell in this one's container.
-func (s *Shell) OpenBeside(ctx context.Context, conn io.ReadWriteCloser) (*Shell, error) {
-	other, err := Open(ctx, conn)
-	if err == nil {
-		other.guest = s.guest
-	}
-	return other, err
-}
-
 // Watch has a guest Kill the leader when it leaves, unless the process has ended by then.
 // It reports false if the shell is gone. Like Kill, it may be called at any time.
 func (s *Shell) Watch(process, leader int) bool {

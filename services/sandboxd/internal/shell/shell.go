@@ -34,7 +34,7 @@ type Shell struct {
 	output    *bufio.Reader
 	mark      []byte
 	hasSetsid bool
-	// guest tells that the container is somebody else's.
+	// guest tells that the container will outlive the shell.
 	guest  bool
 	closed atomic.Bool
 }
@@ -80,16 +80,13 @@ func (s *Shell) Ping() bool {
 	return err == nil
 }
 
-// HasBackground reports whether a command may have left a process running in the container.
-func (s *Shell) HasBackground(ctx context.Context) (bool, error) {
-	if s.guest {
-		// The container's own processes cannot be told from those, and can be made to write as well.
-		return true, nil
-	}
+// HasBackground reports whether a command may have left a process running in the container. In doubt, it has.
+// With terminals, a program on a terminal counts as well.
+func (s *Shell) HasBackground(ctx context.Context, terminals bool) bool {
 	defer context.AfterFunc(ctx, s.Close)()
-	s.send("lh_background")
-	_, count, err := s.next(io.Discard)
-	return count != "1", err
+	s.send(fmt.Sprint("lh_background ", terminals))
+	_, count, _ := s.next(io.Discard)
+	return count != "1"
 }
 
 // send needs no result: after a failure, the next read fails too.

@@ -112,13 +112,15 @@ lh_leave() {
 	done
 }
 
-# lh_background counts the living processes that the engine did not start. The main shell is one.
+# lh_background TERMINALS counts the living processes that the engine did not start. The main shell is one.
+# If TERMINALS is true, so does every process that has a terminal.
 lh_background() {
-	lh_count=0
+	lh_count=0 lh_terminals=$1
 	for lh_stat in /proc/[0-9]*/stat; do
 		read -r lh_rest <"$lh_stat" || continue
 		set -- ${lh_rest##*) }
-		[ "$1" = Z ] || [ "$2" = 0 ] || lh_count=$((lh_count + 1))
+		"$lh_terminals" && [ "$5" != 0 ] || [ "$2" != 0 ] || continue
+		[ "$1" = Z ] || lh_count=$((lh_count + 1))
 	done
 	lh_say done "$lh_count"
 }

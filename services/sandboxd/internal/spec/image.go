@@ -8,6 +8,7 @@ import (
 
 	"github.com/distribution/reference"
 
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/devcontainer"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 )
@@ -105,6 +106,28 @@ func (p *Plan) Choose() (*Choice, error) {
 		c.Image, c.Reason = p.languageImage()
 	}
 	return c, nil
+}
+
+// Prepared is the last message of Prepare, for the image that a choice has led to. It asks for that image's variables only if it needs them.
+func (p *Plan) Prepared(c *Choice, image string, imageEnv func() ([]string, error)) (*sandboxv1.PrepareResponse, error) {
+	var env []string
+	var err error
+	// Only devcontainer.json can refer to them.
+	if p.spec.GetDevcontainer() {
+		if env, err = imageEnv(); err != nil {
+			return nil, err
+		}
+	}
+	setup, err := c.Setup(image, env)
+	if err != nil {
+		return nil, err
+	}
+	access, branch := p.Git()
+	return &sandboxv1.PrepareResponse{
+		Event: &sandboxv1.PrepareResponse_Image{Image: image}, GitBranch: branch, GitAccess: access,
+		HeedsEnvironment: true, Network: p.Network, Built: c.Build != nil,
+		Env: setup.Env, Setup: setup.Commands, Notices: c.Notices,
+	}, nil
 }
 
 func (p *Plan) dockerfile(name string) (*engine.Recipe, error) {

@@ -1,4 +1,4 @@
-package box
+package docker
 
 import (
 	"context"
@@ -18,9 +18,9 @@ import (
 const accessProbe = `export LC_ALL=C; true <` + spec.Workspace + `/. && echo readable && command -p mknod ` + spec.Workspace + `/.longhaul-probe c 1 3`
 
 // checkAccess fails if the engine keeps the sandbox's user from a workspace that is open to its owner on the host.
-func (b *Box) checkAccess(ctx context.Context, s *shell.Shell, folder string) error {
+func (b *own) checkAccess(ctx context.Context, s *shell.Shell, folder string) error {
 	var output strings.Builder
-	if _, err := s.Run(ctx, accessProbe, &output, b.main); err != nil {
+	if _, err := s.Run(ctx, accessProbe, &output, b.Main); err != nil {
 		return err
 	}
 	switch {
@@ -50,7 +50,7 @@ func isDeniedAtStart(err error) bool {
 	return strings.Contains(text, spec.Workspace) && strings.Contains(text, "permission denied")
 }
 
-func (b *Box) denied(ctx context.Context, verb string) error {
+func (b *own) denied(ctx context.Context, verb string) error {
 	// An engine that does not answer gets the general advice.
 	info, _ := b.engine.Describe(ctx)
 	return fmt.Errorf("its user cannot %s the workspace, as %s", verb, denialCause(info))

@@ -1,4 +1,4 @@
-package box
+package docker
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/go-connections/nat"
 
+	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/proxy"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
@@ -21,7 +22,6 @@ const (
 	sessionLabel   = "longhaul.session"
 	workspaceLabel = "longhaul.workspace"
 	ownerLabel     = "longhaul.owner"
-	shellPath      = "/bin/sh"
 )
 
 // Limits bound one sandbox.
@@ -34,38 +34,40 @@ func (l Limits) resources() container.Resources {
 	return container.Resources{Memory: l.MemoryBytes, MemorySwap: l.MemoryBytes, PidsLimit: &l.Processes}
 }
 
-// Options say what to start.
-type Options struct {
-	Session string
-	Image   string
-	Plan    *spec.Plan
-	Limits  Limits
-	// OpenNetwork leaves the plan's list of hosts out of force until Gate.Close.
-	OpenNetwork bool
+// options are a sandbox's, with the operator's limits.
+type options struct {
+	box.Options
+	Limits Limits
 }
 
-// Start makes a hardened container, behind a gate if the plan has a list of hosts,
-// and waits until it takes commands. The caller must Remove both.
-func Start(ctx context.Context, e *engine.Engine, options Options) (*Box, *Gate, error) {
+// start makes a hardened container, behind a gate if the plan has a list of hosts,
+// and waits until it takes commands. The caller must Remove it.
+func start(ctx context.Context, e *engine.Engine, options options) (*box.Box, error) {
 	as, err := callingUser(ctx, e, options.Plan.Folder)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	var gate *Gate
-	if options.Plan.Hosts.NeedsProxy() {
-		if gate, err = startGate(ctx, e, options, as); err != nil {
-			return nil, nil, err
-		}
+	if !options.Plan.Hosts.NeedsProxy() {
+		return startBehind(ctx, e, options, as, nil)
+	}
+	gate, err := startGate(ctx, e, options, as)
+	if err != nil {
+		return nil, err
 	}
 	b, err := startBehind(ctx, e, options, as, gate)
 	if err != nil {
 		_ = gate.Remove()
-		return nil, nil, err
+		return nil, err
 	}
-	return b, gate, nil
+	b.Gate = gate
+	if err := gate.admit(ctx, b); err != nil {
+		_ = b.Remove()
+		return nil, err
+	}
+	return b, nil
 }
 
-func startBehind(ctx context.Context, e *engine.Engine, options Options, as user, gate *Gate) (*Box, error) {
+func startBehind(ctx context.Context, e *engine.Engine, options options, as user, gate *gate) (*box.Box, error) {
 	layout, err := options.Plan.Layout()
 	if err != nil {
 		return nil, err
@@ -77,18 +79,14 @@ func startBehind(ctx context.Context, e *engine.Engine, options Options, as user
 	if err != nil {
 		return nil, err
 	}
-	b.Folder, b.prelude = layout.Folder, layout.Prelude
+	b.Folder, b.Prelude = layout.Folder, layout.Prelude
 	if err := b.furnish(ctx, layout, as); err != nil {
 		return nil, b.abandon(ctx, options.Image, err)
 	}
-	if err := gate.admit(ctx, b); err != nil {
-		_ = b.Remove()
-		return nil, err
-	}
-	return b, nil
+	return b.Box, nil
 }
 
-func describe(options Options, layout *spec.Layout, as user, imageEnv []string, gate *Gate) (*container.Config, *container.HostConfig) {
+func describe(options options, layout *spec.Layout, as user, imageEnv []string, gate *gate) (*container.Config, *container.HostConfig) {
 	plan := options.Plan
 	home := mount.Mount{
 		Type:          mount.TypeVolume,
@@ -100,14 +98,14 @@ func describe(options Options, layout *spec.Layout, as user, imageEnv []string, 
 		Image:      options.Image,
 		User:       fmt.Sprintf("%d:%d", as.uid, as.gid),
 		WorkingDir: spec.Workspace,
-		Env:        environment(imageEnv, []string{"HOME=" + spec.Home, "USER=" + userName}, spec.ImageEnv(options.Image), plan.Env),
+		Env:        options.Env(imageEnv),
 		Labels:     labels(options),
 	}
 	host := &container.HostConfig{
 		CapDrop:     []string{"ALL"},
 		SecurityOpt: []string{"no-new-privileges"},
 		Mounts:      append(layout.Mounts, home),
-		ShmSize:     min(512<<20, options.Limits.MemoryBytes/4),
+		ShmSize:     box.SharedMemory(options.Limits.MemoryBytes),
 		Resources:   options.Limits.resources(),
 	}
 	if gate == nil {
@@ -128,7 +126,7 @@ func joinNetwork(config *container.Config, host *container.HostConfig, plan *spe
 	}
 }
 
-func labels(options Options) map[string]string {
+func labels(options options) map[string]string {
 	return map[string]string{sessionLabel: options.Session, workspaceLabel: options.Plan.Folder}
 }
 

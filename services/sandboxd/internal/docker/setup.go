@@ -1,4 +1,4 @@
-package box
+package docker
 
 import (
 	"archive/tar"
@@ -12,13 +12,14 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 
+	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
 // furnish checks a new container's mounts, and adds what its image lacks.
-func (b *Box) furnish(ctx context.Context, layout *spec.Layout, as user) error {
-	return b.with(ctx, func(s *shell.Shell) error {
+func (b *own) furnish(ctx context.Context, layout *spec.Layout, as user) error {
+	return b.With(ctx, func(s *shell.Shell) error {
 		if err := b.checkAccess(ctx, s, layout.Mounts[0].Source); err != nil {
 			return err
 		}
@@ -30,7 +31,7 @@ func (b *Box) furnish(ctx context.Context, layout *spec.Layout, as user) error {
 }
 
 // addFiles writes what no process in the container may: the engine does it, by unpacking an archive.
-func (b *Box) addFiles(ctx context.Context, s *shell.Shell, layout *spec.Layout, as user) error {
+func (b *own) addFiles(ctx context.Context, s *shell.Shell, layout *spec.Layout, as user) error {
 	var files []file
 	if !s.OwnsHome {
 		// A new HOME volume belongs to root.
@@ -38,7 +39,7 @@ func (b *Box) addFiles(ctx context.Context, s *shell.Shell, layout *spec.Layout,
 	}
 	// Without a line for the user, whoami, ssh and some runtimes fail.
 	if passwd, found := readText(ctx, s, "/etc/passwd"); found && !regexp.MustCompile(fmt.Sprintf(`(?m)^[^:]*:[^:]*:%d:`, as.uid)).MatchString(passwd) {
-		line := fmt.Sprintf("%s:x:%d:%d::%s:%s\n", userName, as.uid, as.gid, spec.Home, shellPath)
+		line := fmt.Sprintf("%s:x:%d:%d::%s:%s\n", box.UserName, as.uid, as.gid, spec.Home, box.ShellPath)
 		files = append(files, file{tar.Header{Name: "/etc/passwd", Mode: 0o644}, strings.TrimSpace(passwd) + "\n" + line})
 	}
 	if layout.GitConfig != "" {
@@ -63,7 +64,7 @@ type file struct {
 	content string
 }
 
-func (b *Box) unpack(ctx context.Context, files ...file) error {
+func (b *own) unpack(ctx context.Context, files ...file) error {
 	if len(files) == 0 {
 		return nil
 	}
@@ -91,13 +92,13 @@ func readText(ctx context.Context, s *shell.Shell, name string) (text string, wh
 
 // checkGuards makes sure that each of these mounts shows the very file that it covers. The engine mounts
 // by path, and a command in another sandbox could have swapped a folder for a link since it was chosen.
-func (b *Box) checkGuards(ctx context.Context, s *shell.Shell, targets []string) error {
+func (b *own) checkGuards(ctx context.Context, s *shell.Shell, targets []string) error {
 	// Elsewhere the engine runs in a virtual machine, whose table of mounts need not tell.
 	if len(targets) == 0 || runtime.GOOS != "linux" {
 		return nil
 	}
 	var table strings.Builder
-	if _, err := s.Run(ctx, "command -p cat /proc/self/mountinfo", &table, b.main); err != nil {
+	if _, err := s.Run(ctx, "command -p cat /proc/self/mountinfo", &table, b.Main); err != nil {
 		return err
 	}
 	inPlace := mountedInPlace(table.String())

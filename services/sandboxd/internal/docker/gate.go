@@ -1,4 +1,4 @@
-package box
+package docker
 
 import (
 	"bytes"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 
+	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/proxy"
 )
@@ -22,10 +23,9 @@ const (
 	gateProcesses = 64
 )
 
-// Gate is the container that owns a sandbox's network, and holds it to a list of hosts.
-// A nil Gate is that of a sandbox without a list.
-type Gate struct {
-	box      *Box
+// gate is the container that owns a sandbox's network, and holds it to a list of hosts. It implements box.Gate.
+type gate struct {
+	box      *own
 	refusals *proxy.Refusals
 
 	mu     sync.Mutex
@@ -42,7 +42,7 @@ type squid struct {
 }
 
 // startGate returns when the firewall stands. The proxy is still starting: see admit.
-func startGate(ctx context.Context, e *engine.Engine, options Options, as user) (*Gate, error) {
+func startGate(ctx context.Context, e *engine.Engine, options options, as user) (*gate, error) {
 	config := &container.Config{Image: engine.ProxyImage, User: "0:0", Labels: labels(options)}
 	host := &container.HostConfig{
 		CapDrop: []string{"ALL"},
@@ -59,7 +59,7 @@ func startGate(ctx context.Context, e *engine.Engine, options Options, as user) 
 		return nil, err
 	}
 	b.Folder = "/"
-	g := &Gate{box: b, refusals: proxy.NewRefusals(), config: proxy.Config{
+	g := &gate{box: b, refusals: proxy.NewRefusals(), config: proxy.Config{
 		Allowed: options.Plan.Hosts.Allowed, Published: slices.Collect(maps.Keys(options.Plan.Ports)), SandboxUser: as.uid, Open: options.OpenNetwork,
 	}}
 	if err := g.apply(ctx); err != nil {
@@ -70,7 +70,7 @@ func startGate(ctx context.Context, e *engine.Engine, options Options, as user) 
 }
 
 // apply sets the firewall, and starts a proxy. If that ends unasked, so does the gate.
-func (g *Gate) apply(ctx context.Context) error {
+func (g *gate) apply(ctx context.Context) error {
 	command, err := g.config.InstallCommand()
 	if err == nil {
 		err = g.run(ctx, command)
@@ -78,14 +78,17 @@ func (g *Gate) apply(ctx context.Context) error {
 	if err != nil {
 		return g.box.engine.Explain("set the firewall for Spec.allow_hosts, which needs nftables in the engine's kernel", err)
 	}
-	wanted, stop := context.WithCancel(g.box.life)
+	wanted, stop := context.WithCancel(g.box.Life)
 	s := &squid{stop: stop, ended: make(chan struct{})}
-	program := Program{Argv: g.config.SquidArgv(), Feed: func(io.Writer, func(Size)) { <-wanted.Done() }, Stdout: g.refusals, Stderr: &s.messages}
+	program := box.Program{
+		Command: box.Command{Argv: g.config.SquidArgv()},
+		Feed:    func(io.Writer, func(box.Size)) { <-wanted.Done() }, Stdout: g.refusals, Stderr: &s.messages,
+	}
 	go func() {
 		defer close(s.ended)
 		// After an error, the process may still be there.
-		if _, err := g.box.Attach(g.box.life, program); err != nil || wanted.Err() == nil {
-			g.box.end()
+		if _, err := g.box.Attach(g.box.Life, program); err != nil || wanted.Err() == nil {
+			g.box.End()
 		}
 	}()
 	g.squid = s
@@ -93,21 +96,18 @@ func (g *Gate) apply(ctx context.Context) error {
 }
 
 // admit returns when a sandbox can use the proxy. From then on, the sandbox ends if the gate does.
-func (g *Gate) admit(ctx context.Context, sandbox *Box) error {
-	if g == nil {
-		return nil
-	}
-	context.AfterFunc(g.box.life, sandbox.end)
+func (g *gate) admit(ctx context.Context, sandbox *box.Box) error {
+	context.AfterFunc(g.box.Life, sandbox.End)
 	return g.await(ctx)
 }
 
 // await returns when the proxy takes connections.
-func (g *Gate) await(ctx context.Context) error {
+func (g *gate) await(ctx context.Context) error {
 	err := g.run(ctx, proxy.AwaitCommand)
 	if err == nil {
 		return nil
 	}
-	g.box.end()
+	g.box.End()
 	<-g.squid.ended
 	if said := bytes.TrimSpace(g.squid.messages); ctx.Err() == nil && len(said) > 0 {
 		err = errors.New(string(said))
@@ -115,7 +115,7 @@ func (g *Gate) await(ctx context.Context) error {
 	return g.box.engine.Explain("start the proxy for Spec.allow_hosts", err)
 }
 
-func (g *Gate) run(ctx context.Context, command string) error {
+func (g *gate) run(ctx context.Context, command string) error {
 	var output strings.Builder
 	result, err := g.box.Exec(ctx, command, engineWithin, &output)
 	if ctx.Err() != nil {
@@ -127,11 +127,7 @@ func (g *Gate) run(ctx context.Context, command string) error {
 	return err
 }
 
-// Close puts the list in force, if it is not yet. If it fails, the sandbox ends.
-func (g *Gate) Close() error {
-	if g == nil {
-		return nil
-	}
+func (g *gate) Close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var err error
@@ -146,28 +142,20 @@ func (g *Gate) Close() error {
 		}
 	}
 	if err != nil {
-		g.box.end()
+		g.box.End()
 		return err
 	}
-	if g.box.life.Err() != nil {
-		return ErrLost
+	if g.box.Life.Err() != nil {
+		return box.ErrLost
 	}
 	return nil
 }
 
-// Refused gives each refused host once, as the entry of Spec.allow_hosts that would allow it.
-func (g *Gate) Refused() <-chan string {
-	if g == nil {
-		return nil
-	}
+func (g *gate) Refused() <-chan string {
 	return g.refusals.Entries
 }
 
-// Remove returns when the gate is gone.
-func (g *Gate) Remove() error {
-	if g == nil {
-		return nil
-	}
+func (g *gate) Remove() error {
 	return g.box.Remove()
 }
 

@@ -1,4 +1,4 @@
-package box_test
+package docker_test
 
 import (
 	"io"
@@ -8,9 +8,8 @@ import (
 	"github.com/longhaul/longhaul/internal/dockertest"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/docker"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/sandboxtest"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
@@ -23,22 +22,16 @@ func TestABackgroundProcessInARunningContainerIsSeen(t *testing.T) {
 	}
 	plan, err := spec.Policy{Open: true}.Check(&sandboxv1.Spec{Container: sandboxtest.RunContainer(t, dockertest.Busybox)}, "")
 	must(err)
-	var lazy engine.Lazy
-	defer lazy.Close()
-	e, err := lazy.Get(t.Context())
-	must(err)
-	b, err := box.Join(t.Context(), e, box.Options{Plan: plan})
+	backend := docker.New(spec.Policy{Open: true}, docker.Limits{})
+	defer backend.Close()
+	b, err := backend.Start(t.Context(), box.Options{Plan: plan})
 	must(err)
 	defer func() { must(b.Remove()) }()
 
 	// In a container of the service's making, exactly one such process is the main shell.
 	_, err = b.Exec(t.Context(), "exec >/dev/null 2>&1; sleep 600 &", time.Minute, io.Discard)
 	must(err)
-	must(b.Use(t.Context(), func(s *shell.Shell) error {
-		background, err := s.HasBackground(t.Context())
-		if !background {
-			t.Error("a background process was overlooked")
-		}
-		return err
-	}))
+	if !b.HasBackground(t.Context()) {
+		t.Error("a background process was overlooked")
+	}
 }

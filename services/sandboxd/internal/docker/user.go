@@ -1,4 +1,4 @@
-package box
+package docker
 
 import (
 	"context"
@@ -8,8 +8,6 @@ import (
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/fileowner"
 )
-
-const userName = "longhaul"
 
 type user struct{ uid, gid int }
 

@@ -1,12 +1,10 @@
-package box
+package docker
 
 import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net"
 	"strings"
-	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -15,13 +13,13 @@ import (
 	"google.golang.org/grpc/status"
 
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/engine"
-	"github.com/longhaul/longhaul/services/sandboxd/internal/shell"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
-// Inspect describes the running container that a plan names, and gives its image.
-func Inspect(ctx context.Context, e *engine.Engine, plan *spec.Plan) (*sandboxv1.ExistingContainer, string, error) {
+// inspect describes the running container that a plan names, and gives its image.
+func inspect(ctx context.Context, e *engine.Engine, plan *spec.Plan) (*sandboxv1.ExistingContainer, string, error) {
 	found, seat, err := findRunning(ctx, e, plan)
 	if err != nil {
 		return nil, "", err
@@ -29,24 +27,24 @@ func Inspect(ctx context.Context, e *engine.Engine, plan *spec.Plan) (*sandboxv1
 	return &sandboxv1.ExistingContainer{Folder: seat.Folder, User: seat.User, SharesWorkspace: seat.SharesWorkspace}, found.Config.Image, nil
 }
 
-// Join takes commands in the running container that a plan names. The caller must Remove it, which leaves the container running.
-func Join(ctx context.Context, e *engine.Engine, options Options) (*Box, error) {
-	plan := options.Plan
+// join takes commands in the running container that a plan names. The caller must Remove it, which leaves the container running.
+func join(ctx context.Context, e *engine.Engine, plan *spec.Plan) (*box.Box, error) {
 	found, seat, err := findRunning(ctx, e, plan)
 	if err != nil {
 		return nil, err
 	}
+	c := &instance{engine: e, id: found.ID, workingDir: seat.Folder, user: seat.User}
 	// Several sandboxes may share the container, so its ID is not enough.
-	b := newBox(e, fmt.Sprintf("%.12s-%s", found.ID, rand.Text()), found.ID)
-	b.Folder, b.workingDir, b.user = seat.Folder, seat.Folder, seat.User
-	if err := b.enter(ctx); err != nil {
-		b.end()
+	b := box.New(fmt.Sprintf("%.12s-%s", found.ID, rand.Text()), c)
+	b.Folder, b.Foreign = seat.Folder, true
+	if err := b.Enter(ctx); err != nil {
+		b.End()
 		if _, _, changed := findRunning(ctx, e, plan); changed != nil {
 			return nil, changed
 		}
-		return nil, e.Explain("work in the container "+plan.Container, fmt.Errorf("%w; it needs a POSIX shell at %s, and a user who can enter %q", err, shellPath, b.Folder))
+		return nil, e.Explain("work in the container "+plan.Container, fmt.Errorf("%w; it needs a POSIX shell at %s, and a user who can enter %q", err, box.ShellPath, b.Folder))
 	}
-	b.env = environment(found.Config.Env, []string{"HOME=" + b.main.Home}, seat.Env, plan.Env)
+	c.env = box.Environment(found.Config.Env, []string{"HOME=" + b.Main.Home}, seat.Env, plan.Env)
 	return b, nil
 }
 
@@ -76,33 +74,4 @@ func findRunning(ctx context.Context, e *engine.Engine, plan *spec.Plan) (contai
 	}
 	seat, err := plan.Seat(found)
 	return found, seat, err
-}
-
-// enter starts the main shell beside the container's own processes.
-func (b *Box) enter(ctx context.Context) error {
-	b.left = make(chan struct{})
-	_, attached, err := b.spawn(ctx, container.ExecOptions{Cmd: []string{shellPath}})
-	if err != nil {
-		return err
-	}
-	whole := attached.Conn
-	attached.Conn = inputCloser{whole, attached.CloseWrite}
-	conn := b.connect(attached, func() {
-		b.end()
-		_ = whole.Close()
-		close(b.left)
-	})
-	b.main, err = shell.OpenGuest(ctx, conn)
-	return err
-}
-
-// inputCloser closes only a shell's input, so that the end of its output tells when it has tidied up.
-type inputCloser struct {
-	net.Conn
-	closeInput func() error
-}
-
-func (c inputCloser) Close() error {
-	_ = c.SetReadDeadline(time.Now().Add(answerWithin))
-	return c.closeInput()
 }

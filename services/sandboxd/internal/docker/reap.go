@@ -1,4 +1,4 @@
-package box
+package docker
 
 import (
 	"context"
@@ -34,8 +34,8 @@ var processSpace = sync.OnceValue(func() string {
 
 func owner(pid int) string { return processSpace() + ":" + strconv.Itoa(pid) }
 
-// Reap removes the containers whose owners were killed between making and starting them.
-func Reap(ctx context.Context, e *engine.Engine) error {
+// reap removes the containers whose owners were killed between making and starting them.
+func reap(ctx context.Context, e *engine.Engine) error {
 	all, err := e.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", ownerLabel))})
 	for _, c := range all {
 		if isStray(c, time.Now()) {
@@ -45,8 +45,8 @@ func Reap(ctx context.Context, e *engine.Engine) error {
 	return err
 }
 
-// ReapHomes removes the HOME volumes of uploaded workspaces that have been deleted.
-func ReapHomes(ctx context.Context, e *engine.Engine, uploads string) error {
+// reapHomes removes the HOME volumes of uploaded workspaces that have been deleted.
+func reapHomes(ctx context.Context, e *engine.Engine, uploads string) error {
 	all, err := e.VolumeList(ctx, volume.ListOptions{Filters: filters.NewArgs(filters.Arg("label", workspaceLabel))})
 	for _, v := range all.Volumes {
 		if folder := v.Labels[workspaceLabel]; filepath.Dir(folder) == uploads {
