@@ -17,6 +17,7 @@ const module = "github.com/longhaul/longhaul/"
 var mayImport = map[string][]string{
 	"github.com/docker/docker":       {"services/sandboxd/"},
 	"github.com/jackc":               {"services/store/internal/postgres/"},
+	"k8s.io/":                        {"services/sandboxd/internal/pods/", "services/sandboxd/cmd/"},
 	"github.com/jmoiron/sqlx":        {"services/store/"},
 	"modernc.org/sqlite":             {"services/store/"},
 	module + "services/orchestrator": {"services/orchestrator/", "internal/stack/"},
@@ -24,7 +25,7 @@ var mayImport = map[string][]string{
 	module + "services/compactor":    {"services/compactor/", "internal/stack/", "bench/"},
 	module + "services/store":        {"services/store/", "internal/stack/"},
 	// No service starts a program on the host.
-	"os/exec": {"cmd/agentctl/", "internal/dockertest/", "internal/pgtest/", "internal/programtest/", "services/sandboxd/internal/sandboxtest/", "bench/", "e2e/"},
+	"os/exec": {"cmd/agentctl/", "internal/dockertest/", "internal/pgtest/", "internal/programtest/", "services/sandboxd/internal/sandboxtest/", "services/sandboxd/internal/pods/podstest/", "bench/", "e2e/"},
 }
 
 func TestServicesKeepToTheirOwnJobs(t *testing.T) {

@@ -45,6 +45,16 @@ var attachCases = map[string]func(*testing.T, subject){
 			t.Errorf("got %d bytes, exit %d, %v", len(got.stdout), got.code, err)
 		}
 	},
+	"a program that redirects its output keeps its input": func(t *testing.T, s subject) {
+		stream := attach(t.Context(), t, s.Sandbox, &sandboxv1.Program{Argv: []string{"sh", "-c", `exec >"$0/copy" 2>&1; : >"$0/redirected"; exec cat`, s.dir}})
+		s.Output(t, "until [ -e "+s.dir+"/redirected ]; do sleep 0.02; done; sleep 0.2")
+		_ = stream.Send(input("late"))
+		_ = stream.CloseSend()
+		if got, err := finish(stream); err != nil || got != (ending{}) {
+			t.Errorf("got %+v, %v", got, err)
+		}
+		s.Expect(t, "cat "+s.dir+"/copy", "late")
+	},
 	"a missing program is named": func(t *testing.T, s subject) {
 		got, err := finish(attach(t.Context(), t, s.Sandbox, &sandboxv1.Program{Argv: []string{"no-such-program"}}))
 		if err != nil || got.code != 127 || !strings.Contains(got.stderr, "no-such-program") {
@@ -64,8 +74,10 @@ var attachCases = map[string]func(*testing.T, subject){
 		s.waitUntilDead(t, string(first.GetStdout()))
 	},
 	"a terminal has a size, takes every key, and is resized": func(t *testing.T, s subject) {
+		// A new size may be overtaken by later input.
+		const resized = `for i in $(seq 600); do [ "$(stty size)" = "31 97" ] || break; sleep 0.1; done`
 		stream := attach(t.Context(), t, s.Sandbox, &sandboxv1.Program{
-			Argv:     []string{"sh", "-c", `read -r first; stty raw -echo; stty size >&2; head -c 1 | od -An -tx1; head -c 1; stty size; exit 5`},
+			Argv:     []string{"sh", "-c", `read -r first; stty raw -echo; stty size >&2; head -c 1 | od -An -tx1; head -c 1; ` + resized + `; stty size; exit 5`},
 			Terminal: &sandboxv1.TerminalSize{Rows: 31, Columns: 97},
 		})
 		_ = stream.Send(input("typed ahead\n"))

@@ -9,15 +9,17 @@ import (
 	"testing"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/longhaul/longhaul/internal/dockertest"
 	"github.com/longhaul/longhaul/internal/rpc"
 	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	"github.com/longhaul/longhaul/services/sandboxd"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/pods/podstest"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/sandboxtest"
 )
 
-func TestMain(m *testing.M) { sandboxtest.Main(m) }
+func TestMain(m *testing.M) { podstest.Main(m) }
 
 func TestContract(t *testing.T) {
 	if address := os.Getenv("LONGHAUL_SANDBOX_ADDR"); address != "" {
@@ -26,7 +28,7 @@ func TestContract(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { _ = conn.Close() })
-		check(t, sandboxtest.Client{SandboxServiceClient: sandboxv1.NewSandboxServiceClient(conn)}, &sandboxv1.Spec{
+		check(t, sandboxtest.Client{SandboxServiceClient: sandboxv1.NewSandboxServiceClient(conn), Conn: conn}, &sandboxv1.Spec{
 			Workspace: cmp.Or(os.Getenv("LONGHAUL_SANDBOX_WORKSPACE"), dockertest.Workspace(t)),
 			Image:     cmp.Or(os.Getenv("LONGHAUL_SANDBOX_IMAGE"), dockertest.Debian),
 			Container: os.Getenv("LONGHAUL_SANDBOX_CONTAINER"),
@@ -60,6 +62,23 @@ func TestContract(t *testing.T) {
 	})
 }
 
+func TestContractOnPods(t *testing.T) {
+	if os.Getenv("LONGHAUL_SANDBOX_ADDR") != "" {
+		t.Skip("another service is being tested")
+	}
+	t.Run("debian, through two replicas in turn", func(t *testing.T) {
+		t.Parallel()
+		namespace := podstest.NewNamespace(t)
+		first, _ := namespace.Spawn(t)
+		second, _ := namespace.Spawn(t)
+		check(t, podstest.InTurn(first, second), &sandboxv1.Spec{Workspace: "/project", Image: podstest.Debian})
+	})
+	t.Run("busybox, for a sandboxd that is root", func(t *testing.T) {
+		t.Parallel()
+		check(t, podstest.NewNamespace(t).Serve(t), &sandboxv1.Spec{Workspace: "/project", Image: podstest.Busybox})
+	})
+}
+
 // subject is a sandbox, with a new folder in its workspace.
 type subject struct {
 	*sandboxtest.Sandbox
@@ -72,6 +91,10 @@ type subject struct {
 func check(t *testing.T, client sandboxtest.Client, spec *sandboxv1.Spec) {
 	own := spec.GetContainer() == ""
 	image, _, err := client.Prepare(t, spec)
+	if status.Code(err) == codes.PermissionDenied {
+		spec.Upload = client.Upload(t, nil)
+		image, _, err = client.Prepare(t, spec)
+	}
 	if err != nil || own && image != spec.GetImage() {
 		t.Fatalf("Prepare gave %q, %v", image, err)
 	}
@@ -117,7 +140,7 @@ func check(t *testing.T, client sandboxtest.Client, spec *sandboxv1.Spec) {
 			{Network: "host"}, {Network: "container:other"}, {Env: []string{"NAME"}}, {Publish: []string{"port"}},
 			{Mounts: []*sandboxv1.Mount{{Source: spec.GetWorkspace(), Target: "relative"}}},
 		} {
-			bad.Workspace, bad.Image, bad.Container = spec.GetWorkspace(), spec.GetImage(), spec.GetContainer()
+			bad.Workspace, bad.Upload, bad.Image, bad.Container = spec.GetWorkspace(), spec.GetUpload(), spec.GetImage(), spec.GetContainer()
 			_, _, err := client.Prepare(t, bad)
 			sandboxtest.WantError(t, err, codes.InvalidArgument)
 			_, err = client.TryStart(t, bad)

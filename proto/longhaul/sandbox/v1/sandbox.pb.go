@@ -679,16 +679,19 @@ type CheckResponse struct {
 	// The engine's address and version.
 	EngineHost    string `protobuf:"bytes,1,opt,name=engine_host,json=engineHost,proto3" json:"engine_host,omitempty"`
 	EngineVersion string `protobuf:"bytes,2,opt,name=engine_version,json=engineVersion,proto3" json:"engine_version,omitempty"`
-	// Empty when the image is to be built from a Dockerfile.
+	// Empty when the image is to be built from a Dockerfile or, with pods, depends on files that are not uploaded yet.
 	Image string `protobuf:"bytes,3,opt,name=image,proto3" json:"image,omitempty"`
 	// Why this image, in a few words.
-	ImageReason  string `protobuf:"bytes,4,opt,name=image_reason,json=imageReason,proto3" json:"image_reason,omitempty"`
-	ImagePresent bool   `protobuf:"varint,5,opt,name=image_present,json=imagePresent,proto3" json:"image_present,omitempty"`
+	ImageReason string `protobuf:"bytes,4,opt,name=image_reason,json=imageReason,proto3" json:"image_reason,omitempty"`
+	// Prepare would have nothing to pull or build. With pods that is always so: a node pulls at Start.
+	ImagePresent bool `protobuf:"varint,5,opt,name=image_present,json=imagePresent,proto3" json:"image_present,omitempty"`
 	// Why an absent image cannot be pulled, and what to do. Empty if it can.
 	ImageProblem string `protobuf:"bytes,6,opt,name=image_problem,json=imageProblem,proto3" json:"image_problem,omitempty"`
 	// As in PrepareResponse.
-	Notices       []string           `protobuf:"bytes,7,rep,name=notices,proto3" json:"notices,omitempty"`
-	Container     *ExistingContainer `protobuf:"bytes,8,opt,name=container,proto3" json:"container,omitempty"`
+	Notices   []string           `protobuf:"bytes,7,rep,name=notices,proto3" json:"notices,omitempty"`
+	Container *ExistingContainer `protobuf:"bytes,8,opt,name=container,proto3" json:"container,omitempty"`
+	// Such as "Kubernetes". Empty for Docker.
+	EngineName    string `protobuf:"bytes,9,opt,name=engine_name,json=engineName,proto3" json:"engine_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -777,6 +780,13 @@ func (x *CheckResponse) GetContainer() *ExistingContainer {
 		return x.Container
 	}
 	return nil
+}
+
+func (x *CheckResponse) GetEngineName() string {
+	if x != nil {
+		return x.EngineName
+	}
+	return ""
 }
 
 type PrepareRequest struct {
@@ -2532,7 +2542,7 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1b\n" +
 	"\tread_only\x18\x03 \x01(\bR\breadOnly\"=\n" +
 	"\fCheckRequest\x12-\n" +
-	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\xba\x02\n" +
+	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\xdb\x02\n" +
 	"\rCheckResponse\x12\x1f\n" +
 	"\vengine_host\x18\x01 \x01(\tR\n" +
 	"engineHost\x12%\n" +
@@ -2542,7 +2552,9 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\rimage_present\x18\x05 \x01(\bR\fimagePresent\x12#\n" +
 	"\rimage_problem\x18\x06 \x01(\tR\fimageProblem\x12\x18\n" +
 	"\anotices\x18\a \x03(\tR\anotices\x12D\n" +
-	"\tcontainer\x18\b \x01(\v2&.longhaul.sandbox.v1.ExistingContainerR\tcontainer\"?\n" +
+	"\tcontainer\x18\b \x01(\v2&.longhaul.sandbox.v1.ExistingContainerR\tcontainer\x12\x1f\n" +
+	"\vengine_name\x18\t \x01(\tR\n" +
+	"engineName\"?\n" +
 	"\x0ePrepareRequest\x12-\n" +
 	"\x04spec\x18\x01 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\"\xb2\x03\n" +
 	"\x0fPrepareResponse\x12;\n" +

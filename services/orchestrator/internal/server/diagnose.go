@@ -41,7 +41,7 @@ func (s *Server) diagnoseSandbox(ctx context.Context, spec *sandboxv1.Spec) []*f
 	if err == nil {
 		checked, err = host.Sandboxes().Check(ctx, &sandboxv1.CheckRequest{Spec: spec})
 	}
-	engine := found("engine", fmt.Sprintf("Docker %s at %s", checked.GetEngineVersion(), checked.GetEngineHost()), err)
+	engine := found("engine", fmt.Sprintf("%s %s at %s", cmp.Or(checked.GetEngineName(), "Docker"), checked.GetEngineVersion(), checked.GetEngineHost()), err)
 	image := &finding{Subject: "image", Ok: true, Detail: fmt.Sprintf("%s (%s)", cmp.Or(checked.GetImage(), "to be built"), checked.GetImageReason())}
 	subject := "image"
 	if spec.GetContainer() != "" {
@@ -59,6 +59,8 @@ func (s *Server) diagnoseSandbox(ctx context.Context, spec *sandboxv1.Spec) []*f
 		image.Ok, image.Detail = false, "not checked: mend the engine first"
 	case checked.GetImageProblem() != "":
 		image.Ok, image.Detail = false, checked.GetImageProblem()
+	case checked.GetImage() == "" && checked.GetImagePresent():
+		image.Detail = checked.GetImageReason()
 	case checked.GetImage() != "" && !checked.GetImagePresent():
 		// Some are pulled, and some are built.
 		image.Detail += "; the first run will get it"

@@ -42,7 +42,9 @@ type Box struct {
 	Foreign bool
 	// Shared tells that other replicas start processes in the container too.
 	Shared bool
-	Gate   Gate
+	// DropsInput tells that a process loses its input once nothing holds its output, or its errors, open.
+	DropsInput bool
+	Gate       Gate
 	// Main is the shell that the box ends with. It only kills and answers pings, so it always sees its input close.
 	Main *shell.Shell
 	// Life ends with the container, or by End. It closes every connection to the container.

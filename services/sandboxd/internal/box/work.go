@@ -81,17 +81,24 @@ const announce = `echo $$; `
 // await waits for an empty line, which comes once the main shell can kill the process. A terminal would echo that.
 const await = `read -r lh_rest || exit; `
 
-const become = `PATH=$PATH:$HOME/.local/bin; exec "$@"`
+const (
+	extendPath = `PATH=$PATH:$HOME/.local/bin; `
+	become     = `exec "$@"`
+	// stayAsParent holds the program's streams open until it ends, whatever it does with them.
+	stayAsParent = `(exec "$@"); exit`
+)
 
 // Attach runs a program to its end, and returns its exit code.
 func (b *Box) Attach(ctx context.Context, program Program) (int, error) {
-	prelude := announce + await
+	prelude, run := announce+await, become
 	if program.Terminal != nil {
 		// Engines before Docker 23, and clusters, can only set the size once the program runs.
 		prelude = fmt.Sprintf("stty rows %d cols %d 2>/dev/null; ", program.Terminal.Rows, program.Terminal.Columns) + announce
+	} else if b.DropsInput {
+		run = stayAsParent
 	}
 	command := program.Command
-	command.Argv = append([]string{ShellPath, "-c", b.Prelude + prelude + become, "sh"}, program.Argv...)
+	command.Argv = append([]string{ShellPath, "-c", b.Prelude + prelude + extendPath + run, "sh"}, program.Argv...)
 	process, err := b.container.Spawn(ctx, command)
 	if err != nil {
 		return 0, b.explain(ctx, err)

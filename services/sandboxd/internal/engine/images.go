@@ -43,6 +43,12 @@ var ownImages = map[string]ownImage{
 	DenoImage:  {denoDockerfile, "choose another image with Spec.image, such as denoland/deno, which has no git"},
 }
 
+// IsBuilt reports whether an image is one of Longhaul's own, which no registry has.
+func IsBuilt(name string) bool {
+	_, isOwn := ownImages[name]
+	return isOwn
+}
+
 // Ensure gets an image into the engine, unless it is there. If it must be built, the steps run on the given network.
 func (e *Engine) Ensure(ctx context.Context, name, network string, report Report) error {
 	if present, err := e.Has(ctx, name); present || err != nil {

@@ -2,6 +2,8 @@
 package sandboxtest
 
 import (
+	"archive/tar"
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -43,6 +45,28 @@ func (c Client) Prepare(t testing.TB, spec *sandboxv1.Spec) (image string, progr
 		}
 	}
 	return image, progress, nil
+}
+
+// Upload uploads a workspace with these files, by their paths, and returns its ID.
+func (c Client) Upload(t testing.TB, files map[string]string) string {
+	t.Helper()
+	var archive bytes.Buffer
+	writer := tar.NewWriter(&archive)
+	for name, text := range files {
+		_ = writer.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(text))})
+		_, _ = writer.Write([]byte(text))
+	}
+	_ = writer.Close()
+	stream, err := sandboxv1.NewWorkspaceServiceClient(c.Conn).Upload(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = stream.Send(&sandboxv1.UploadRequest{Chunk: archive.Bytes()})
+	uploaded, err := stream.CloseAndRecv()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return uploaded.GetUpload()
 }
 
 // Sandbox is a started sandbox. It is stopped when its test ends.

@@ -11,7 +11,9 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
+	"reflect"
 	"runtime"
 	"strings"
 	"syscall"
@@ -34,11 +36,17 @@ const (
 // Serve runs the service in this process until the test ends.
 func Serve(t testing.TB, config sandboxd.Config) Client {
 	t.Helper()
+	return ServeWith(t, func(ctx context.Context, listener net.Listener) error { return sandboxd.Serve(ctx, listener, config) })
+}
+
+// ServeWith is Serve for any sandbox service.
+func ServeWith(t testing.TB, serve func(context.Context, net.Listener) error) Client {
+	t.Helper()
 	listener, conn, err := rpc.InMemory()
 	must(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	served := make(chan error, 1)
-	go func() { served <- sandboxd.Serve(ctx, listener, config) }()
+	go func() { served <- serve(ctx, listener) }()
 	t.Cleanup(func() {
 		stop()
 		if err := <-served; err != nil {
@@ -51,19 +59,25 @@ func Serve(t testing.TB, config sandboxd.Config) Client {
 
 // Main is the TestMain of a package that calls Spawn. It fails if a goroutine outlives the tests.
 func Main(m *testing.M) {
-	text, spawned := os.LookupEnv(configVariable)
+	ServeIfSpawned(sandboxd.Serve)
+	goleak.VerifyTestMain(m)
+}
+
+// ServeIfSpawned serves and exits, if this process was spawned with a config of this type.
+func ServeIfSpawned[Config any](serve func(context.Context, net.Listener, Config) error) {
+	text, spawned := strings.CutPrefix(os.Getenv(configVariable), reflect.TypeFor[Config]().String())
 	if !spawned {
-		goleak.VerifyTestMain(m)
 		return
 	}
-	if err := serveSpawned(text); err != nil {
+	if err := serveSpawned(text, serve); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+	os.Exit(0)
 }
 
-func serveSpawned(text string) error {
-	var config sandboxd.Config
+func serveSpawned[Config any](text string, serve func(context.Context, net.Listener, Config) error) error {
+	var config Config
 	if err := json.Unmarshal([]byte(text), &config); err != nil {
 		return err
 	}
@@ -71,16 +85,16 @@ func serveSpawned(text string) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		stop()
 	}()
-	return sandboxd.Serve(ctx, listener, config)
+	return serve(ctx, listener, config)
 }
 
 // Spawn runs the service in a process of its own, which ends with the test. A nil user is this one.
-func Spawn(t testing.TB, config sandboxd.Config, user *syscall.Credential) (Client, *exec.Cmd) {
+func Spawn[Config any](t testing.TB, config Config, user *syscall.Credential) (Client, *exec.Cmd) {
 	t.Helper()
 	// A test's own folder has too long a path for a socket.
 	home, err := os.MkdirTemp("", "sandboxd")
@@ -97,7 +111,7 @@ func Spawn(t testing.TB, config sandboxd.Config, user *syscall.Credential) (Clie
 	must(t, err)
 
 	command := exec.Command(os.Args[0])
-	command.Env = append(os.Environ(), configVariable+"="+string(text))
+	command.Env = append(os.Environ(), configVariable+"="+reflect.TypeFor[Config]().String()+string(text))
 	command.ExtraFiles, command.Stderr = []*os.File{file}, os.Stderr
 	if user != nil {
 		must(t, os.Chown(home, int(user.Uid), int(user.Gid)))

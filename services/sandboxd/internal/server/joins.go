@@ -87,8 +87,6 @@ func (j *joins) find(ctx context.Context, id string) (found served, done func(),
 
 // keep joins a sandbox, tells its holder of the calls here, and leaves when there have been none for a period.
 func (j *joins) keep(id string, joined *join) {
-	// The holder's clock may be about to run out.
-	j.running.Go(func() { j.report(id) })
 	joining, cancel := context.WithTimeout(j.life, joinWithin)
 	joined.Box, joined.err = j.replicas.Join(joining, id)
 	cancel()
@@ -98,6 +96,8 @@ func (j *joins) keep(id string, joined *join) {
 		return
 	}
 	close(joined.ready)
+	// The holder's clock may be about to run out.
+	j.report(id)
 	defer func() { _ = joined.Remove() }()
 	defer j.forget(id, joined, true)
 	for ticks := time.Tick(j.period); ; {

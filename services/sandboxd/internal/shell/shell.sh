@@ -4,7 +4,8 @@
 
 # A command's `pkill sh` must not end the sandbox.
 trap '' HUP INT TERM
-exec 2>/dev/null
+# containerd closes a process's input once nothing holds its stream for errors open.
+exec 5>&2 2>/dev/null
 
 lh_path=$PATH:$HOME/.local/bin
 PATH=/usr/bin:/bin:$PATH
@@ -56,7 +57,7 @@ lh_run() {
 		}
 	}
 	lh_say done
-} 4>&1
+} 4>&1 5>&-
 
 # lh_settle WRITER READER waits until a pipe's reader has ended, or waits for another writer than this one.
 # On a busy machine a relay is also killed without need, and its successor would be left as a zombie.

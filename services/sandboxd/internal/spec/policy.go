@@ -37,7 +37,8 @@ func (p Policy) DefaultNetwork() string {
 	return "none"
 }
 
-func (p Policy) checkNetwork(name string) error {
+// CheckNetwork refuses a network that the operator does not allow.
+func (p Policy) CheckNetwork(name string) error {
 	if !p.Open && name != "none" && !slices.Contains(p.Networks, name) {
 		return invalid("this sandboxd does not allow the network %.100q: choose one of %q, or add it to sandboxd's --network", name, append([]string{"none"}, p.Networks...))
 	}

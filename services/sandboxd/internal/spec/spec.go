@@ -59,7 +59,7 @@ func (p Policy) Check(spec *sandboxv1.Spec, engineHost string) (*Plan, error) {
 		return nil, invalid("the workspace %q is also the data folder, which commands must not change: give --data-dir another", folder)
 	}
 	plan := &Plan{Folder: folder, Network: cmp.Or(spec.GetNetwork(), p.DefaultNetwork()), Env: spec.GetEnv(), spec: spec, policy: p}
-	if err := cmp.Or(p.checkNetwork(plan.Network), CheckEnv(spec.GetEnv()), plan.checkHosts()); err != nil {
+	if err := cmp.Or(p.CheckNetwork(plan.Network), CheckEnv(spec.GetEnv()), plan.checkHosts()); err != nil {
 		return nil, err
 	}
 	if err := plan.checkPorts(); err != nil {

@@ -1,0 +1,7 @@
+//go:build !unix
+
+package pods
+
+import "io/fs"
+
+func statOf(info fs.FileInfo) fileStat { return fileStat{bytes: info.Size()} }

@@ -1,0 +1,70 @@
+package pods
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/longhaul/longhaul/internal/workspace"
+)
+
+// Sweep implements server.Backend.
+func (c *cluster) Sweep(ctx context.Context) error {
+	// Its cost grows with the whole deployment, so it is not paid for each sandbox.
+	if time.Since(c.swept) < missedBeats/4*c.Beat {
+		return nil
+	}
+	c.swept = time.Now()
+	return errors.Join(c.sweepPods(ctx), c.sweepHomes())
+}
+
+// sweepPods deletes the pods of dead replicas, and those that this one has failed to delete.
+func (c *cluster) sweepPods(ctx context.Context) error {
+	alive, dead, err := c.self.others()
+	if err != nil {
+		return err
+	}
+	selector := nameLabel + "=" + sandboxName
+	if len(alive) > 0 {
+		selector += "," + holderLabel + " notin (" + strings.Join(alive, ",") + ")"
+	}
+	all, err := c.pods.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return err
+	}
+	for _, state := range all.Items {
+		holder := state.Labels[holderLabel]
+		_, held := c.held.Load(state.Name)
+		// A holder without a file has just begun, or has another data folder. It may well be alive.
+		orphaned := holder == c.self.id || slices.Contains(dead, holder) || isFinished(&state)
+		if orphaned && !held && state.DeletionTimestamp == nil && c.isSandbox(&state) {
+			slog.Info("removing an orphaned pod", "pod", state.Name)
+			err = errors.Join(err, c.delete(ctx, state.Name))
+		}
+	}
+	if err == nil {
+		for _, id := range dead {
+			c.self.forget(id)
+		}
+	}
+	return err
+}
+
+// sweepHomes removes the HOME of each upload that has been deleted.
+func (c *cluster) sweepHomes() (err error) {
+	homes, _ := os.ReadDir(c.home(""))
+	for _, home := range homes {
+		if _, missing := os.Lstat(filepath.Join(c.policy.Uploads, home.Name())); errors.Is(missing, fs.ErrNotExist) {
+			err = errors.Join(err, workspace.RemoveAll(c.home(home.Name())))
+		}
+	}
+	return err
+}
