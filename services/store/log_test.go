@@ -240,12 +240,12 @@ func TestOddAndHugeTextComesBackAndIsFound(t *testing.T) {
 		for camel.Len() < 1200<<10 {
 			camel.WriteString("Q" + strings.ToLower(rand.Text()) + "z")
 		}
-		log := numbered(1, prompt(oddText), reply(word.String()), result("bash", camel.String()+"Kestrel"), call("bash", oddText))
+		log := numbered(1, prompt(oddText), reply(word.String()), result("bash", camel.String()+"Zircon"), call("bash", oddText))
 		id := must(c.tryCreate(oddText+word.String(), log...)).GetId()
 		same(t, c.log(id), log)
 		same(t, len(c.listAll(&storev1.ListSessionsRequest{Workspace: oddText + word.String()})), 1)
 		for _, scope := range []string{id, ""} {
-			for query, want := range map[string][]int32{"broke\x00afterwards": {1, 4}, word.String(): {2}, "kestrel": {3}, "kestr": {3}, "% _": nil} {
+			for query, want := range map[string][]int32{"broke\x00afterwards": {1, 4}, word.String(): {2}, "zircon": {3}, "zirc": {3}, "% _": nil} {
 				same(t, numbers(c.search(scope, query)), want)
 			}
 		}

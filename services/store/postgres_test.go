@@ -50,10 +50,11 @@ func TestAnUnusablePostgreSQLDatabaseIsRefusedAtOnce(t *testing.T) {
 		{strings.Replace(server.URL, "/test1", "/postgres", 1), "owner"},
 		{strings.Replace(server.URL, "disable", "require", 1), "TLS"},
 		{strings.Replace(server.URL, "disable", "maybe", 1), "sslmode"},
-		{strings.Replace(server.URL, server.Password, "1/"+server.Password, 1), "percent-encode"},
-		{strings.Replace(server.URL, server.Password, "a@"+server.Password, 1), "percent-encode"},
+		// Read wrongly, these two still name the test's server, with the password for a database.
+		{"postgres://" + server.Address + "/" + server.Password + "@" + server.Address, "percent-encode"},
+		{"postgres://longhaul:a@" + server.Address + "/" + server.Password + "@" + server.Address, "percent-encode"},
 		{strings.Replace(server.URL, server.Password, "%zz"+server.Password, 1), "percent-encode"},
-		{"host=" + server.Address + " password=" + server.Password, "postgres://"},
+		{"host=" + strings.Replace(server.Address, ":", " port=", 1) + " password=" + server.Password, "postgres://"},
 	} {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		_, err := postgres.Open(ctx, test.url)
