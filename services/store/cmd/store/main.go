@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/services/store"
@@ -24,7 +25,22 @@ func postgresFlag(flags *flag.FlagSet) func() string {
 	return func() string { return cmp.Or(*url, os.Getenv(urlVariable)) }
 }
 
+// hasStrayURL tells whether a PostgreSQL URL stands anywhere but after its flag, where an error would quote its password.
+func hasStrayURL(args []string) bool {
+	for i := 1; i < len(args); i++ {
+		isURL := strings.HasPrefix(args[i], "postgres://") || strings.HasPrefix(args[i], "postgresql://")
+		if isURL && args[i-1] != "--postgres" && args[i-1] != "-postgres" {
+			return true
+		}
+	}
+	return false
+}
+
 func main() {
+	if hasStrayURL(os.Args) {
+		fmt.Fprintf(os.Stderr, "store: a PostgreSQL URL goes after --postgres, or in %s\n", urlVariable)
+		os.Exit(2)
+	}
 	if len(os.Args) > 1 && os.Args[1] == "import" {
 		os.Exit(importCommand(os.Args[2:]))
 	}

@@ -38,6 +38,8 @@ func TestTheCommandLineOfPostgreSQL(t *testing.T) {
 		{url, []string{"--listen=unix:s", "--data-dir=data"}, 1, "give only one"},
 		{"PGPASSWORD=", []string{"--listen=unix:s", "--data-dir=data", "--postgres", server.URL}, 1, "give only one"},
 		{"PGPASSWORD=x" + server.Password, []string{"--listen=unix:s", "--postgres", bare}, 1, "password authentication failed"},
+		{"PGPASSWORD=", []string{"--listen=unix:s", server.URL}, 2, "after --postgres"},
+		{url, []string{"import", server.URL}, 2, "after --postgres"},
 		{"PGPASSWORD=", []string{"import", fixture}, 2, "Usage"},
 		{url, []string{"import", "missing.db"}, 1, "no such file"},
 		{"PGPASSWORD=" + server.Password, []string{"import", "--postgres", bare, fixture}, 0, "sessions: 3"},
