@@ -13,6 +13,7 @@ import (
 
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
+	"github.com/longhaul/longhaul/services/store/internal/database"
 	"github.com/longhaul/longhaul/services/store/internal/postgres"
 	"github.com/longhaul/longhaul/services/store/internal/sqlite"
 )
@@ -132,6 +133,42 @@ func TestAnImportAddsToOtherSessionsButNeverToItsOwn(t *testing.T) {
 	_, err := importInto(target.url, source.dir, func() {})
 	wantError(t, err, "already has session "+id)
 	same(t, target.everything(), before)
+}
+
+// interrupting is a source that calls interrupt once, after a number of queries.
+type interrupting struct {
+	postgres.Source
+	queries   int
+	interrupt func()
+}
+
+func (s *interrupting) Query(query string, args ...any) (database.Rows, error) {
+	if s.queries--; s.queries == -1 {
+		s.interrupt()
+	}
+	return s.Source.Query(query, args...)
+}
+
+func TestAnInterruptedImportAddsNothingAndCanBeRunAgain(t *testing.T) {
+	target, source := startReplicas(t, postgresServer(t).NewDatabase(t), 1), start(t, t.TempDir())
+	source.populate(t)
+	// This is more than a transaction puts off, so some rows have reached the server.
+	source.create(outputs(300)...)
+	want := source.everything()
+	source.stop()
+	snapshot, engine := must(sqlite.OpenSnapshot(source.dir)), must(postgres.Open(t.Context(), target.url))
+	defer snapshot.Close()
+	defer engine.Close()
+	for _, queries := range []int{0, 8, 100} {
+		ctx, cancel := context.WithCancel(t.Context())
+		_, err := engine.Import(ctx, &interrupting{snapshot, queries, cancel})
+		wantError(t, err, "canceled")
+		target.wantEmpty(t)
+	}
+	// This time another import overtakes it.
+	_, err := engine.Import(t.Context(), &interrupting{snapshot, 1, func() { must(engine.Import(t.Context(), snapshot)) }})
+	wantError(t, err, "another import")
+	same(t, target.everything(), want)
 }
 
 func TestAnImportOfABusyOrDamagedSourceAddsNothing(t *testing.T) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -31,6 +32,9 @@ func importCommand(args []string) int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	imported, err := importFile(ctx, url(), flags.Arg(0))
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted, so nothing was added; run it again")
+	}
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "store: cannot import %s: %v\n", flags.Arg(0), err)
 		return 1

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -53,6 +54,9 @@ func (e *Engine) Import(ctx context.Context, source Source) (imported Imported, 
 		}
 		return source.Verify()
 	})
+	if sqlState(err) == "23505" {
+		err = errors.New("another import has added its sessions meanwhile, so this one added nothing")
+	}
 	return imported, err
 }
 
