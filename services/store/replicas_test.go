@@ -165,8 +165,10 @@ func TestARenewalReplacesOnlyItsOwnLease(t *testing.T) {
 	// Another writer has the lease, and has yet to raise the fence.
 	renewed.release()
 	must(lease.Take(t.Context(), engine, lease.Claim{SessionID: w.id}, time.Now().Add(time.Minute)))
-	_, err := c.renew(w.id, w.fence)
-	wantCode(t, err, codes.FailedPrecondition)
+	for _, fence := range []int64{w.fence, w.fence + 1} {
+		_, err := c.renew(w.id, fence)
+		wantCode(t, err, codes.FailedPrecondition)
+	}
 }
 
 func TestTenThousandLeasesTakeOneLockAndOneConnection(t *testing.T) {

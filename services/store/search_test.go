@@ -38,6 +38,15 @@ func TestThePhraseRanksFirstThenAllWordsThenAny(t *testing.T) {
 	})
 }
 
+func TestARareWordCountsForMoreThanACommonOne(t *testing.T) {
+	onBoth(t, func(t *testing.T, c *client) {
+		id := c.create(unrelated(result("bash", "one zircon among many other words"), result("bash", "see see see"))...)
+		for _, scope := range []string{id, ""} {
+			same(t, numbers(c.search(scope, "see zircon"))[:2], []int32{1, 2})
+		}
+	})
+}
+
 func TestWhatWasSaidRanksAboveToolOutput(t *testing.T) {
 	onBoth(t, func(t *testing.T, c *client) {
 		said := message(&transcriptv1.Message{Role: transcriptv1.Role_ROLE_ASSISTANT, Text: "The crash came from a stale cache."})

@@ -146,5 +146,5 @@ func (s *statements) Query(query string, args ...any) (database.Rows, error) {
 	if err != nil {
 		return nil, err
 	}
-	return statement.Query(args...) //nolint:rowserrcheck // The caller reads the rows.
+	return statement.Query(args...)
 }
