@@ -12,14 +12,17 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/longhaul/longhaul/internal/dockertest"
 	"github.com/longhaul/longhaul/internal/llm/llmtest"
+	"github.com/longhaul/longhaul/internal/pgtest"
 )
 
 var (
 	folder     = flag.String("transcripts", "", "the `FOLDER` that holds NAME.jsonl, as an absolute path")
 	probesFile = flag.String("probes", "probes.json", "the `FILE` of questions")
+	onPostgres = flag.Bool("postgres", false, "keep the sessions in a PostgreSQL server that is started here, in place of SQLite")
 )
 
 // probe is a question, the ways in which a model might search for it, and a pattern that only its answer matches.
@@ -44,14 +47,41 @@ type searcher struct {
 
 func newSearcher(b *testing.B) *searcher {
 	dockertest.Require(b)
-	s := &searcher{B: b, binary: filepath.Join(b.TempDir(), "agentctl"), workspace: dockertest.Workspace(b), query: make(chan string, 1), page: make(chan string, 1)}
-	if output, err := exec.Command("go", "build", "-C", "../..", "-o", s.binary, "./cmd/agentctl").CombinedOutput(); err != nil {
-		b.Fatalf("building agentctl: %v\n%s", err, output)
-	}
+	s := &searcher{B: b, binary: build(b, "./cmd/agentctl"), workspace: dockertest.Workspace(b), query: make(chan string, 1), page: make(chan string, 1)}
 	server := llmtest.Serve(b, llmtest.Options{}, s.reply)
 	s.env = append(os.Environ(), "XDG_CONFIG_HOME="+b.TempDir(), "AGENTCTL_DATA_DIR="+b.TempDir(), "OPENAI_API_KEY=", "ANTHROPIC_API_KEY=",
 		"AGENTCTL_IMAGE="+dockertest.Debian, "AGENTCTL_BASE_URL="+server.URL, "AGENTCTL_MODEL="+llmtest.ModelName)
+	if *onPostgres {
+		s.env = append(s.env, "AGENTCTL_STORE_ADDR="+startStore(b))
+	}
 	return s
+}
+
+func build(b *testing.B, command string) (binary string) {
+	binary = filepath.Join(b.TempDir(), filepath.Base(command))
+	if output, err := exec.Command("go", "build", "-C", "../..", "-o", binary, command).CombinedOutput(); err != nil {
+		b.Fatalf("building %s: %v\n%s", command, err, output)
+	}
+	return binary
+}
+
+// startStore starts PostgreSQL and a store on it. Both end with the benchmark.
+func startStore(b *testing.B) (address string) {
+	socket := filepath.Join(b.TempDir(), "s")
+	store := exec.CommandContext(b.Context(), build(b, "./services/store/cmd/store"),
+		"--listen", "unix:"+socket, "--postgres", pgtest.Start(b).URL, "--log-level", "warn")
+	store.Stderr = os.Stderr
+	if err := store.Start(); err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(func() { _ = store.Wait() })
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if _, err := os.Stat(socket); err == nil {
+			return "unix:" + socket
+		}
+	}
+	b.Fatal("the store did not start")
+	return ""
 }
 
 func (s *searcher) reply(request llmtest.Request) llmtest.Reply {

@@ -65,16 +65,17 @@ func BenchmarkCrowd(b *testing.B) {
 	for _, engine := range []string{"sqlite", "postgres"} {
 		b.Run(engine, func(b *testing.B) {
 			c := startOn(b, engine)
-			id := c.create(outputs(100)...)
-			for _, others := range []int{0, 5000} {
+			id := c.create(append(outputs(100), prompt("zircon"))...)
+			for _, others := range []int{0, 10_000} {
 				for range others {
-					c.create(append(outputs(4), prompt("go"), turnEnd(&turn{Prompt: 5, Outcome: done}))...)
+					c.create(append(outputs(10), prompt("go"), turnEnd(&turn{Prompt: 11, Outcome: done}))...)
 				}
 				c.search("", "ok")
 				for name, call := range map[string]func(){
-					"Search":    func() { c.search(id, "module77/file77.go") },
-					"SearchAll": func() { c.search("", "module77/file77.go") },
-					"Abandoned": func() { c.abandoned() },
+					"Search":     func() { c.search(id, "module77/file77.go") },
+					"SearchAll":  func() { c.search("", "module77/file77.go") },
+					"SearchRare": func() { c.search("", "zircon") },
+					"Abandoned":  func() { c.abandoned() },
 				} {
 					b.Run(fmt.Sprint(name, "/", others), func(b *testing.B) {
 						for b.Loop() {
