@@ -45,7 +45,7 @@ func main() {
 	flag.Float64Var(&cluster.CPUs, "cpus", 0, "each pod's `number` of CPUs (default 2)")
 	sizeFlag(&cluster.DiskBytes, "disk", "the `size` of each pod's workspace with its HOME, and again of its other files (default 10g)")
 	flag.StringVar(&cluster.DefaultImage, "default-image", "", "the pods' `image` for a workspace that chooses none")
-	flag.DurationVar(&cluster.ScheduleTimeout, "schedule-timeout", 0, "how long a pod may wait for room; allow minutes for an autoscaler (default 30s)")
+	flag.DurationVar(&cluster.ScheduleTimeout, "schedule-timeout", 0, "how long a pod may wait for room; allow minutes for an autoscaler (default 15s)")
 
 	rpc.Main("sandboxd", "127.0.0.1:7402", func(ctx context.Context, listener net.Listener) error {
 		if !*kubernetes {

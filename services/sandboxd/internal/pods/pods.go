@@ -55,7 +55,7 @@ type Config struct {
 	DiskBytes   int64
 	// DefaultImage takes the place of the default image, which is built and so cannot be had.
 	DefaultImage string
-	// ScheduleTimeout is how long a pod may wait for room, or for a fault to pass. It is 30 seconds when zero.
+	// ScheduleTimeout is how long a pod may wait for room, or for a fault to pass. It is 15 seconds when zero.
 	ScheduleTimeout time.Duration
 	// Beat is the time between a replica's signs of life, and the least between two measures of a workspace. It is 5 seconds when zero.
 	Beat time.Duration
@@ -99,7 +99,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 func (c *Config) complete() (err error) {
 	c.VolumeClaim = cmp.Or(c.VolumeClaim, "workspaces")
 	c.MemoryBytes, c.CPUs, c.DiskBytes = cmp.Or(c.MemoryBytes, 8<<30), cmp.Or(c.CPUs, 2), cmp.Or(c.DiskBytes, 10<<30)
-	c.ScheduleTimeout, c.Beat = cmp.Or(c.ScheduleTimeout, 30*time.Second), cmp.Or(c.Beat, 5*time.Second)
+	c.ScheduleTimeout, c.Beat = cmp.Or(c.ScheduleTimeout, 15*time.Second), cmp.Or(c.Beat, 5*time.Second)
 	switch {
 	case c.MaxSandboxes < 0 || c.IdleTimeout < 0 || c.ScheduleTimeout < 0 || c.Beat < 0:
 		return errors.New("a limit cannot be negative")
