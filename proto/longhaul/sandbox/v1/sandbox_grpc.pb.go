@@ -49,6 +49,9 @@ const (
 // A relative path starts at /workspace, or at Branch.subfolder in it.
 // HOME is /home/longhaul, and outlasts the container. A path that is "~" or starts with "~/" is in it.
 // With Spec.container, both are that container's own: see ExistingContainer.
+//
+// Replicas that run pods share one address, and each serves every sandbox ID. They mount only uploads
+// and clones, and refuse with INVALID_ARGUMENT, by its name, each field of Spec that a pod cannot honour.
 type SandboxServiceClient interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.
@@ -57,13 +60,15 @@ type SandboxServiceClient interface {
 	// The last message names the image. Safe to retry.
 	// INVALID_ARGUMENT for a bad spec; FAILED_PRECONDITION for no engine, no image or
 	// an unknown upload. PERMISSION_DENIED means just one thing: the workspace is not
-	// under the service's roots, and has to be uploaded. Check and Start answer alike.
+	// under the service's roots, and has to be uploaded. Start answers alike,
+	// and so does Check, except with pods.
 	Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PrepareResponse], error)
 	// Start makes a container from a prepared image and sends one message when it
 	// is ready. The container lives as long as this stream does: cancelling the
 	// stream, or the death of either end, removes it. The stream ends with OK
 	// after Stop, and with ABORTED if the container is lost or was idle too long.
 	// RESOURCE_EXHAUSTED, at once, when the service holds its most sandboxes.
+	// With pods, also when the cluster has no room or quota; and FAILED_PRECONDITION if the node cannot get the image.
 	// With Spec.allow_hosts, later messages each name a refused host.
 	// With Spec.container none is made, and its end leaves that container running.
 	Start(ctx context.Context, in *StartRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StartResponse], error)
@@ -248,6 +253,9 @@ func (c *sandboxServiceClient) ListDir(ctx context.Context, in *ListDirRequest, 
 // A relative path starts at /workspace, or at Branch.subfolder in it.
 // HOME is /home/longhaul, and outlasts the container. A path that is "~" or starts with "~/" is in it.
 // With Spec.container, both are that container's own: see ExistingContainer.
+//
+// Replicas that run pods share one address, and each serves every sandbox ID. They mount only uploads
+// and clones, and refuse with INVALID_ARGUMENT, by its name, each field of Spec that a pod cannot honour.
 type SandboxServiceServer interface {
 	// Check describes the engine and the image that a spec would use. It pulls nothing.
 	// FAILED_PRECONDITION, with what to do about it, when no engine answers.
@@ -256,13 +264,15 @@ type SandboxServiceServer interface {
 	// The last message names the image. Safe to retry.
 	// INVALID_ARGUMENT for a bad spec; FAILED_PRECONDITION for no engine, no image or
 	// an unknown upload. PERMISSION_DENIED means just one thing: the workspace is not
-	// under the service's roots, and has to be uploaded. Check and Start answer alike.
+	// under the service's roots, and has to be uploaded. Start answers alike,
+	// and so does Check, except with pods.
 	Prepare(*PrepareRequest, grpc.ServerStreamingServer[PrepareResponse]) error
 	// Start makes a container from a prepared image and sends one message when it
 	// is ready. The container lives as long as this stream does: cancelling the
 	// stream, or the death of either end, removes it. The stream ends with OK
 	// after Stop, and with ABORTED if the container is lost or was idle too long.
 	// RESOURCE_EXHAUSTED, at once, when the service holds its most sandboxes.
+	// With pods, also when the cluster has no room or quota; and FAILED_PRECONDITION if the node cannot get the image.
 	// With Spec.allow_hosts, later messages each name a refused host.
 	// With Spec.container none is made, and its end leaves that container running.
 	Start(*StartRequest, grpc.ServerStreamingServer[StartResponse]) error

@@ -4,12 +4,14 @@ package pods_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -63,8 +65,8 @@ func useServer(t *testing.T, handler http.Handler) (kubeconfig string) {
 	return kubeconfig
 }
 
-// record puts a proxy before the API server. It gives all that an audit log could hold: each request's URL and body.
-func record(t *testing.T, n *podstest.Namespace) (requests func() string) {
+// intercept puts a proxy before the API server.
+func intercept(t *testing.T, n *podstest.Namespace, observe func(*http.Request), modify func(*http.Response) error) {
 	config, err := clientcmd.BuildConfigFromFlags("", n.Config.Kubeconfig)
 	must(t, err)
 	config.NextProtos = []string{"http/1.1"}
@@ -72,16 +74,23 @@ func record(t *testing.T, n *podstest.Namespace) (requests func() string) {
 	must(t, err)
 	target, err := url.Parse(config.Host)
 	must(t, err)
-	var mu sync.Mutex
-	var log strings.Builder
-	n.Config.Kubeconfig = useServer(t, &httputil.ReverseProxy{Transport: transport, Rewrite: func(request *httputil.ProxyRequest) {
+	n.Config.Kubeconfig = useServer(t, &httputil.ReverseProxy{Transport: transport, ModifyResponse: modify, Rewrite: func(request *httputil.ProxyRequest) {
 		request.SetURL(target)
 		request.Out.Close = request.In.Header.Get("Upgrade") == ""
-		text, _ := httputil.DumpRequest(request.Out, true)
+		observe(request.Out)
+	}})
+}
+
+// record gives all that an audit log could hold: each request's URL and body.
+func record(t *testing.T, n *podstest.Namespace) (requests func() string) {
+	var mu sync.Mutex
+	var log strings.Builder
+	intercept(t, n, func(request *http.Request) {
+		text, _ := httputil.DumpRequest(request, true)
 		mu.Lock()
 		defer mu.Unlock()
 		log.Write(text)
-	}})
+	}, nil)
 	return func() string {
 		mu.Lock()
 		defer mu.Unlock()
@@ -89,10 +98,17 @@ func record(t *testing.T, n *podstest.Namespace) (requests func() string) {
 	}
 }
 
+func attach(t *testing.T, client sandboxtest.Client, program *sandboxv1.Program) rpc.Receiver[sandboxv1.AttachResponse] {
+	stream, err := client.Attach(t.Context())
+	must(t, err)
+	must(t, stream.Send(&sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Start{Start: program}}))
+	return stream
+}
+
 // The namespace itself holds each pod to the "restricted" level.
 func TestAPodHasLimitsAndNoToken(t *testing.T) {
 	n := newNamespace(t)
-	n.Config.MemoryBytes, n.Config.CPUs, n.Config.DiskBytes, n.Config.Networks = 512<<20, 1.5, 3<<30, []string{"bridge"}
+	n.Config.MemoryBytes, n.Config.CPUs, n.Config.DiskBytes, n.Config.Networks = 128<<20, 1.5, 3<<30, []string{"bridge"}
 	client := n.Serve(t)
 	spec := upload(t, client, nil)
 	for network, label := range map[string]string{"": "bridge", "none": "none"} {
@@ -104,10 +120,16 @@ func TestAPodHasLimitsAndNoToken(t *testing.T) {
 			t.Errorf("the network %q gave the labels %v", network, pod.Labels)
 		}
 		limits := pod.Spec.Containers[0].Resources.Limits
-		if limits.Memory().String() != "512Mi" || limits.Cpu().String() != "1500m" || limits.StorageEphemeral().String() != "3Gi" {
+		if limits.Memory().String() != "128Mi" || limits.Cpu().String() != "1500m" || limits.StorageEphemeral().String() != "3Gi" {
 			t.Errorf("got the limits %v", limits)
 		}
 		sandbox.Expect(t, "id -u; whoami; grep -c serviceaccount /proc/mounts || true", "65532\nlonghaul\n0")
+		// With version 2 of cgroups, the whole container is killed.
+		if got, err := sandbox.Try(t.Context(), "dd if=/dev/zero of=/dev/null bs=200M count=1", patience); err != nil {
+			sandboxtest.WantError(t, err, codes.Aborted, "memory")
+		} else if got.Code != 137 {
+			t.Errorf("a command past the memory limit gave %+v", got)
+		}
 	}
 }
 
@@ -123,11 +145,9 @@ func TestTheClusterSeesNoSecret(t *testing.T) {
 		for _, replica := range []sandboxtest.Client{holder, other} {
 			through(replica, sandbox).Expect(t, `printf %s "$KEY" # hush2`, value)
 			for _, terminal := range []*sandboxv1.TerminalSize{nil, {Rows: 24, Columns: 80}} {
-				stream, err := replica.Attach(t.Context())
-				must(t, err)
-				must(t, stream.Send(&sandboxv1.AttachRequest{Event: &sandboxv1.AttachRequest_Start{Start: &sandboxv1.Program{
+				stream := attach(t, replica, &sandboxv1.Program{
 					SandboxId: sandbox.ID, Argv: []string{"sh", "-c", `printf %s "$KEY $OWN $0" >seen`, "hush3"}, Env: []string{"OWN=hush4"}, Terminal: terminal,
-				}}}))
+				})
 				for _, err := range rpc.Each(stream) {
 					must(t, err)
 				}
@@ -141,6 +161,27 @@ func TestTheClusterSeesNoSecret(t *testing.T) {
 	if all := requests(); strings.Contains(all, "hush") || !strings.Contains(all, "/exec?") || !strings.Contains(all, podstest.Debian) {
 		t.Errorf("the cluster was sent %q", all)
 	}
+}
+
+func TestACutConnectionIsNoExit(t *testing.T) {
+	n := newNamespace(t)
+	var latest atomic.Pointer[http.Response]
+	intercept(t, n, func(*http.Request) {}, func(response *http.Response) error {
+		if response.StatusCode == http.StatusSwitchingProtocols {
+			latest.Store(new(*response))
+		}
+		return nil
+	})
+	client := n.Serve(t)
+	sandbox := client.Start(t, upload(t, client, nil))
+	stream := attach(t, client, &sandboxv1.Program{SandboxId: sandbox.ID, Argv: []string{"sh", "-c", "echo $$; sleep 600"}})
+	first, err := stream.Recv()
+	must(t, err)
+	_ = latest.Load().Body.Close()
+	if last, err := stream.Recv(); !strings.Contains(fmt.Sprint(err), "connection to the pod was cut") {
+		t.Fatalf("got %v, %v", last, err)
+	}
+	sandbox.Output(t, "while [ -e /proc/"+strings.TrimSpace(string(first.GetStdout()))+" ]; do sleep 0.05; done")
 }
 
 func TestAPodGetsItsPartsOfTheVolume(t *testing.T) {

@@ -41,6 +41,16 @@ func TestAPodThatCannotStartGivesTheCauseAndIsRemoved(t *testing.T) {
 			n.Kubectl(t, "create", "quota", "small", "--hard=limits.memory=100Mi")
 			n.Kubectl(t, "wait", "quota/small", "--for=jsonpath={.status.used}", "--timeout=2m")
 		}, code: codes.ResourceExhausted, words: []string{"exceeded quota: small", "limits.memory"}, checked: true},
+		"a volume that cannot be mounted": {arrange: func(t *testing.T, n namespace) {
+			n.Config.ScheduleTimeout, n.Config.VolumeClaim = 5*time.Second, "broken"
+			name := n.Config.Namespace + "-broken"
+			n.Apply(t, `{apiVersion: v1, kind: PersistentVolume, metadata: {name: `+name+`},
+				spec: {accessModes: [ReadWriteMany], capacity: {storage: 1Gi}, hostPath: {path: `+n.Config.DataDir+`/absent, type: Directory}}}`)
+			t.Cleanup(func() { n.Kubectl(t, "delete", "persistentvolume", name, "--wait=false") })
+			n.Apply(t, `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: broken},
+				spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}, storageClassName: "", volumeName: `+name+`}}`)
+			n.Kubectl(t, "wait", "persistentvolumeclaim/broken", "--for=jsonpath={.status.phase}=Bound", "--timeout=2m")
+		}, code: codes.FailedPrecondition, words: []string{"FailedMount", "/absent"}},
 		"no claim": {arrange: func(_ *testing.T, n namespace) { n.Config.VolumeClaim = "absent" },
 			code: codes.FailedPrecondition, words: []string{"no volume claim absent"}, checked: true},
 		"no right": {arrange: func(t *testing.T, n namespace) {
