@@ -160,19 +160,24 @@ func TestAnAttachedRunFollowsItsTurnThroughATakeover(t *testing.T) {
 	})
 }
 
+// delegating is a model with one sub-agent, which takes the steps in order and then reports.
+func delegating(steps ...llmtest.Reply) func(llmtest.Request) llmtest.Reply {
+	return func(r llmtest.Request) llmtest.Reply {
+		switch n := stepsIn(r); {
+		case r.Purpose == "delegate" && n < len(steps):
+			return steps[n]
+		case r.Purpose == "delegate":
+			return llmtest.Reply{Text: "The whole report."}
+		case r.Purpose == "step" && n == 0:
+			return llmtest.Reply{Calls: []llmtest.Call{{Name: "delegate", Arguments: `{"task": "Help.", "write": true}`}, shell("echo after >>ran").Calls[0]}}
+		}
+		return llmtest.Reply{Text: "All done."}
+	}
+}
+
 func TestATakeoverResumesASubAgent(t *testing.T) {
 	eachEnd(t, func(t *testing.T, end func(*services, string)) {
-		u := newTeamWith(t, func(r llmtest.Request) llmtest.Reply {
-			switch steps := stepsIn(r); {
-			case r.Purpose == "delegate" && steps == 0:
-				return hang
-			case r.Purpose == "delegate":
-				return llmtest.Reply{Text: "The whole report."}
-			case r.Purpose == "step" && steps == 0:
-				return llmtest.Reply{Calls: []llmtest.Call{{Name: "delegate", Arguments: `{"task": "Help.", "write": true}`}, shell("echo after >>ran").Calls[0]}}
-			}
-			return llmtest.Reply{Text: "All done."}
-		})
+		u := newTeamWith(t, delegating(hang))
 		id := u.detach("Work.")
 		u.awaitFile("hanging")
 		end(u.services, first)
@@ -183,6 +188,16 @@ func TestATakeoverResumesASubAgent(t *testing.T) {
 			t.Errorf("the parent did not get the report: %s", last.Body)
 		}
 	})
+}
+
+func TestADrainStoresWhatWasSentWhileASubAgentRuns(t *testing.T) {
+	u := newTeamWith(t, delegating(hang))
+	id := u.detach("Work.")
+	u.awaitFile("hanging")
+	u.ok("send", id, "Use tabs")
+	u.services.drain(first)
+	u.talkTo(second)
+	u.expectExit(0, argv("attach", id), "Use tabs", "All done.")
 }
 
 func TestATurnThatNeedsWhatIsNeverStoredIsNotTakenOver(t *testing.T) {
@@ -253,6 +268,19 @@ func TestATurnThatKeepsKillingItsOrchestratorEnds(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASubAgentThatKeepsKillingItsOrchestratorEndsItsTurn(t *testing.T) {
+	u := newTeamWith(t, delegating(slices.Repeat([]llmtest.Reply{shell("date +%N"), shell("date +%s%N"), hang}, 7)...))
+	u.services.kill(second)
+	id := u.detach("Work.")
+	for range 6 {
+		eventually(t, "the sub-agent is at its fatal step", func() bool { return os.Remove(filepath.Join(u.workspace, "hanging")) == nil })
+		u.services.kill(first)
+		u.services.start(first)
+	}
+	eventually(t, "the turn has ended", func() bool { return strings.Contains(u.ok("status"), "incomplete") })
+	u.expectExit(3, argv("attach", id), "taken over 5 times in a row")
 }
 
 func TestSendStopAndAttachWorkThroughAnyOrchestrator(t *testing.T) {
@@ -451,15 +479,3 @@ func TestAnOrchestratorThatWasTakenForDeadLetsGo(t *testing.T) {
 	u.checkLog()
 }
 
-func TestATurnOutlastsALongOutageOfSandboxd(t *testing.T) {
-	u := newTeam(t, hang, shell("echo next >>ran"), shell("echo last >>ran"))
-	id := u.detach("Work.")
-	u.awaitFile("hanging")
-	u.services.kill("sandboxd")
-	eventually(t, "the turn has given up its sandbox", func() bool {
-		return query[int](u.user, "SELECT count(*) FROM records WHERE kind = 'turn_update'")[0] > 0
-	})
-	u.services.start("sandboxd")
-	u.expectExit(0, argv("attach", id), "All done.")
-	u.expectSh("cat ran", "hang\nlast")
-}

@@ -141,7 +141,8 @@ func (s *Stream) shouldReconnect(cause error) bool {
 // reconnect attaches after the last record seen. If it has reached the session, the error is how that connection ended.
 func (s *Stream) reconnect(handle func(*Event) error) (reached bool, _ error) {
 	s.update(func() { s.outbox = append(s.tracker.connectionBroke(s.outbox), s.outbox...) })
-	if err := handle(notice(fmt.Sprintf("lost the orchestrator; trying to reach it again for %s", s.client.ReconnectFor))); err != nil {
+	if err := handle(notice(fmt.Sprintf("lost the orchestrator; trying to reach it again for %s. If you leave, the turn may go on until 'agentctl stop %s'",
+		s.client.ReconnectFor, s.sessionID))); err != nil {
 		return false, err
 	}
 	attach := Attach(s.sessionID, s.lastRecord)

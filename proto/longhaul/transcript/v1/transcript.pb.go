@@ -1268,7 +1268,9 @@ type Takeover struct {
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// Its orchestrator was stopped, and let it go. That is no fault of the turn's.
 	HandedOver bool `protobuf:"varint,7,opt,name=handed_over,json=handedOver,proto3" json:"handed_over,omitempty"`
-	// At the latest takeover: the steps of the turn and its children, and the SHA-256 of the call that was running, if any.
+	// The fault of a service or a sandbox for which its orchestrator let it go, if that was why.
+	Fault string `protobuf:"bytes,10,opt,name=fault,proto3" json:"fault,omitempty"`
+	// At the latest takeover: the steps of the turn and its children, and a digest of the calls that were running, if any.
 	Steps       int32  `protobuf:"varint,8,opt,name=steps,proto3" json:"steps,omitempty"`
 	RunningCall []byte `protobuf:"bytes,9,opt,name=running_call,json=runningCall,proto3" json:"running_call,omitempty"`
 	// How many times in a row it has lost its orchestrator without getting further.
@@ -1347,6 +1349,13 @@ func (x *Takeover) GetHandedOver() bool {
 		return x.HandedOver
 	}
 	return false
+}
+
+func (x *Takeover) GetFault() string {
+	if x != nil {
+		return x.Fault
+	}
+	return ""
 }
 
 func (x *Takeover) GetSteps() int32 {
@@ -4331,7 +4340,7 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\x11budget_from_steps\x18\x0f \x01(\x05R\x0fbudgetFromSteps\x12#\n" +
 	"\rrefused_hosts\x18\x10 \x03(\tR\frefusedHosts\x12<\n" +
 	"\btakeover\x18\x11 \x01(\v2 .longhaul.transcript.v1.TakeoverR\btakeoverB\x10\n" +
-	"\x0e_files_changed\"\xb9\x02\n" +
+	"\x0e_files_changed\"\xcf\x02\n" +
 	"\bTakeover\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x02 \x01(\tR\tsessionId\x12%\n" +
@@ -4341,6 +4350,8 @@ const file_longhaul_transcript_v1_transcript_proto_rawDesc = "" +
 	"\bdeadline\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x1f\n" +
 	"\vhanded_over\x18\a \x01(\bR\n" +
 	"handedOver\x12\x14\n" +
+	"\x05fault\x18\n" +
+	" \x01(\tR\x05fault\x12\x14\n" +
 	"\x05steps\x18\b \x01(\x05R\x05steps\x12!\n" +
 	"\frunning_call\x18\t \x01(\fR\vrunningCall\x12\x1a\n" +
 	"\battempts\x18\x01 \x01(\x05R\battempts\"`\n" +

@@ -34,6 +34,27 @@ func (l *Log) AwaitsChild() bool {
 	return len(calls) > 0 && calls[0].GetName() == transcript.ToolDelegate && reply.GetNumber() > l.Session.GetForkedAt()
 }
 
+// RunningCalls are those that were under way when the session's writer stopped: its own, or else its unfinished children's.
+func (l *Log) RunningCalls(ctx context.Context) (running []*transcriptv1.ToolCall, _ error) {
+	if _, calls := transcript.OpenStep(l.Context.GetMessages()); len(calls) > 0 && !l.AwaitsChild() {
+		return calls[:1], nil
+	}
+	children, err := l.Children(ctx)
+	for _, child := range children {
+		if child.GetOutcome() != transcriptv1.Outcome_OUTCOME_UNSPECIFIED {
+			continue
+		}
+		loaded, _, err := Load(ctx, l.store, child.GetId())
+		if err != nil {
+			return nil, err
+		}
+		if _, calls := transcript.OpenStep(loaded.GetMessages()); len(calls) > 0 {
+			running = append(running, calls[0])
+		}
+	}
+	return running, err
+}
+
 // AnswerOpenCalls closes a step that a killed writer, or a store that was down, left open.
 // No call is run, but one that started a child gets what the child has stored.
 func (h *History) AnswerOpenCalls(ctx context.Context) (err error) {

@@ -212,6 +212,13 @@ func (b *Box) Touch(ctx context.Context) {
 	_, _ = b.exec(ctx, id, ":", time.Minute, io.Discard)
 }
 
+// WasUsed reports whether a container has been handed out.
+func (b *Box) WasUsed() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used != ""
+}
+
 // IsExisting reports whether the box works in a container that someone else has made.
 func (b *Box) IsExisting() bool { return b.spec.GetContainer() != "" }
 

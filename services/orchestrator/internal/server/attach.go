@@ -165,7 +165,7 @@ func (s *Server) follow(a *attachment) error {
 		case !awaited && !elsewhere:
 			a.rejectHeld("another process runs this session, so it can only be watched from here")
 		case time.Since(a.heldSince) > holdFor:
-			a.rejectHeld("no orchestrator that runs this turn could be reached; try again, and if it lasts have the operator check --advertise-addr")
+			a.rejectHeld("the turn's takeover is waiting for a service, or its orchestrator cannot be reached at its --advertise-addr; try again, or have the operator read the logs")
 		case awaited && slices.ContainsFunc(a.held, func(r *orchestratorv1.SessionRequest) bool { return r.GetInterrupt() != nil }):
 			s.interruptAbandoned(ctx, session)
 		}

@@ -13,7 +13,6 @@ import (
 	"github.com/longhaul/longhaul/internal/telemetry"
 	storev1 "github.com/longhaul/longhaul/proto/longhaul/store/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
-	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/session"
 )
 
@@ -22,6 +21,8 @@ const (
 	// abandonedAfter lets a writer renew its lease after a store's restart, and a dead one's sandbox go.
 	// Each orchestrator waits up to as long again, at random, so that they share the turns.
 	abandonedAfter = 3 * time.Second
+	// maxTakeoversAtOnce spreads the start of a full orchestrator's sandboxes over 20 seconds.
+	maxTakeoversAtOnce = 50
 )
 
 // takeOverAbandoned runs until the orchestrator stops.
@@ -37,13 +38,15 @@ func (s *Server) takeOverAbandoned() {
 		// After an error every wait begins again, as no writer could renew meanwhile.
 		listed, _ := s.services.Store.ListAbandonedSessions(ctx, &storev1.ListAbandonedSessionsRequest{})
 		cancel()
-		waiting := map[string]time.Time{}
+		waiting, started := map[string]time.Time{}, 0
 		for _, id := range listed.GetSessionIds() {
 			switch at, seen := due[id]; {
 			case !seen:
 				waiting[id] = time.Now().Add(abandonedAfter + rand.N(abandonedAfter))
-			case time.Now().Before(at) || !s.startTakeover(id):
+			case time.Now().Before(at) || started == maxTakeoversAtOnce || !s.startTakeover(id):
 				waiting[id] = at
+			default:
+				started++
 			}
 		}
 		due = waiting
@@ -104,6 +107,6 @@ func (s *Server) interruptAbandoned(ctx context.Context, found *transcriptv1.Ses
 	if interrupt := s.takeover(found.GetId()); interrupt != nil {
 		interrupt()
 	} else if !found.GetInUse() {
-		_ = session.EndAbandoned(ctx, s.services, found.GetId(), transcriptv1.Outcome_OUTCOME_INTERRUPTED, outcome.Interrupted)
+		_ = session.InterruptAbandoned(ctx, s.services, found.GetId())
 	}
 }

@@ -98,7 +98,13 @@ func (c *child) work(ctx context.Context, task agent.Task, first []*transcriptv1
 	}
 	c.state.Outcome, c.state.Reason = outcome.Of(ctx, err)
 	c.state.Steps, c.loop.Steps = c.state.GetSteps()+c.loop.Steps, 0
-	return cmp.Or(h.EndTurn(ctx, c.state), h.Flush(ctx))
+	if ctx.Err() == nil && c.turn.handsOver(ctx, err) {
+		// A child that has failed would not be resumed.
+		c.state.Outcome = transcriptv1.Outcome_OUTCOME_INTERRUPTED
+	} else {
+		err = nil
+	}
+	return cmp.Or(h.EndTurn(ctx, c.state), h.Flush(ctx), err)
 }
 
 func (c *child) start(ctx context.Context, first []*transcriptv1.Message) error {

@@ -49,6 +49,7 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 
 	s := newSession(serving, services, open, log, planned)
 	if err := s.prepare(ctx, planned, send); err != nil {
+		s.close()
 		return nil, nil, err
 	}
 	for _, repair := range log.Repairs {
@@ -60,13 +61,8 @@ func Open(ctx, serving context.Context, services agent.Services, request *orches
 	return s, s.inbox.answerer, nil
 }
 
-// prepare gets a new Session ready for requests, or else closes it.
-func (s *Session) prepare(ctx context.Context, planned plan, send func(*events.Event)) (err error) {
-	defer func() {
-		if err != nil {
-			s.close()
-		}
-	}()
+// prepare gets a new Session ready for requests. After an error, it may be called again.
+func (s *Session) prepare(ctx context.Context, planned plan, send func(*events.Event)) error {
 	settings := planned.settings
 	settings.Sandbox.Env = nil
 	if err := s.openClone(ctx, send); err != nil {

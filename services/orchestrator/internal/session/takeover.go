@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,8 +19,8 @@ import (
 	"github.com/longhaul/longhaul/internal/retry"
 	"github.com/longhaul/longhaul/internal/rpc"
 	"github.com/longhaul/longhaul/internal/telemetry"
-	"github.com/longhaul/longhaul/internal/transcript"
 	orchestratorv1 "github.com/longhaul/longhaul/proto/longhaul/orchestrator/v1"
+	sandboxv1 "github.com/longhaul/longhaul/proto/longhaul/sandbox/v1"
 	transcriptv1 "github.com/longhaul/longhaul/proto/longhaul/transcript/v1"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/agent"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/billing"
@@ -27,10 +28,15 @@ import (
 	"github.com/longhaul/longhaul/services/orchestrator/internal/history"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/notify"
 	"github.com/longhaul/longhaul/services/orchestrator/internal/outcome"
+	"github.com/longhaul/longhaul/services/orchestrator/internal/sandbox"
 )
 
-// maxAttempts is how many takeovers in a row a turn gets that does not get further.
-const maxAttempts = 5
+const (
+	// maxAttempts is how many takeovers in a row a turn gets that does not get further.
+	maxAttempts = 5
+	// enginePatience is for what may be an engine's restart, but is more likely a mistake, such as a missing image.
+	enginePatience = 2 * time.Minute
+)
 
 // AwaitsTakeover reports whether a session's last turn is one that is taken over if no writer holds it.
 func AwaitsTakeover(session *transcriptv1.Session) bool {
@@ -49,48 +55,34 @@ func TakeOver(ctx, serving context.Context, services agent.Services, id string) 
 	// The deadline is a limit on the wait for other services too.
 	ctx, stop := withTimeLimit(ctx, a.turn.GetLimits().GetMaxTime().AsDuration(), a.turn.GetTakeover().GetDeadline().AsTime())
 	defer stop()
-	s, err := a.reopen(ctx, serving)
-	switch {
-	case err == nil:
+	err = a.reopen(ctx, serving)
+	if err == nil {
 		telemetry.TookOver(ctx, a.turn.GetTakeover().GetAttempts())
-		s.resumeAlone()
-		return s, nil
-	case serving.Err() != nil, ctx.Err() == nil && isServiceFault(err):
-		a.history.Close()
+		a.session.resumeAlone()
+		return a.session, nil
+	}
+	defer a.close()
+	switch {
+	case serving.Err() != nil:
+		a.turn.Takeover.HandedOver = true
+		return nil, a.history.UpdateTurn(serving, a.turn)
+	case ctx.Err() == nil && isServiceFault(err):
 		return nil, err
 	case ctx.Err() == nil && !outcome.IsLimit(err):
 		err = outcome.Limit("the turn lost its orchestrator, and could not be taken over: " + rpc.Message(err))
 	}
-	// An opening that fails gives up the lease.
-	a.history.Close()
 	ended, reason := outcome.Of(ctx, err)
-	return nil, EndAbandoned(serving, services, id, ended, reason)
+	return nil, a.end(serving, ended, reason)
 }
 
-// EndAbandoned stores the end of a turn that awaits a takeover, and does nothing for any other.
-func EndAbandoned(ctx context.Context, services agent.Services, id string, ended transcriptv1.Outcome, reason string) error {
+// InterruptAbandoned ends a turn that awaits a takeover, and does nothing for any other.
+func InterruptAbandoned(ctx context.Context, services agent.Services, id string) error {
 	a, err := openAbandoned(ctx, services, id)
 	if a == nil {
 		return err
 	}
-	defer a.history.Close()
-	a.turn.Outcome, a.turn.Reason = ended, reason
-	if err := cmp.Or(a.history.AnswerOpenCalls(ctx), a.history.EndTurn(ctx, a.turn)); err != nil {
-		return err
-	}
-	_, recorded := telemetry.Turn(ctx)
-	recorded(ended, 0)
-	if a.notifyURL != "" {
-		end, err := history.StoredEnd(ctx, services.Store, id)
-		if err != nil {
-			return err
-		}
-		a.history.Session.LastTurn = a.turn
-		webhook := notify.New(ctx, a.notifyURL, func(string) {})
-		defer webhook.Close()
-		webhook.TurnEnded(a.history.Session, a.history.Settings().GetSandbox(), end)
-	}
-	return nil
+	defer a.close()
+	return a.end(ctx, transcriptv1.Outcome_OUTCOME_INTERRUPTED, outcome.Interrupted)
 }
 
 // abandoned is a leased session whose turn awaits a takeover.
@@ -100,6 +92,8 @@ type abandoned struct {
 	turn     *transcriptv1.Turn
 	// notifyURL is empty unless the turn had one that this orchestrator's operator has named.
 	notifyURL string
+	// session is nil until reopen has got that far.
+	session *Session
 }
 
 // openAbandoned gives nil for a session that has no such turn.
@@ -120,42 +114,107 @@ func openAbandoned(ctx context.Context, services agent.Services, id string) (*ab
 	}, nil
 }
 
+func (a *abandoned) close() {
+	if a.session != nil {
+		a.session.close()
+	}
+	a.history.Close()
+}
+
+// end stores the turn's end, and posts it.
+func (a *abandoned) end(ctx context.Context, ended transcriptv1.Outcome, reason string) error {
+	h := a.history
+	a.turn.Outcome, a.turn.Reason = ended, reason
+	if err := cmp.Or(h.AnswerOpenCalls(ctx), h.EndTurn(ctx, a.turn)); err != nil {
+		return err
+	}
+	_, recorded := telemetry.Turn(ctx)
+	recorded(ended, 0)
+	if a.notifyURL == "" {
+		return nil
+	}
+	end, err := history.StoredEnd(ctx, a.services.Store, h.Session.GetId())
+	if err != nil {
+		return err
+	}
+	h.Session.LastTurn = a.turn
+	webhook := notify.New(ctx, a.notifyURL, func(string) {})
+	defer webhook.Close()
+	webhook.TurnEnded(h.Session, h.Settings().GetSandbox(), end)
+	return nil
+}
+
 // reopen stores the attempt before all that could kill this orchestrator too.
-func (a *abandoned) reopen(ctx, serving context.Context) (*Session, error) {
+func (a *abandoned) reopen(ctx, serving context.Context) error {
 	h, takeover := a.history, a.turn.GetTakeover()
 	if len(takeover.GetNotifyDigest()) > 0 && a.notifyURL == "" {
 		takeover.Needs = append(takeover.Needs, notifyNeed)
 	}
 	if len(takeover.GetNeeds()) > 0 {
-		return nil, errNeeds(takeover)
+		return errNeeds(takeover)
 	}
 	if err := a.countAttempt(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	stored, err := h.Opening(ctx, takeover.GetOpeningRecord())
 	open := &orchestratorv1.Open{}
 	if err = cmp.Or(err, proto.Unmarshal(stored, open)); err != nil {
-		return nil, err
+		return err
 	}
 	open.Target, open.Options = &orchestratorv1.Open_SessionId{SessionId: h.Session.GetId()}, cmp.Or(open.GetOptions(), &orchestratorv1.Options{})
 	open.Options.NotifyUrl = a.notifyURL
 
-	// Whatever took the last orchestrator down may have taken the engine or the model's server with it.
-	planned, err := retry.Do(ctx, retry.Policy{
+	// The model may have changed the Dockerfile, which no one has asked to build.
+	kept := h.Settings().GetSandbox()
+	if kept.GetDockerfile() != "" && kept.GetBuiltImage() != "" {
+		open.Options.Sandbox = &sandboxv1.Spec{Image: kept.GetBuiltImage()}
+	}
+	planned, err := retry.Do(ctx, a.whileUnready(ctx), func() (plan, error) { return newPlan(ctx, a.services, open, h.Log, func(*events.Event) {}) })
+	if err == nil {
+		spec := planned.settings.GetSandbox()
+		spec.Image, spec.Dockerfile, spec.BuiltImage = kept.GetImage(), kept.GetDockerfile(), kept.GetBuiltImage()
+		a.session = newSession(serving, a.services, open, h.Log, planned)
+		a.session.opening = opening{record: takeover.GetOpeningRecord()}
+		_, err = retry.Do(ctx, a.whileUnready(ctx), func() (*Session, error) { return a.session, a.prepare(ctx, planned) })
+	}
+	if err != nil && !h.Lost() {
+		// The wait is over, so this is no longer a fault that may pass.
+		return errors.New(rpc.Message(err))
+	}
+	return err
+}
+
+// prepare first makes sure of the compactor and the sandbox, so that no set-up and no step is spent in vain.
+func (a *abandoned) prepare(ctx context.Context, planned plan) error {
+	s, box := a.session, a.session.tools.box
+	if a.turn.GetLimits().GetPlan() {
+		box = s.tools.readOnlyBox
+	}
+	err := s.history.Configure(ctx, proto.CloneOf(s.history.Settings()))
+	if err == nil && s.environment != nil {
+		err = box.Use(ctx, func(string) error { return nil })
+	}
+	if err != nil {
+		return err
+	}
+	return s.prepare(ctx, planned, func(*events.Event) {})
+}
+
+// whileUnready waits for what has gone down with the last orchestrator, and for room.
+func (a *abandoned) whileUnready(ctx context.Context) retry.Policy {
+	began := time.Now()
+	return retry.Policy{
 		First: 250 * time.Millisecond, Longest: 5 * time.Second, Patience: a.services.RetryPatience,
 		Retryable: func(err error) bool {
-			return status.Code(err) == codes.Unavailable || status.Code(err) == codes.FailedPrecondition
+			if _, isSetup := errors.AsType[*sandbox.SetupError](err); isSetup || a.history.Lost() {
+				return false
+			}
+			return isServiceFault(err) || hasNoRoom(err) || status.Code(err) == codes.FailedPrecondition && time.Since(began) < enginePatience
 		},
 		OnRetry: func(err error, _ time.Duration) {
 			slog.WarnContext(ctx, "a takeover has to wait", "error", rpc.Message(err))
 		},
-	}, func() (plan, error) { return newPlan(ctx, a.services, open, h.Log, func(*events.Event) {}) })
-	if err != nil {
-		return nil, errors.New(rpc.Message(err))
 	}
-	s := newSession(serving, a.services, open, h.Log, planned)
-	s.opening = opening{record: takeover.GetOpeningRecord()}
-	return s, s.prepare(ctx, planned, func(*events.Event) {})
 }
 
 // countAttempt starts the count anew if a whole step was done since the last takeover, and
@@ -166,9 +225,13 @@ func (a *abandoned) countAttempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	calls, err := h.RunningCalls(ctx)
+	if err != nil {
+		return err
+	}
 	var running []byte
-	if _, calls := transcript.OpenStep(h.Context.GetMessages()); len(calls) > 0 && !h.AwaitsChild() {
-		running = new(sha256.Sum256([]byte(calls[0].GetName() + calls[0].GetArguments())))[:]
+	for _, call := range calls {
+		running = new(sha256.Sum256(slices.Concat(running, []byte(call.GetName()+call.GetArguments()))))[:]
 	}
 	if steps > takeover.GetSteps()+1 && (running == nil || !bytes.Equal(running, takeover.GetRunningCall())) {
 		takeover.Attempts = 0
@@ -177,10 +240,10 @@ func (a *abandoned) countAttempt(ctx context.Context) error {
 		takeover.Attempts++
 	}
 	if takeover.GetAttempts() > maxAttempts {
-		return outcome.Limit(fmt.Sprintf("the turn was taken over %d times in a row and got no further, so it may be what brings its orchestrator down; "+
-			"look at its last step before you resume it", maxAttempts))
+		return outcome.Limit(fmt.Sprintf("the turn was taken over %d times in a row and got no further: %s", maxAttempts,
+			cmp.Or(takeover.GetFault(), "it may be what brings its orchestrator down, so look at its last step before you resume it")))
 	}
-	takeover.HandedOver, takeover.Steps, takeover.RunningCall = false, steps, running
+	takeover.HandedOver, takeover.Fault, takeover.Steps, takeover.RunningCall = false, "", steps, running
 	h.Session.LastTurn = a.turn
 	return h.UpdateTurn(ctx, a.turn)
 }

@@ -61,6 +61,7 @@ func newToolbox(box *sandbox.Box, jobs *tools.Jobs, store storev1.StoreServiceCl
 
 // addOptional takes nil for a container of our own.
 func (b *toolbox) addOptional(ctx context.Context, services agent.Services, options *orchestratorv1.Options, existing *sandboxv1.ExistingContainer, warn func(string)) {
+	b.optional = nil
 	if options.GetInteractive() {
 		b.optional = append(b.optional, b.questions.Tool())
 	}

@@ -72,7 +72,7 @@ func (t *turn) run(first item) {
 		err = t.finish(ctx, end)
 	}
 	if t.handsOver(ctx, err) {
-		t.handOver(ctx)
+		t.handOver(ctx, err)
 		recorded(transcriptv1.Outcome_OUTCOME_UNSPECIFIED, end.GetSteps())
 		return
 	}
@@ -194,6 +194,9 @@ func (t *turn) finish(ctx context.Context, end *orchestratorv1.TurnEnd) (err err
 	}
 	t.state.Outcome, t.state.Reason, t.state.Steps = end.GetOutcome(), end.GetReason(), t.state.GetSteps()+end.GetSteps()
 	unstored := s.history.EndTurn(ctx, t.state)
+	if unstored != nil && t.takeover != nil && ctx.Err() != nil {
+		s.history.Events.Notify("the turn's end is not stored yet; if this orchestrator stops before the store is back, another resumes the turn")
+	}
 	if err = cmp.Or(err, unstored); err != nil && end.GetOutcome() != transcriptv1.Outcome_OUTCOME_FAILED {
 		end.Outcome, end.Reason = transcriptv1.Outcome_OUTCOME_FAILED, rpc.Message(err)
 		t.state.Outcome, t.state.Reason = end.GetOutcome(), end.GetReason()
