@@ -33,6 +33,9 @@ const MaxCalls = 4096
 const (
 	pingAfter   = 10 * time.Second
 	pingTimeout = 10 * time.Second
+
+	// MaxSilence is the longest that it takes to drop a peer that is gone.
+	MaxSilence = pingAfter + pingTimeout
 )
 
 // tcpOptions are the server's options that apply to TCP alone.

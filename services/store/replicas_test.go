@@ -123,6 +123,7 @@ func TestAReplicaThatIsFrozenOrCutOffLosesItsLeasesAndLocks(t *testing.T) {
 		must(database.All[int](tx, "SELECT 1"))
 		check(process.Signal(syscall.SIGSTOP))
 		network.silent.Store(true)
+		silentSince := time.Now()
 
 		_, err := c.lease(renewed.id)
 		wantCode(t, err, codes.FailedPrecondition)
@@ -133,6 +134,9 @@ func TestAReplicaThatIsFrozenOrCutOffLosesItsLeasesAndLocks(t *testing.T) {
 		wantCode(t, secondEnd(), codes.Unavailable)
 		check(locked.append(prompt("after the lock")))
 		eventually(t, "both are abandoned", func() bool { return slices.Equal(c.abandoned(), []string{first.id, second.id}) })
+		if time.Since(silentSince) < rpc.MaxSilence*3/4 {
+			t.Error("the leases lapsed before their writers could have found their replicas gone")
+		}
 		return nil
 	})
 	if err == nil {

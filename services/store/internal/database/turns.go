@@ -239,15 +239,15 @@ func fillLastTurn(s Querier, session *transcriptv1.Session) error {
 }
 
 // AwaitingTakeover lists the sessions whose last turn awaits a takeover, held or not, the least recently updated first.
-// It reads every turn.
+// It reads every session's row, but only the turns of those that have no outcome.
 func AwaitingTakeover(s Querier) (ids []string, err error) {
 	type openRow struct {
 		ID    string
 		Body  []byte
 		Fence int64
 	}
-	rows, err := All[openRow](s, `SELECT id, body, turns.fence FROM turns CROSS JOIN sessions
-		WHERE id = session_id AND turns.outcome = '' AND parent_id IS NULL AND prompt = (SELECT max(prompt) FROM turns WHERE session_id = id)
+	rows, err := All[openRow](s, `SELECT id, body, turns.fence FROM sessions CROSS JOIN turns
+		WHERE sessions.outcome = '' AND parent_id IS NULL AND session_id = id AND turns.outcome = '' AND prompt = (SELECT max(prompt) FROM turns WHERE session_id = id)
 		ORDER BY updated_at`)
 	if err != nil {
 		return nil, err

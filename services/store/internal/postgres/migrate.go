@@ -37,6 +37,10 @@ func migrate(ctx context.Context, config *pgx.ConnConfig) error {
 		return err
 	}
 	defer conn.Close(ctx)
+	// A replica whose machine is lost must not keep the lock.
+	if _, err := conn.Exec(ctx, dropLostPeer); err != nil {
+		return err
+	}
 	var version int
 	var encoding string
 	// Replicas that start at once take turns. The key is "LHAL", in the form that no replica's lock has.

@@ -27,12 +27,13 @@ const (
 )
 
 // sessionSettings are set on every connection. With the timeouts, a replica that is frozen or cut off holds
-// no lock for longer than its leases. Every query but a list's has an index, and a plan that was
+// no row's lock for long. Every query but a list's has an index, and a plan that was
 // cached while a table was small must not scan it once it is large.
-var sessionSettings = fmt.Sprintf(`SET idle_in_transaction_session_timeout = %[1]d; SET tcp_user_timeout = %[1]d;
-	SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET lock_timeout = '15s';
+var sessionSettings = fmt.Sprintf(`%s; SET idle_in_transaction_session_timeout = %d; SET lock_timeout = '15s';
 	SET enable_seqscan = off; SET jit = off;
-	SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`, maxSilence.Milliseconds())
+	SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`, dropLostPeer, maxSilence.Milliseconds())
+
+var dropLostPeer = fmt.Sprintf("SET tcp_user_timeout = %d; SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1", maxSilence.Milliseconds())
 
 // Open connects to the database of a URL, and makes or upgrades its tables if need be.
 // It waits for a server that is not up yet. No error holds the password.

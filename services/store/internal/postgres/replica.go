@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/longhaul/longhaul/internal/rpc"
 )
 
 // A replica gives up on a silent server a little before the server gives up on it.
@@ -17,6 +19,10 @@ const (
 	maxWait    = 8 * time.Second
 	maxSilence = 9 * time.Second
 )
+
+// leaseSilence gives writers the time to find that their replica is gone, and to renew through another.
+// Else their turns would be taken over.
+const leaseSilence = rpc.MaxSilence
 
 // replica is one connection, on which the store holds an advisory lock to show that it lives. The server frees
 // the lock when the connection closes or falls silent, and that ends all of the replica's leases at once.
@@ -65,8 +71,8 @@ func newReplica(config *pgx.ConnConfig) (*replica, error) {
 		return nil, err
 	}
 	r := &replica{id: rand.Int64(), conn: conn}
-	_, err = conn.Exec(ctx, fmt.Sprintf("%s; SET idle_session_timeout = %d; DELETE FROM leases WHERE %s; SELECT pg_advisory_lock(%d)",
-		sessionSettings, maxSilence.Milliseconds(), lapsed, r.id))
+	_, err = conn.Exec(ctx, fmt.Sprintf("%s; SET idle_session_timeout = %d; SET tcp_user_timeout = %[2]d; DELETE FROM leases WHERE %s; SELECT pg_advisory_lock(%d)",
+		sessionSettings, leaseSilence.Milliseconds(), lapsed, r.id))
 	if err != nil {
 		_ = conn.Close(ctx)
 		return nil, err
