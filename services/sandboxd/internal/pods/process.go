@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -161,10 +162,13 @@ func newProcess(conn net.Conn, terminal bool) (*process, error) {
 
 // Write sends small frames, because the other end holds each in memory.
 func (p *process) Write(data []byte) (written int, err error) {
-	for n := 0; written < len(data) && err == nil; written += n {
-		n, err = p.stdin.Write(data[written:min(len(data), written+maxFrameBytes)])
+	for frame := range slices.Chunk(data, maxFrameBytes) {
+		if _, err := p.stdin.Write(frame); err != nil {
+			return written, err
+		}
+		written += len(frame)
 	}
-	return written, err
+	return written, nil
 }
 
 // maxFrameBytes is more than any line that two goroutines may send to one shell at once.
