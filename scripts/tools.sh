@@ -3,7 +3,7 @@
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/longhaul
 
-# pinned NAME VERSION GO_PACKAGE
+# pinned NAME VERSION GO_PACKAGE [--from-source]
 pinned() {
 	local prefix=$cache/tools/$1-$2
 	PATH=$prefix/bin:$PATH
@@ -11,7 +11,7 @@ pinned() {
 	say "installing $1 $2"
 	rm -rf "$prefix"
 	# A ready build saves minutes of compiling.
-	if have micromamba && quietly micromamba create --yes --prefix "$prefix" --channel conda-forge "$1=$2"; then return; fi
+	if [ -z "${4:-}" ] && have micromamba && quietly micromamba create --yes --prefix "$prefix" --channel conda-forge "$1=$2"; then return; fi
 	need_go
 	quietly env GOBIN="$prefix/bin" GOWORK=off go install "$3@v$2"
 }
@@ -23,6 +23,12 @@ need_golangci_lint() { pinned golangci-lint 2.12.2 github.com/golangci/golangci-
 need_grpcurl() { pinned grpcurl 1.9.3 github.com/fullstorydev/grpcurl/cmd/grpcurl; }
 
 need_goreleaser() { pinned goreleaser 2.11.2 github.com/goreleaser/goreleaser/v2; }
+
+# It shares no dependency's version with the product, and unoptimized it compiles in far less time.
+need_kube_router() {
+	GOFLAGS="'-gcflags=all=-dwarf=false -N -l'" CGO_ENABLED=0 \
+		pinned kube-router 2.1.0 github.com/cloudnativelabs/kube-router/v2/cmd/kube-router --from-source
+}
 
 # need_conda PROGRAM PACKAGE[=VERSION=BUILD] takes a program from PATH, or else from conda-forge.
 need_conda() {

@@ -2,6 +2,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: compactor
+  namespace: longhaul
 spec:
   replicas: 2
   selector:
@@ -10,6 +11,7 @@ spec:
     metadata:
       labels: {app: compactor}
     spec:
+      automountServiceAccountToken: false
       containers:
         - name: service
           command:
@@ -28,6 +30,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: compactor
+  namespace: longhaul
 spec:
   # The name resolves to every replica, and gRPC spreads the calls.
   clusterIP: None
@@ -39,6 +42,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: compactor
+  namespace: longhaul
 spec:
   maxUnavailable: 1
   selector:

@@ -1,8 +1,9 @@
-# Nothing passes unless a policy below allows it. Sandboxes share sandboxd's address, and so its rules.
+# Nothing passes unless a policy below allows it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: deny-all
+  namespace: longhaul
 spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
@@ -11,6 +12,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: orchestrator
+  namespace: longhaul
 spec:
   podSelector:
     matchLabels: {app: orchestrator}
@@ -19,31 +21,53 @@ spec:
     - from:
         - namespaceSelector:
             matchLabels: {longhaul/client: "true"}
+        # A call for a turn is passed on to the replica that runs it.
+        - podSelector:
+            matchLabels: {app: orchestrator}
       ports: [{port: 7401}]
   egress:
     - to:
         - podSelector:
-            matchExpressions: [{key: app, operator: In, values: [sandboxd, compactor, store]}]
-      ports: [{port: 7402, endPort: 7404}]
+            matchExpressions: [{key: app, operator: In, values: [orchestrator, compactor, store]}]
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: longhaul-sandboxes}
+          podSelector:
+            matchLabels: {app: sandboxd}
+      ports: [{port: 7401, endPort: 7404}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: behind-the-orchestrator
+  namespace: longhaul
 spec:
   podSelector:
-    matchExpressions: [{key: app, operator: In, values: [sandboxd, compactor, store]}]
+    matchExpressions: [{key: app, operator: In, values: [compactor, store]}]
   policyTypes: [Ingress]
   ingress:
     - from:
         - podSelector:
             matchLabels: {app: orchestrator}
-      ports: [{port: 7402, endPort: 7404}]
+      ports: [{port: 7403}, {port: 7404}]
+---
+# Narrow this to your database's address.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: database
+  namespace: longhaul
+spec:
+  podSelector:
+    matchLabels: {app: store}
+  policyTypes: [Egress]
+  egress:
+    - ports: [{port: 5432}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: metrics
+  namespace: longhaul
 spec:
   podSelector: {}
   policyTypes: [Ingress]
@@ -53,14 +77,13 @@ spec:
             matchLabels: {longhaul/monitoring: "true"}
       ports: [{port: 9090}]
 ---
-# For the model's provider, for image registries, and for the packages that sandboxes install.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: internet
+  name: dns
+  namespace: longhaul
 spec:
-  podSelector:
-    matchExpressions: [{key: app, operator: In, values: [orchestrator, compactor, sandboxd]}]
+  podSelector: {}
   policyTypes: [Egress]
   egress:
     - to:
@@ -69,6 +92,18 @@ spec:
           podSelector:
             matchLabels: {k8s-app: kube-dns}
       ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+---
+# For the model's provider, and for webhooks.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: internet
+  namespace: longhaul
+spec:
+  podSelector:
+    matchExpressions: [{key: app, operator: In, values: [orchestrator, compactor]}]
+  policyTypes: [Egress]
+  egress:
     - to:
         - ipBlock:
             cidr: 0.0.0.0/0

@@ -2,6 +2,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: orchestrator
+  namespace: longhaul
 spec:
   replicas: 2
   selector:
@@ -10,16 +11,21 @@ spec:
     metadata:
       labels: {app: orchestrator}
     spec:
+      automountServiceAccountToken: false
       containers:
         - name: service
           command:
             - orchestrator
             - --listen=:7401
-            # One address for each replica of sandboxd, because a session stays on one.
-            - --sandbox-addr=sandboxd-0.sandboxd:7402,sandboxd-1.sandboxd:7402
-            - --compactor-addr=dns:///compactor:7403
+            - --advertise-addr=$(POD_IP):7401
+            - --sandbox-addr=sandboxd.longhaul-sandboxes:7402
+            - --compactor-addr=compactor:7403
             - --store-addr=store:7404
             - --metrics-listen=:9090
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
           envFrom:
             - secretRef: {name: provider}
             # It may hold LONGHAUL_ALLOW_NOTIFY.
@@ -34,10 +40,9 @@ apiVersion: v1
 kind: Service
 metadata:
   name: orchestrator
+  namespace: longhaul
 spec:
   selector: {app: orchestrator}
-  # A client that attaches again should reach the replica that runs its turn.
-  sessionAffinity: ClientIP
   ports:
     - {name: grpc, port: 7401, appProtocol: kubernetes.io/h2c}
 ---
@@ -45,6 +50,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: orchestrator
+  namespace: longhaul
 spec:
   maxUnavailable: 1
   selector:

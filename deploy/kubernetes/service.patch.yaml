@@ -4,13 +4,23 @@ kind: Deployment
 metadata:
   name: all
 spec:
+  # Callers look a name up every 30 seconds, and DNS may cache it for as long. In an update,
+  # they must have found a new replica before the last old one goes.
+  minReadySeconds: 60
   template:
     spec:
-      automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchExpressions: [{key: app, operator: Exists}]
+          # Only the replicas of one Deployment share this label.
+          matchLabelKeys: [pod-template-hash]
       containers:
         - name: service
           image: longhaul
@@ -28,6 +38,7 @@ spec:
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 5
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
