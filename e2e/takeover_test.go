@@ -470,12 +470,13 @@ func TestAnOrchestratorThatWasTakenForDeadLetsGo(t *testing.T) {
 	u.services.kill("store")
 	u.services.start("store")
 	u.awaitFile("began")
+	// Its command has stopped, though sandboxd has not seen it go.
+	u.expectSh(": >ticks; sleep 1; cat ticks", "")
 	_ = frozen.Signal(syscall.SIGCONT)
-	eventually(t, "its command has stopped", func() bool { return u.sh(": >ticks; sleep 1; cat ticks") == "" })
+	run.await(t, "the client is told", func(e *sessionEvent) bool { return strings.Contains(e.GetNotice(), "lost the orchestrator") })
 	u.sh("touch go")
 	if status := run.wait(); status != 0 {
 		t.Fatalf("exit status %d: %s", status, &run.stderr)
 	}
 	u.checkLog()
 }
-

@@ -135,6 +135,25 @@ func check(t *testing.T, client sandboxtest.Client, spec *sandboxv1.Spec) {
 		sandboxtest.Eventually(t, "the sandbox is gone", func() bool { return sandbox.Write(t, "/tmp/alive", "") != nil })
 		wantAborted(t, sandbox)
 	})
+	t.Run("a sandbox with a fence stops those that it replaces", func(t *testing.T) {
+		session := rand.Text()
+		start := func(session string, fence int64) *sandboxtest.Sandbox {
+			started, err := client.TryRequest(t, &sandboxv1.StartRequest{SessionId: session, Spec: spec, Fence: fence})
+			if err != nil {
+				t.Fatal(err)
+			}
+			return started
+		}
+		spared, replaced := []*sandboxtest.Sandbox{start(session, 0), start(rand.Text(), 1), start(session, 3)}, start(session, 1)
+		for range 2 {
+			next := start(session, 2)
+			wantAborted(t, replaced)
+			replaced = next
+		}
+		for _, sandbox := range spared {
+			sandbox.Expect(t, "echo alive", "alive")
+		}
+	})
 	t.Run("a bad spec is refused", func(t *testing.T) {
 		for _, bad := range []*sandboxv1.Spec{
 			{Network: "host"}, {Network: "container:other"}, {Env: []string{"NAME"}}, {Publish: []string{"port"}},

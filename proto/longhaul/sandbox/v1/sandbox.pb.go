@@ -1134,7 +1134,11 @@ type StartRequest struct {
 	// protected; RESOURCE_EXHAUSTED if the disk has no room for it.
 	ProtectedCopy bool `protobuf:"varint,3,opt,name=protected_copy,json=protectedCopy,proto3" json:"protected_copy,omitempty"`
 	// Spec.allow_hosts holds only from CloseNetwork on. Until then the sandbox has all of Spec.network.
-	OpenNetwork   bool `protobuf:"varint,4,opt,name=open_network,json=openNetwork,proto3" json:"open_network,omitempty"`
+	OpenNetwork bool `protobuf:"varint,4,opt,name=open_network,json=openNetwork,proto3" json:"open_network,omitempty"`
+	// The fence of the caller's lease on the session, if this sandbox takes the place of all before it. The service
+	// first stops the session's sandboxes that had this fence or a lower one, and waits up to ten seconds for that:
+	// it may not have noticed yet that their owner is gone. 0, a read-only sandbox and a copy stop none, and none stops them.
+	Fence         int64 `protobuf:"varint,5,opt,name=fence,proto3" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1195,6 +1199,13 @@ func (x *StartRequest) GetOpenNetwork() bool {
 		return x.OpenNetwork
 	}
 	return false
+}
+
+func (x *StartRequest) GetFence() int64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
 }
 
 type StartResponse struct {
@@ -2582,13 +2593,14 @@ const file_longhaul_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
 	"done_bytes\x18\x02 \x01(\x03R\tdoneBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
-	"totalBytes\"\xa6\x01\n" +
+	"totalBytes\"\xbc\x01\n" +
 	"\fStartRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12-\n" +
 	"\x04spec\x18\x02 \x01(\v2\x19.longhaul.sandbox.v1.SpecR\x04spec\x12%\n" +
 	"\x0eprotected_copy\x18\x03 \x01(\bR\rprotectedCopy\x12!\n" +
-	"\fopen_network\x18\x04 \x01(\bR\vopenNetwork\"\xa5\x01\n" +
+	"\fopen_network\x18\x04 \x01(\bR\vopenNetwork\x12\x14\n" +
+	"\x05fence\x18\x05 \x01(\x03R\x05fence\"\xa5\x01\n" +
 	"\rStartResponse\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12R\n" +

@@ -33,6 +33,8 @@ type Log struct {
 	Repairs []string
 	// KeepsChildren and ListsAbandoned are set if the store does.
 	KeepsChildren, ListsAbandoned bool
+	// Fence is its lease's, which a renewal keeps.
+	Fence int64
 
 	// store and lease are nil for a log in memory.
 	store      storev1.StoreServiceClient
@@ -75,7 +77,7 @@ func Open(ctx context.Context, store storev1.StoreServiceClient, id, holder stri
 		return nil, err
 	}
 	l := &Log{
-		Session: granted.GetSession(), store: PatientStore{store}, lease: lease,
+		Session: granted.GetSession(), Fence: granted.GetFence(), store: PatientStore{store}, lease: lease,
 		keepsTurns: granted.GetKeepsTurns(), KeepsChildren: granted.GetKeepsChildren(), ListsAbandoned: granted.GetListsAbandoned(),
 	}
 	if l.Context, l.Repairs, err = Load(ctx, store, id); err != nil {

@@ -39,6 +39,8 @@ type Box struct {
 	Client sandboxv1.SandboxServiceClient
 	// OnRefused, if it is set before the first use, is given each StartResponse.refused_host, on another goroutine.
 	OnRefused func(host string)
+	// Fence, if it is set before the first use, is StartRequest.fence.
+	Fence int64
 
 	sessionID string
 	spec      *sandboxv1.Spec
@@ -153,7 +155,7 @@ func (b *Box) start(c *container) (rpc.Receiver[sandboxv1.StartResponse], error)
 	}
 	spec := proto.CloneOf(b.spec)
 	spec.Image, spec.Env = prepared.GetImage(), slices.Concat(prepared.GetEnv(), spec.GetEnv())
-	stream, err := b.Client.Start(c.alive, &sandboxv1.StartRequest{SessionId: b.sessionID, Spec: spec, ProtectedCopy: b.protected, OpenNetwork: c.open})
+	stream, err := b.Client.Start(c.alive, &sandboxv1.StartRequest{SessionId: b.sessionID, Spec: spec, ProtectedCopy: b.protected, OpenNetwork: c.open, Fence: b.Fence})
 	if err != nil {
 		return nil, err
 	}

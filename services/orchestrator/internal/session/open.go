@@ -94,16 +94,16 @@ func newSession(serving context.Context, services agent.Services, open *orchestr
 	s.host, s.workspace = planned.host, newWorkspace(planned.host, s.id, spec, planned.prepared, s.caller.Events, s.background)
 	s.history = services.NewHistory(log, s.caller)
 	s.history.Changes, s.history.Check = s.changes, s.lastTurn.GetCheck()
-	if s.takesOver() {
-		s.opening = newOpening(open)
-		// The other writer may have a sandbox on the same files.
-		log.OnLost(func() { end(errMoved) })
-	}
 	sandboxes := planned.host.Sandboxes()
 	s.tools = newToolbox(sandbox.New(sandboxes, s.id, proto.CloneOf(spec), planned.prepared), tools.NewJobs(s.history.Context), history.PatientStore{StoreServiceClient: services.Store}, s.history)
 	s.tools.readOnlyBox = sandbox.New(sandboxes, s.id, readOnly(spec), planned.prepared)
 	s.tools.box.OnRefused = func(host string) { s.caller.Events.Warn(sandbox.RefusedNotice(host)) }
 	s.tools.readOnlyBox.OnRefused = s.tools.box.OnRefused
+	if s.takesOver() {
+		s.opening, s.tools.box.Fence = newOpening(open), log.Fence
+		// The other writer may have a sandbox on the same files.
+		log.OnLost(func() { end(errMoved) })
+	}
 	s.webhook = notify.New(serving, s.options.GetNotifyUrl(), s.caller.Events.Notify)
 	s.inbox = newInbox(ctx, s.hub.Subscribe(log.Session.GetLastRecord()))
 	if !open.GetWithoutSandbox() {

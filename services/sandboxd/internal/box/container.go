@@ -68,6 +68,8 @@ type Options struct {
 	OpenNetwork bool
 	// Writer is the session whose workspace the sandbox can change. It is empty for a read-only one, and for a copy.
 	Writer string
+	// Fence is StartRequest.fence.
+	Fence int64
 	// UsedElsewhere is called when another replica tells of its calls to the sandbox.
 	UsedElsewhere func()
 }

@@ -133,9 +133,14 @@ func (s *Server) sweep() {
 	}
 }
 
+// Home is where an upload's HOME is, unless an engine keeps that. It goes with the upload.
+func Home(dataDir, upload string) string { return filepath.Join(dataDir, "homes", upload) }
+
 func (s *Server) remove(upload string) error {
-	if err := workspace.RemoveAll(s.uploadPath(upload)); err != nil {
-		return err
+	for _, folder := range []string{Home(s.dataDir, upload), s.uploadPath(upload)} {
+		if err := workspace.RemoveAll(folder); err != nil {
+			return err
+		}
 	}
 	return os.RemoveAll(s.claimsPath(upload))
 }

@@ -32,6 +32,8 @@ const (
 	// folderAnnotation and preludeAnnotation give a box's fields to the replicas that join it.
 	folderAnnotation  = "longhaul/folder"
 	preludeAnnotation = "longhaul/prelude"
+	// fenceAnnotation is box.Options.Fence.
+	fenceAnnotation = "longhaul/fence"
 	// usedAnnotation changes when another replica than the holder has had calls.
 	usedAnnotation = "longhaul/used"
 	// endedAnnotation says why a replica has ended the pod.
@@ -108,7 +110,7 @@ func (c *cluster) describe(name string, options box.Options, layout *spec.Layout
 		pod.Labels[sessionLabel] = options.Session
 	}
 	if options.Writer != "" {
-		pod.Labels[writerLabel] = writerHash(options.Writer)
+		pod.Labels[writerLabel], pod.Annotations[fenceAnnotation] = writerHash(options.Writer), fmt.Sprint(options.Fence)
 	}
 	if options.Plan.Network == "none" {
 		// A policy drops packets, so each look-up would wait for its timeout.

@@ -17,6 +17,7 @@ import (
 	"github.com/longhaul/longhaul/internal/gitfiles"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/fileowner"
+	"github.com/longhaul/longhaul/services/sandboxd/internal/folders"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
@@ -27,11 +28,9 @@ type files struct {
 	inodes map[string]uint64
 }
 
-func (c *cluster) home(upload string) string { return filepath.Join(c.DataDir, "homes", upload) }
-
 // layOut adds HOME to a plan's layout, and gives the files to the sandboxes' user.
 func (c *cluster) layOut(plan *spec.Plan) (*files, error) {
-	home := c.home(filepath.Base(plan.Folder))
+	home := folders.Home(c.DataDir, filepath.Base(plan.Folder))
 	// An upload is given away first, since a clone takes its owner.
 	if err := errors.Join(os.MkdirAll(home, 0o755), giveToUser(home), giveToUser(plan.Folder)); err != nil {
 		return nil, err
@@ -84,13 +83,13 @@ func giveToUser(folder string) error {
 }
 
 // writable lists the folders in which commands can fill the volume. None lies in another.
-func (f *files) writable() (folders []string) {
+func (f *files) writable() (all []string) {
 	for _, m := range f.Mounts {
-		if !m.ReadOnly && !slices.ContainsFunc(folders, func(folder string) bool { return gitfiles.Within(folder, m.Source) }) {
-			folders = append(folders, m.Source)
+		if !m.ReadOnly && !slices.ContainsFunc(all, func(folder string) bool { return gitfiles.Within(folder, m.Source) }) {
+			all = append(all, m.Source)
 		}
 	}
-	return folders
+	return all
 }
 
 // check makes sure that a new pod has the files that were meant.

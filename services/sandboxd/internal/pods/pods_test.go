@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	core "k8s.io/api/core/v1"
@@ -182,6 +183,32 @@ func TestACutConnectionIsNoExit(t *testing.T) {
 		t.Fatalf("got %v, %v", last, err)
 	}
 	sandbox.Output(t, "while [ -e /proc/"+strings.TrimSpace(string(first.GetStdout()))+" ]; do sleep 0.05; done")
+}
+
+func TestABusyClusterCostsNoSandbox(t *testing.T) {
+	n := newNamespace(t)
+	var turnAway atomic.Int32
+	intercept(t, n, func(request *http.Request) {
+		if strings.HasSuffix(request.URL.Path, "/exec") && turnAway.Add(-1) >= 0 {
+			request.URL.Path += "/nowhere"
+		}
+	}, func(response *http.Response) error {
+		if strings.HasSuffix(response.Request.URL.Path, "/nowhere") {
+			response.StatusCode, response.Body, response.ContentLength = http.StatusTooManyRequests, http.NoBody, 0
+			response.Header.Del("Content-Length")
+		}
+		return nil
+	})
+	client := n.Serve(t)
+	sandbox := client.Start(t, upload(t, client, nil))
+	turnAway.Store(3)
+	sandboxtest.Eventually(t, "a command has needed a new shell", func() bool {
+		// One that is stopped takes its shell with it.
+		_, err := sandbox.Try(t.Context(), "sleep 600", 50*time.Millisecond)
+		must(t, err)
+		return turnAway.Load() < 0
+	})
+	sandbox.Expect(t, "echo alive", "alive")
 }
 
 func TestAPodGetsItsPartsOfTheVolume(t *testing.T) {

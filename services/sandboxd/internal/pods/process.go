@@ -25,6 +25,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
 
+	"github.com/longhaul/longhaul/internal/retry"
 	"github.com/longhaul/longhaul/services/sandboxd/internal/box"
 )
 
@@ -35,6 +36,12 @@ const (
 )
 
 var errCut = errors.New("the connection to the pod was cut")
+
+// whileBusy repeats a request that the API server has turned away, so that no process has begun.
+var whileBusy = retry.Policy{
+	First: 100 * time.Millisecond, Longest: 2 * time.Second, Patience: connectWithin / 2,
+	Retryable: func(err error) bool { return apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err) },
+}
 
 // process implements box.Process on the streams of pods/exec or pods/attach. The client library's
 // own executor takes a connection that was cut for an exit with code 0.
@@ -60,15 +67,17 @@ func (c *cluster) open(ctx context.Context, name string, argv []string, terminal
 	}.Encode()
 	ctx, cancel := context.WithTimeout(ctx, connectWithin)
 	defer cancel()
-	u := &upgrade{spare: func() bool { return true }}
-	p, err := u.open(ctx, c.rest, target, terminal)
-	if !u.spare() {
-		err = ctx.Err()
-	}
-	if err != nil && u.conn != nil {
-		_ = u.conn.Close()
-	}
-	return p, err
+	return retry.Do(ctx, whileBusy, func() (*process, error) {
+		u := &upgrade{spare: func() bool { return true }}
+		p, err := u.open(ctx, c.rest, target, terminal)
+		if !u.spare() {
+			err = ctx.Err()
+		}
+		if err != nil && u.conn != nil {
+			_ = u.conn.Close()
+		}
+		return p, err
+	})
 }
 
 // upgrade is the transport for one request. It keeps the connection, whose closing ends every wait on the streams.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"slices"
+	"strconv"
 
 	core "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -84,16 +85,17 @@ func (c *cluster) Stop(ctx context.Context, id string) error {
 }
 
 // Writers implements server.Replicas.
-func (c *cluster) Writers(ctx context.Context, session string) (ids []string, err error) {
+func (c *cluster) Writers(ctx context.Context, session string) (map[string]int64, error) {
 	all, err := c.pods.List(ctx, metav1.ListOptions{LabelSelector: writerLabel + "=" + writerHash(session)})
 	if err != nil {
-		return nil, err
+		return nil, c.explain("list a session's pods", err)
 	}
+	fences := map[string]int64{}
 	for _, state := range all.Items {
 		// No command is run in a pod before it is seen to be running.
 		if c.isSandbox(&state) && state.Status.Phase != core.PodPending && !isFinished(&state) {
-			ids = append(ids, state.Name)
+			fences[state.Name], _ = strconv.ParseInt(state.Annotations[fenceAnnotation], 10, 64)
 		}
 	}
-	return ids, nil
+	return fences, nil
 }

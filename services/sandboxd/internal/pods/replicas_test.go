@@ -145,16 +145,18 @@ func TestAnyReplicaKnowsOfASessionsProcesses(t *testing.T) {
 
 func TestHomeGoesWithItsUpload(t *testing.T) {
 	n := newNamespace(t)
-	n.Config.Beat = 100 * time.Millisecond
 	client := n.Serve(t)
 	kept, deleted := upload(t, client, nil), upload(t, client, nil)
 	sandbox := client.Start(t, kept)
 	sandbox.Output(t, "echo cached >~/cache")
 	client.Start(t, deleted).Output(t, "mkdir -m 500 ~/locked")
-	must(t, os.Remove(filepath.Join(n.Config.DataDir, "uploads", deleted.GetUpload())))
-	sandboxtest.Eventually(t, "that HOME is gone", func() bool {
-		_, err := os.Stat(filepath.Join(n.Config.DataDir, "homes", deleted.GetUpload()))
-		return os.IsNotExist(err)
-	})
+	workspaces := sandboxv1.NewWorkspaceServiceClient(client.Conn)
+	_, err := workspaces.Checkpoint(t.Context(), &sandboxv1.CheckpointRequest{SessionId: "one", Workspace: deleted.GetWorkspace(), Upload: deleted.GetUpload(), Turn: 1})
+	must(t, err)
+	_, err = workspaces.Forget(t.Context(), &sandboxv1.ForgetRequest{SessionId: "one"})
+	must(t, err)
+	if homes, _ := filepath.Glob(n.Config.DataDir + "/homes/*"); len(homes) != 1 {
+		t.Errorf("the homes are %q", homes)
+	}
 	sandbox.Expect(t, "cat ~/cache", "cached")
 }

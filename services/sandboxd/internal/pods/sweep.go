@@ -3,17 +3,12 @@ package pods
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/longhaul/longhaul/internal/workspace"
 )
 
 // Sweep implements server.Backend.
@@ -23,7 +18,7 @@ func (c *cluster) Sweep(ctx context.Context) error {
 		return nil
 	}
 	c.swept = time.Now()
-	return errors.Join(c.sweepPods(ctx), c.sweepHomes())
+	return c.sweepPods(ctx)
 }
 
 // sweepPods deletes the pods of dead replicas, and those that this one has failed to delete.
@@ -53,17 +48,6 @@ func (c *cluster) sweepPods(ctx context.Context) error {
 	if err == nil {
 		for _, id := range dead {
 			c.self.forget(id)
-		}
-	}
-	return err
-}
-
-// sweepHomes removes the HOME of each upload that has been deleted.
-func (c *cluster) sweepHomes() (err error) {
-	homes, _ := os.ReadDir(c.home(""))
-	for _, home := range homes {
-		if _, missing := os.Lstat(filepath.Join(c.policy.Uploads, home.Name())); errors.Is(missing, fs.ErrNotExist) {
-			err = errors.Join(err, workspace.RemoveAll(c.home(home.Name())))
 		}
 	}
 	return err

@@ -30,6 +30,6 @@ type Replicas interface {
 	ReportUse(ctx context.Context, id string) error
 	// Stop returns when a sandbox is gone. Its holder's box is lost with box.ErrStopped.
 	Stop(ctx context.Context, id string) error
-	// Writers lists the running sandboxes, of all replicas, that have this box.Options.Writer.
-	Writers(ctx context.Context, session string) (ids []string, err error)
+	// Writers gives, by ID, the fence of each running sandbox, of any replica, that has this box.Options.Writer.
+	Writers(ctx context.Context, session string) (fences map[string]int64, err error)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -21,13 +22,18 @@ import (
 	"github.com/longhaul/longhaul/services/sandboxd/internal/spec"
 )
 
-const never = time.Duration(math.MaxInt64)
+const (
+	never = time.Duration(math.MaxInt64)
+	// replaceWithin bounds the wait for an earlier sandbox's end, which a lost node never confirms.
+	replaceWithin = 10 * time.Second
+)
 
 // sandbox is a container whose Start stream this process holds.
 type sandbox struct {
 	served
-	// writer is box.Options.Writer.
+	// writer and fence are as in box.Options.
 	writer string
+	fence  int64
 	// copied is nil unless the sandbox has a protected copy.
 	copied  *folders.Copy
 	stopped atomic.Bool
@@ -36,13 +42,14 @@ type sandbox struct {
 }
 
 func (s *Server) Start(request *sandboxv1.StartRequest, stream grpc.ServerStreamingServer[sandboxv1.StartResponse]) error {
+	ctx := stream.Context()
+	s.stopReplaced(ctx, request)
 	select {
 	case s.places <- struct{}{}:
 	default:
 		return status.Errorf(codes.ResourceExhausted,
 			"sandboxd is at its limit of %d sandboxes: try again when a session has ended, or raise its --max-sandboxes", cap(s.places))
 	}
-	ctx := stream.Context()
 	held, err := s.start(ctx, request)
 	if err != nil {
 		<-s.places
@@ -109,11 +116,11 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 		}
 		plan.Copy = held.copied.Folder
 	} else if !request.GetSpec().GetReadOnly() {
-		held.writer = request.GetSessionId()
+		held.writer, held.fence = request.GetSessionId(), request.GetFence()
 	}
 	held.Box, err = s.options.Backend.Start(ctx, box.Options{
 		Session: request.GetSessionId(), Image: request.GetSpec().GetImage(), Plan: plan, OpenNetwork: request.GetOpenNetwork(),
-		Writer: held.writer, UsedElsewhere: held.touch,
+		Writer: held.writer, Fence: held.fence, UsedElsewhere: held.touch,
 	})
 	if err != nil {
 		held.copied.Remove()
@@ -124,6 +131,25 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 	defer s.mu.Unlock()
 	s.sandboxes[held.ID] = held
 	return held, nil
+}
+
+// stopReplaced keeps two sandboxes of one session from changing its files at once. If it fails, the earlier one ends with its owner.
+func (s *Server) stopReplaced(ctx context.Context, request *sandboxv1.StartRequest) {
+	if request.GetFence() == 0 || request.GetSpec().GetReadOnly() || request.GetProtectedCopy() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, replaceWithin)
+	defer cancel()
+	fences, err := s.writers(ctx, request.GetSessionId())
+	for id, fence := range fences {
+		if fence > 0 && fence <= request.GetFence() {
+			_, failure := s.Stop(ctx, &sandboxv1.StopRequest{SandboxId: id})
+			err = errors.Join(err, failure)
+		}
+	}
+	if err != nil {
+		slog.WarnContext(ctx, "a session's earlier sandbox may still be running", "error", err)
+	}
 }
 
 // release forgets a sandbox only once it is gone, so that Stop can wait for that.
@@ -173,8 +199,8 @@ func (s *Server) Stop(ctx context.Context, request *sandboxv1.StopRequest) (*san
 
 // hasProcesses reports whether something is running that could change a session's workspace. In doubt, it is.
 func (s *Server) hasProcesses(ctx context.Context, session string) bool {
-	ids, err := s.writers(ctx, session)
-	return err != nil || slices.ContainsFunc(ids, func(id string) bool {
+	fences, err := s.writers(ctx, session)
+	return err != nil || slices.ContainsFunc(slices.Collect(maps.Keys(fences)), func(id string) bool {
 		found, done, err := s.find(ctx, id)
 		if err != nil {
 			return true
@@ -184,18 +210,19 @@ func (s *Server) hasProcesses(ctx context.Context, session string) bool {
 	})
 }
 
-func (s *Server) writers(ctx context.Context, session string) (ids []string, err error) {
+func (s *Server) writers(ctx context.Context, session string) (fences map[string]int64, _ error) {
 	if s.options.Replicas != nil {
 		return s.options.Replicas.Writers(ctx, session)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	fences = map[string]int64{}
 	for id, held := range s.sandboxes {
 		if held.writer == session {
-			ids = append(ids, id)
+			fences[id] = held.fence
 		}
 	}
-	return ids, nil
+	return fences, nil
 }
 
 // held is nil unless this process holds the sandbox's stream.
