@@ -23,8 +23,6 @@ type load struct {
 	options
 	folder   string
 	services []service
-	// database is nil with SQLite.
-	database *pgtest.Server
 	client   orchestratorv1.OrchestratorServiceClient
 }
 
@@ -40,13 +38,14 @@ func measure(ctx context.Context, o options) (*report, error) {
 	l := &load{options: o, folder: folder}
 	storage := "--data-dir=" + filepath.Join(folder, "data")
 	if o.postgres {
-		if l.database, err = pgtest.Launch(); err != nil {
+		database, err := pgtest.Launch()
+		if err != nil {
 			return nil, err
 		}
-		defer l.database.Close()
-		storage = "--postgres=" + l.database.URL
+		defer database.Close()
+		storage, o.others["PostgreSQL"] = "--postgres="+database.URL, database.PID()
 	}
-	l.services, err = startServices(ctx, folder, storage, o.sessions+1)
+	l.services, err = startServices(ctx, folder, storage, o)
 	defer func() {
 		for _, s := range slices.Backward(l.services) {
 			s.stop()
@@ -105,6 +104,20 @@ func (l *load) session(ctx context.Context, number int, baseURL string) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	spec := &sandboxv1.Spec{Workspace: workspace, Image: l.image}
+	if l.volume != "" {
+		upload, err := l.client.UploadWorkspace(ctx)
+		if err != nil {
+			return err
+		}
+		// Two blocks of zeros are an empty tar archive.
+		_ = upload.Send(&orchestratorv1.UploadWorkspaceRequest{Chunk: make([]byte, 1024)})
+		uploaded, err := upload.CloseAndRecv()
+		if err != nil {
+			return err
+		}
+		spec.Upload, spec.Host = uploaded.GetUpload(), uploaded.GetHost()
+	}
 	stream, err := l.client.Session(ctx)
 	if err != nil {
 		return err
@@ -114,7 +127,7 @@ func (l *load) session(ctx context.Context, number int, baseURL string) error {
 		WithoutSandbox: !l.tools,
 		Options: &orchestratorv1.Options{
 			Model:    &transcriptv1.Model{Name: "load", BaseUrl: baseURL, ContextWindow: 400_000},
-			Sandbox:  &sandboxv1.Spec{Workspace: workspace, Image: l.image},
+			Sandbox:  spec,
 			MaxSteps: new(int32(0)),
 		},
 	}}})
@@ -149,21 +162,22 @@ func (l *load) session(ctx context.Context, number int, baseURL string) error {
 
 // snapshot is what has been used by one moment.
 type snapshot struct {
-	time              time.Time
-	machine, database time.Duration
-	self              use
-	services          map[string]use
+	time     time.Time
+	machine  time.Duration
+	others   map[string]time.Duration
+	self     use
+	services map[string]use
 }
 
 func (l *load) snapshot() (s snapshot, err error) {
-	s = snapshot{time: time.Now(), services: map[string]use{}}
+	s = snapshot{time: time.Now(), services: map[string]use{}, others: map[string]time.Duration{}}
 	for _, service := range l.services {
 		if s.services[service.name], err = useOf(service.command.Process.Pid); err != nil {
 			return s, err
 		}
 	}
-	if l.database != nil {
-		if s.database, err = cpuWithChildren(l.database.PID()); err != nil {
+	for name, pid := range l.others {
+		if s.others[name], err = cpuWithChildren(pid); err != nil {
 			return s, err
 		}
 	}

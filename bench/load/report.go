@@ -44,9 +44,10 @@ func (r *report) print(w io.Writer) {
 		fmt.Fprintf(w, "| %s | %.2f | %d | %d |\n", name,
 			milliseconds(after.cpu-before.cpu)/requests, after.peakKiB>>10, (after.peakKiB-before.peakKiB)/r.sessions)
 	}
-	if database := r.after.database - r.before.database; r.postgres {
-		busy -= database
-		fmt.Fprintf(w, "| PostgreSQL | %.2f | | |\n", milliseconds(database)/requests)
+	for _, name := range slices.Sorted(maps.Keys(r.others)) {
+		used := r.after.others[name] - r.before.others[name]
+		busy -= used
+		fmt.Fprintf(w, "| %s | %.2f | | |\n", name, milliseconds(used)/requests)
 	}
 	self := r.after.self.cpu - r.before.self.cpu
 	fmt.Fprintf(w, "| the model and the clients | %.2f | | |\n", milliseconds(self)/requests)

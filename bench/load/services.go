@@ -21,15 +21,19 @@ type service struct {
 func address(folder, name string) string { return "unix:" + filepath.Join(folder, name+".sock") }
 
 // startServices builds and starts the four binaries. Stop those that it returns, also after an error.
-func startServices(ctx context.Context, folder, storage string, sandboxes int) (started []service, err error) {
+func startServices(ctx context.Context, folder, storage string, o options) (started []service, err error) {
 	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", folder, "github.com/longhaul/longhaul/services/.../cmd/...")
 	if output, err := build.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("building the services: %w\n%s", err, output)
 	}
+	sandboxd := []string{"--data-dir", filepath.Join(folder, "checkpoints"), "--root", filepath.Join(folder, "work")}
+	if o.volume != "" {
+		sandboxd = []string{"--data-dir", o.volume, "--kubernetes", "--namespace", "load"}
+	}
 	for _, args := range [][]string{
 		{"store", storage},
 		{"compactor"},
-		{"sandboxd", "--data-dir", filepath.Join(folder, "checkpoints"), "--root", filepath.Join(folder, "work"), "--max-sandboxes", strconv.Itoa(sandboxes)},
+		append([]string{"sandboxd", "--max-sandboxes", strconv.Itoa(o.sessions + 1)}, sandboxd...),
 		{"orchestrator", "--store-addr", address(folder, "store"), "--compactor-addr", address(folder, "compactor"), "--sandbox-addr", address(folder, "sandboxd")},
 	} {
 		name := args[0]
