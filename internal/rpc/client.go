@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/dns"
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/longhaul/longhaul/internal/telemetry"
@@ -101,15 +102,17 @@ func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]strin
 
 func (b bearer) RequireTransportSecurity() bool { return !b.mayBeClear }
 
-// resolveEvery is also the shortest interval that gRPC's DNS resolver allows.
-const resolveEvery = 30 * time.Second
+const resolveEvery = 5 * time.Second
+
+// With gRPC's own 30 seconds, a rollout could replace every replica before the first new one was found.
+func init() { dns.SetMinResolutionInterval(time.Second) }
 
 // polling makes a resolver look again at intervals. By itself it does so only
 // when a connection breaks, and so would never notice an added replica.
 type polling struct{ resolver.Builder }
 
 func (p polling) Build(target resolver.Target, conn resolver.ClientConn, options resolver.BuildOptions) (resolver.Resolver, error) {
-	inner, err := p.Builder.Build(target, conn, options)
+	inner, err := p.Builder.Build(target, acceptsNone{conn}, options)
 	if err != nil {
 		return nil, err
 	}
@@ -125,6 +128,14 @@ func (p polling) Build(target resolver.Target, conn resolver.ClientConn, options
 		}
 	}()
 	return r, nil
+}
+
+// acceptsNone keeps a name that has no address for a while from making the resolver back off, for up to two minutes.
+type acceptsNone struct{ resolver.ClientConn }
+
+func (c acceptsNone) UpdateState(state resolver.State) error {
+	_ = c.ClientConn.UpdateState(state)
+	return nil
 }
 
 type polled struct {

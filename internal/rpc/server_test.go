@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/resolver"
@@ -148,6 +149,22 @@ func TestCallsAreSpreadOverReplicas(t *testing.T) {
 	if got := first.calls.Load() - before; got != 5 {
 		t.Errorf("one of two replicas got %d of 10 calls", got)
 	}
+}
+
+// refusesAll answers as a client does to a name without addresses.
+type refusesAll struct{ resolver.ClientConn }
+
+func (refusesAll) UpdateState(resolver.State) error { return balancer.ErrBadResolverState }
+
+func TestANameWithoutAddressesIsNoReasonToBackOff(t *testing.T) {
+	names := manual.NewBuilderWithScheme("test")
+	names.UpdateStateCallback = func(err error) {
+		if err != nil {
+			t.Errorf("the resolver was told %q", err)
+		}
+	}
+	defer must(polling{names}.Build(resolver.Target{}, refusesAll{}, resolver.BuildOptions{})).Close()
+	names.UpdateState(resolver.State{})
 }
 
 func TestANameIsResolvedAgain(t *testing.T) {
