@@ -4,7 +4,7 @@ kind: Deployment
 metadata:
   name: all
 spec:
-  # Callers look a name up every 30 seconds, and DNS may cache it for as long. In an update,
+  # DNS may cache a name's addresses for 30 seconds. In an update,
   # they must have found a new replica before the last old one goes.
   minReadySeconds: 60
   template:
