@@ -94,7 +94,7 @@ func (s *Session) StoreEnd(serving context.Context) {
 		if a == nil {
 			return nil, err
 		}
-		defer a.history.Close()
+		defer a.close()
 		if a.turn.GetPrompt() != ended.GetPrompt() {
 			return a, nil
 		}

@@ -11,18 +11,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Sweep implements server.Backend.
+// Sweep implements server.Backend. It deletes the pods of dead replicas, and those that this one has failed to delete.
 func (c *cluster) Sweep(ctx context.Context) error {
 	// Its cost grows with the whole deployment, so it is not paid for each sandbox.
 	if time.Since(c.swept) < missedBeats/4*c.Beat {
 		return nil
 	}
 	c.swept = time.Now()
-	return c.sweepPods(ctx)
-}
-
-// sweepPods deletes the pods of dead replicas, and those that this one has failed to delete.
-func (c *cluster) sweepPods(ctx context.Context) error {
 	alive, dead, err := c.self.others()
 	if err != nil {
 		return err

@@ -115,7 +115,8 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 			return nil, err
 		}
 		plan.Copy = held.copied.Folder
-	} else if !request.GetSpec().GetReadOnly() {
+	}
+	if changesWorkspace(request) {
 		held.writer, held.fence = request.GetSessionId(), request.GetFence()
 	}
 	held.Box, err = s.options.Backend.Start(ctx, box.Options{
@@ -133,9 +134,13 @@ func (s *Server) start(ctx context.Context, request *sandboxv1.StartRequest) (*s
 	return held, nil
 }
 
+func changesWorkspace(request *sandboxv1.StartRequest) bool {
+	return !request.GetSpec().GetReadOnly() && !request.GetProtectedCopy()
+}
+
 // stopReplaced keeps two sandboxes of one session from changing its files at once. If it fails, the earlier one ends with its owner.
 func (s *Server) stopReplaced(ctx context.Context, request *sandboxv1.StartRequest) {
-	if request.GetFence() == 0 || request.GetSpec().GetReadOnly() || request.GetProtectedCopy() {
+	if request.GetFence() == 0 || !changesWorkspace(request) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, replaceWithin)
